@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs what `make test` needs and this machine lacks. Rust itself is a
+# prerequisite; the rest comes from rustup and from Debian's packages.
+set -euo pipefail
+
+missing_packages=()
+missing_components=()
+
+fail() {
+    echo "install-tools: $*" >&2
+    exit 1
+}
+
+succeeds() {
+    "$@" >/dev/null 2>&1
+}
+
+# need_package PACKAGE CHECK...: the Debian package is wanted if CHECK fails.
+need_package() {
+    succeeds "${@:2}" || missing_packages+=("$1")
+}
+
+# need_component COMPONENT CHECK...: the same for a rustup component.
+need_component() {
+    succeeds "${@:2}" || missing_components+=("$1")
+}
+
+install_packages() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    succeeds command -v apt-get || fail "there is no apt-get here; please install: $*"
+    if ((EUID != 0)); then
+        succeeds command -v sudo || fail "there is no sudo here; as root, run: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing Debian packages: $*"
+    "${apt[@]}" update
+    "${apt[@]}" install --yes --no-install-recommends "$@"
+}
+
+install_components() {
+    succeeds command -v rustup || fail "there is no rustup here; please install: $*"
+    echo "Installing Rust components: $*"
+    rustup component add "$@"
+}
+
+succeeds cargo --version || fail "cargo is missing; install Rust from https://rustup.rs"
+
+need_package build-essential cc --version
+need_package shellcheck shellcheck --version
+need_component rustfmt cargo fmt --version
+need_component clippy cargo clippy --version
+
+if ((${#missing_packages[@]} > 0)); then
+    install_packages "${missing_packages[@]}"
+fi
+if ((${#missing_components[@]} > 0)); then
+    install_components "${missing_components[@]}"
+fi
