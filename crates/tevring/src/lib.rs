@@ -1,1 +1,67 @@
-//! x
+//! A Linux event loop that keeps the promises of Samba's tevent on io_uring, epoll and poll.
+//!
+//! ```
+//! use std::io::{Read, Write};
+//! use std::time::Duration;
+//! use tevring::{Context, Interest};
+//!
+//! fn main() -> std::io::Result<()> {
+//!     let ctx = Context::new()?;
+//!     let (reader, mut writer) = std::io::pipe()?;
+//!     let _timer = ctx.after(Duration::from_millis(10), move |_| {
+//!         writer.write_all(b"hello").expect("the pipe has room");
+//!     });
+//!     let _watch = ctx.watch(reader, Interest::READ, |_, event| {
+//!         let mut buffer = [0; 64];
+//!         match event.source().read(&mut buffer) {
+//!             Ok(0) | Err(_) => event.cancel(),
+//!             Ok(n) => println!("{}", buffer[..n].escape_ascii()),
+//!         }
+//!     })?;
+//!     Ok(ctx.run()?) // until nothing is left
+//! }
+//! ```
+//!
+//! Start at [`Context`]. Each event has a handle that cancels it when dropped, unless detached.
+//!
+//! | Event | Added with | Handle |
+//! |---|---|---|
+//! | Descriptor | [`Context::watch`], [`Context::watch_borrowed`] | [`Watch`] |
+//! | Timer | [`Context::after`], [`Context::at`], [`Context::every`] | [`Timer`] |
+//! | Immediate | [`Context::immediate`] | [`Immediate`] |
+//! | Signal | [`Context::signal`], [`Context::signal_with_info`] | [`SignalWatch`] |
+//! | Work from another thread | [`Context::remote`] | [`Remote`] |
+//!
+//! On every [`Backend`]:
+//!
+//! - A pass runs at most one handler, so a handler may drop any event.
+//! - Watches are level-triggered, and ready ones take turns.
+//! - Readiness is [fresh](Readiness): the kernel reported it after the previous handler returned.
+//! - A plain `close()` of a watched descriptor ends the watch and really closes the file.
+//! - A timer never fires early.
+//! - Nothing that a forked child does disturbs its parent.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("tevring runs on Linux only");
+
+mod arena;
+mod backend;
+mod callback;
+mod clock;
+mod config;
+#[doc(hidden)]
+pub mod engine;
+mod error;
+mod interest;
+mod probe;
+mod sys;
+
+pub use callback::{
+    Builder, Context, Counters, Deadline, Embedding, EventKind, Immediate, Pass, PostError, Remote,
+    Signal, SignalEvent, SignalInfo, SignalWatch, Tick, Timer, Trace, Watch, WatchEvent,
+};
+pub use clock::{Clock, VirtualClock};
+pub use config::{Backend, Feature, Readiness};
+pub use error::{Error, ErrorKind, Result};
+pub use interest::Interest;
+pub use probe::{Probe, Support, probe};

@@ -1,0 +1,100 @@
+//! One descriptor that stands for a whole poller, for an outer loop to wait on.
+
+use std::cell::RefCell;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+
+use rustix::event::epoll::{CreateFlags, create};
+
+use super::Poller;
+use crate::error::{Error, ErrorKind, Result};
+use crate::interest::Interest;
+use crate::sys::epoll::{Change, Epoll, control};
+use crate::sys::fork::{self, Generation, PrivateFd};
+use crate::sys::{SysResult, notice};
+
+/// An epoll set of its own, so that the number outlasts any rebuilding of what is in it.
+pub(crate) struct Portal {
+    outer: OwnedFd,
+    generation: Generation,
+    inner: RefCell<Option<Rc<Epoll>>>,
+    announcer: RefCell<Option<Rc<PrivateFd>>>,
+}
+
+impl Portal {
+    pub(crate) fn new(poller: &mut Poller) -> Result<Self> {
+        let outer = create(CreateFlags::CLOEXEC).and_then(fork::above_stdio);
+        let outer =
+            outer.map_err(|errno| Error::os("embedding needs epoll: epoll_create1", errno))?;
+        poller.notice_fork();
+        poller.set.require_epoll();
+        // With deferred task work, a ring's own descriptor does not turn readable.
+        if poller.waits_in_ring() && poller.announcer.is_none() {
+            let announcer = notice::counter().map_err(|errno| Error::os("eventfd", errno))?;
+            if let Some(driver) = &poller.driver {
+                driver
+                    .ring
+                    .announce_on(&announcer)
+                    .map_err(|errno| Error::os("io_uring_register", errno))?;
+            }
+            poller.announcer = Some(Rc::new(announcer));
+        }
+        Ok(Self {
+            outer,
+            generation: fork::generation(),
+            inner: RefCell::default(),
+            announcer: RefCell::default(),
+        })
+    }
+
+    /// Makes the portal unreadable as far as old news goes. A look for news must follow.
+    pub(crate) fn rewind(&self) -> Result<()> {
+        if self.generation != fork::generation() {
+            let error =
+                Error::new(ErrorKind::Closed, "the embedding belongs to the parent process");
+            return Err(error.advise("call Context::embed again in the child"));
+        }
+        self.announcer.borrow().iter().for_each(|announcer| notice::acknowledge(announcer));
+        Ok(())
+    }
+
+    /// Points the portal at the poller's present kernel objects.
+    pub(crate) fn follow(&self, poller: &Poller) -> Result<()> {
+        replace_member(self.outer.as_fd(), &mut self.inner.borrow_mut(), poller.set.epoll())
+            .and_then(|()| {
+                replace_member(
+                    self.outer.as_fd(),
+                    &mut self.announcer.borrow_mut(),
+                    poller.announcer.as_ref(),
+                )
+            })
+            .map_err(|errno| Error::os("epoll_ctl", errno))
+    }
+}
+
+fn replace_member<T: AsFd>(
+    outer: BorrowedFd<'_>,
+    member: &mut Option<Rc<T>>,
+    new: Option<&Rc<T>>,
+) -> SysResult<()> {
+    if member.as_ref().map(Rc::as_ptr) == new.map(Rc::as_ptr) {
+        return Ok(());
+    }
+    let apply = |change, fd: &T| {
+        control(outer, change, fd.as_fd().as_raw_fd(), Interest::READ.to_mask(), 0)
+    };
+    if let Some(old) = member.take() {
+        apply(Change::Delete, &old)?;
+    }
+    if let Some(new) = new {
+        apply(Change::Add, new)?;
+        *member = Some(new.clone());
+    }
+    Ok(())
+}
+
+impl AsFd for Portal {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.outer.as_fd()
+    }
+}

@@ -1,0 +1,121 @@
+//! Which back end is in use, and stepping down from one that the kernel refuses.
+
+use std::cell::Cell;
+
+use super::Poller;
+use super::ring_driver::RingDriver;
+use super::watches::{Place, RingPoll};
+use crate::config::{Backend, Feature};
+use crate::error::{Error, Result};
+use crate::sys::epoll::{Epoll, has_pwait2};
+use crate::sys::fork::Generation;
+use crate::sys::ring::Ring;
+
+thread_local! {
+    /// When this thread last had a ring. Seccomp filters are per thread, and children add their own.
+    static HAD_RING_IN: Cell<Option<Generation>> = const { Cell::new(None) };
+}
+
+impl Poller {
+    #[inline]
+    pub(super) fn waits_in_ring(&self) -> bool {
+        self.config.backend == Backend::IoUring
+            && self.ring_refusal.is_none()
+            && self.set.uses_epoll
+    }
+
+    /// Whether a ring is known to work, so that a new context need not try one.
+    pub(crate) fn ring_is_proven() -> bool {
+        HAD_RING_IN.get().is_some_and(|then| then == crate::sys::fork::generation())
+    }
+
+    /// Sets the ring up if need be. False if we have stepped down from it.
+    #[inline]
+    pub(crate) fn ensure_ring(&mut self) -> Result<bool> {
+        if self.driver.is_none() && self.ring_refusal.is_none() {
+            match self.new_ring() {
+                Ok(ring) => self.driver = Some(RingDriver::new(ring)),
+                Err(error) => self.give_up_ring(error)?,
+            }
+        }
+        Ok(self.driver.is_some())
+    }
+
+    #[cold]
+    fn new_ring(&self) -> Result<Ring> {
+        let ring = Ring::new(&self.config)?;
+        if let Some(announcer) = &self.announcer {
+            ring.announce_on(&**announcer)
+                .map_err(|errno| Error::os("io_uring_register", errno))?;
+        }
+        HAD_RING_IN.set(Some(self.generation));
+        Ok(ring)
+    }
+
+    /// Moves the ring's watches to the descriptor set where that is allowed. Otherwise they stay
+    /// as they are, and the next wait tries a new ring.
+    #[cold]
+    pub(super) fn give_up_ring(&mut self, error: Error) -> Result<()> {
+        HAD_RING_IN.set(None);
+        self.drop_ring();
+        if !self.config.may_fall_back() {
+            return Err(error);
+        }
+        self.ring_refusal = Some(error);
+        for key in self.watches.all.keys() {
+            if let Place::Ring(_) = self.watches.all[key.index()].place {
+                self.in_ring.remove(&mut self.watches, key.index());
+                self.set.adopt(&mut self.watches, key.index());
+            }
+        }
+        self.set.settle(&mut self.watches)
+    }
+
+    /// Lets go of the ring without entering it.
+    pub(super) fn drop_ring(&mut self) {
+        self.driver = None;
+        for key in self.watches.all.keys() {
+            if let Place::Ring(RingPoll { armed, .. }) = &mut self.watches.all[key.index()].place {
+                *armed = None;
+                self.in_ring.list(&mut self.watches, key.index());
+            }
+        }
+    }
+
+    /// What the next wait will be in.
+    pub(crate) fn backend(&self) -> Backend {
+        match self.set.uses_epoll {
+            true if self.waits_in_ring() => Backend::IoUring,
+            true => Backend::Epoll,
+            false => Backend::Poll,
+        }
+    }
+
+    /// What we have stepped down from so far.
+    pub(crate) fn refusal(&self) -> Option<&Error> {
+        self.set.epoll_refusal.as_ref().or(self.ring_refusal.as_ref())
+    }
+
+    /// Tries whatever the back end could use and has not needed yet.
+    pub(crate) fn try_everything(&mut self) {
+        self.notice_fork();
+        if matches!(self.config.backend, Backend::Auto | Backend::IoUring) {
+            self.ensure_ring().ok();
+        }
+        if self.set.uses_epoll
+            && self.set.epoll().is_none()
+            && let Err(errno) = Epoll::new(false)
+        {
+            self.set.give_up_epoll(&mut self.watches, Error::os("epoll_create1", errno)).ok();
+        }
+    }
+
+    pub(crate) fn uses(&self, feature: Feature) -> bool {
+        match feature {
+            Feature::EpollPwait2 => {
+                self.backend() == Backend::Epoll && self.config.allows(feature) && has_pwait2()
+            }
+            _ => self.driver.as_ref().is_some_and(|driver| driver.ring.has(feature)),
+        }
+    }
+}

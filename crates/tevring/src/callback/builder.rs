@@ -1,0 +1,137 @@
+//! Choosing how a context works.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Context;
+use crate::clock::{Clock, TimeSource};
+use crate::config::{Backend, Config, Feature, Readiness, environment};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::ring::LARGEST_RING;
+
+/// The settings for a [`Context`].
+///
+/// What is not set here comes from the environment, except in set-uid programs:
+///
+/// | Variable | Values, in any letter case |
+/// |---|---|
+/// | `TEVRING_BACKEND` | `auto`, `io_uring`, `epoll`, `poll` |
+/// | `TEVRING_READINESS` | `fresh`, `batched` |
+/// | `TEVRING_DISABLE` | [`Feature`] names with commas between; adds to [`Builder::disable`] |
+///
+/// ```
+/// use tevring::{Backend, Context, Readiness};
+///
+/// let ctx = Context::builder().backend(Backend::Epoll).readiness(Readiness::Batched).build()?;
+/// assert_eq!(ctx.backend(), Backend::Epoll);
+/// # Ok::<(), tevring::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    backend: Option<Backend>,
+    readiness: Option<Readiness>,
+    config: Config,
+    post_capacity: usize,
+    allow_nesting: bool,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            backend: None,
+            readiness: None,
+            config: Config::default(),
+            post_capacity: 65_536,
+            allow_nesting: false,
+        }
+    }
+}
+
+impl Builder {
+    /// Sets the back end. One that is named is used or reported; only [`Backend::Auto`] falls back.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// Sets how old a report of readiness may be.
+    pub fn readiness(mut self, readiness: Readiness) -> Self {
+        self.readiness = Some(readiness);
+        self
+    }
+
+    /// Does without a kernel feature, and without any that depend on it.
+    pub fn disable(mut self, feature: Feature) -> Self {
+        self.config.disabled.insert(feature);
+        self
+    }
+
+    /// Sets how many requests one call can submit to the ring: 1 to 32,768, and 256 by default.
+    ///
+    /// More requests than that only take more calls.
+    pub fn ring_entries(mut self, entries: u32) -> Self {
+        self.config.ring_entries = entries;
+        self
+    }
+
+    /// Sets how many posts from [`Remote`](crate::Remote)s may wait to run: 65,536 by default.
+    pub fn post_capacity(mut self, capacity: usize) -> Self {
+        self.post_capacity = capacity;
+        self
+    }
+
+    /// Lets a handler run its own context. A running handler is never entered again.
+    #[doc(alias = "tevent_loop_allow_nesting")]
+    pub fn allow_nesting(mut self, allow: bool) -> Self {
+        self.allow_nesting = allow;
+        self
+    }
+
+    /// Replaces the system's clock, for instance with a [`VirtualClock`](crate::VirtualClock).
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.config.time = TimeSource(Some(Arc::new(clock)));
+        self
+    }
+
+    /// Makes a context.
+    ///
+    /// This makes no system call, with one exception: a thread's first [`Backend::IoUring`]
+    /// context sets its ring up at once, to find out whether it can.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] for a size out of range or an unknown name in the environment,
+    /// and [`ErrorKind::Unavailable`] if io_uring was named and cannot be had.
+    pub fn build(&self) -> Result<Context> {
+        let invalid = |what: String| Err(Error::new(ErrorKind::InvalidInput, what));
+        let entries = self.config.ring_entries;
+        if !(1..=LARGEST_RING).contains(&entries) {
+            return invalid(format!("a ring has 1 to {LARGEST_RING} entries, not {entries}"));
+        }
+        if self.post_capacity == 0 {
+            return invalid("the post capacity must be at least 1".into());
+        }
+        let config = Config {
+            backend: self.backend.map_or_else(environment::backend, Ok)?,
+            readiness: self.readiness.map_or_else(environment::readiness, Ok)?,
+            disabled: self.config.disabled.union(environment::disabled()?),
+            ..self.config.clone()
+        };
+        let engine = Engine::new(config).map_err(|error| {
+            let remedy = error.advice().map(|advice| format!("{advice}; or ")).unwrap_or_default();
+            error.advise(format!("{remedy}choose another back end: auto, epoll, poll"))
+        })?;
+        Ok(Context::assemble(engine, self.allow_nesting, self.post_capacity))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("backend", &self.backend)
+            .field("readiness", &self.readiness)
+            .finish_non_exhaustive()
+    }
+}

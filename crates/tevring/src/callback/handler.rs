@@ -1,0 +1,92 @@
+//! How closures are stored, and what every handle has in common.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::{Rc, Weak};
+
+use smallbox::{SmallBox, smallbox};
+
+use super::context::{Context, Shared};
+use crate::engine::{Engine, Event, Token};
+
+/// Room for a closure of four words, and the mark that it has run.
+type Inline = [usize; 5];
+
+pub(super) type Recurring = Rc<RefCell<dyn FnMut(&Context, Event)>>;
+
+pub(super) enum Handler {
+    /// Leaves the engine before it runs.
+    Once(SmallBox<dyn FnMut(&Context), Inline>),
+    /// Shared with the running pass, so that it outlives being cancelled from within.
+    Recurring(Recurring),
+}
+
+impl Handler {
+    #[inline]
+    pub(super) fn once(handler: impl FnOnce(&Context) + 'static) -> Self {
+        let mut handler = Some(handler);
+        let run = move |ctx: &Context| handler.take().map_or((), |handler| handler(ctx));
+        Self::Once(smallbox!(run))
+    }
+
+    pub(super) fn recurring(handler: impl FnMut(&Context, Event) + 'static) -> Self {
+        Self::Recurring(Rc::new(RefCell::new(handler)))
+    }
+}
+
+/// Cancels an event when dropped. It may outlive both the event and the context.
+pub(super) struct Registration {
+    shared: Weak<Shared>,
+    token: Token,
+}
+
+impl Registration {
+    #[inline]
+    pub(super) fn new(ctx: &Context, token: Token) -> Self {
+        Self { shared: Rc::downgrade(&ctx.shared), token }
+    }
+
+    #[inline]
+    pub(super) fn with<T>(&self, work: impl FnOnce(&Engine<Handler>, Token) -> T) -> Option<T> {
+        self.shared.upgrade().map(|shared| work(&shared.engine, self.token))
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.with(Engine::contains) == Some(true)
+    }
+
+    #[inline]
+    pub(super) fn detach(mut self) {
+        self.shared = Weak::new();
+    }
+}
+
+impl Drop for Registration {
+    #[inline]
+    fn drop(&mut self) {
+        self.with(Engine::remove);
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.exists() { "live" } else { "over" })
+    }
+}
+
+/// Gives a handle that wraps a [`Registration`] the two ways to let go of it.
+macro_rules! handle_methods {
+    ($handle:ty) => {
+        impl $handle {
+            /// Lets the event go on without this handle, until it ends or its context does.
+            #[inline]
+            pub fn detach(self) {
+                self.0.detach();
+            }
+
+            /// Cancels the event, as dropping the handle does.
+            pub fn cancel(self) {}
+        }
+    };
+}
+pub(super) use handle_methods;

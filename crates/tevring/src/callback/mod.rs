@@ -1,0 +1,24 @@
+//! The callback API: closures on top of the engine.
+
+mod builder;
+mod context;
+mod embedding;
+mod handler;
+mod immediate;
+mod pass;
+mod remote;
+mod signal;
+mod timer;
+mod trace;
+mod watch;
+
+pub use builder::Builder;
+pub use context::Context;
+pub use embedding::Embedding;
+pub use immediate::Immediate;
+pub use pass::Pass;
+pub use remote::{PostError, Remote};
+pub use signal::{Signal, SignalEvent, SignalInfo, SignalWatch};
+pub use timer::{Deadline, Tick, Timer};
+pub use trace::{Counters, EventKind, Trace};
+pub use watch::{Watch, WatchEvent};

@@ -1,0 +1,283 @@
+//! Running a context.
+
+use std::time::Duration;
+
+use super::context::{Context, Shared};
+use super::handler::{Handler, Recurring};
+use super::trace::{EventKind, Trace};
+use crate::clock::span_nanos;
+use crate::engine::{Event, NEVER, Nanos, Outlook, TimeBase, Token, WaitPoint};
+use crate::error::{Error, ErrorKind, Result};
+
+/// How a pass ended.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum Pass {
+    /// One handler ran.
+    Handled,
+    /// [`Remote::wake`](crate::Remote::wake) was called.
+    Woken,
+    /// Nothing became ready in the time allowed.
+    Idle,
+    /// Nothing is left that could become ready.
+    Empty,
+}
+
+/// Every way of running fails with [`ErrorKind::Nested`] inside one of the context's own handlers,
+/// unless [nesting is allowed](crate::Builder::allow_nesting), and if the kernel refuses the
+/// wait. No event is lost by that.
+impl Context {
+    /// Runs until nothing is left, or until [`Context::stop`] is called.
+    ///
+    /// Every event counts but a watch with no interest, and so does a live [`Remote`](crate::Remote).
+    #[doc(alias = "tevent_loop_wait")]
+    pub fn run(&self) -> Result<()> {
+        self.check_nesting()?;
+        while !self.shared.stopping.take() && self.pass(NEVER)? != Pass::Empty {}
+        Ok(())
+    }
+
+    /// Makes [`Context::run`] return before its next pass. All events stay as they are.
+    ///
+    /// ```
+    /// let ctx = tevring::Context::new()?;
+    /// let _tick = ctx.every(std::time::Duration::from_millis(1), |ctx, _| ctx.stop());
+    /// ctx.run()?;
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    pub fn stop(&self) {
+        self.shared.stopping.set(true);
+    }
+
+    /// Runs until `done` returns true. It is asked before each pass.
+    ///
+    /// Fails with [`ErrorKind::NothingLeft`] rather than wait for ever on an empty context.
+    ///
+    /// ```
+    /// let ctx = tevring::Context::new()?;
+    /// let timer = ctx.after(std::time::Duration::from_millis(1), |_| {});
+    /// ctx.run_until(|| !timer.is_pending())?;
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    #[doc(alias = "tevent_loop_until")]
+    pub fn run_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        while !done() {
+            if self.pass(NEVER)? == Pass::Empty && !done() {
+                let what = "no event is left, and the condition does not hold";
+                return Err(Error::new(ErrorKind::NothingLeft, what));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs one handler, waiting as long as that takes.
+    #[doc(alias = "tevent_loop_once")]
+    pub fn run_once(&self) -> Result<Pass> {
+        self.pass(NEVER)
+    }
+
+    /// Runs one handler, waiting at most `timeout` on the context's clock.
+    pub fn run_once_timeout(&self, timeout: Duration) -> Result<Pass> {
+        self.pass(span_nanos(timeout))
+    }
+
+    /// Runs one handler if one is ready, and never waits.
+    ///
+    /// ```
+    /// use tevring::{Context, Pass};
+    ///
+    /// let ctx = Context::new()?;
+    /// let _later = ctx.after(std::time::Duration::from_secs(60), |_| {});
+    /// let _now = ctx.immediate(|_| {});
+    /// assert_eq!([ctx.step()?, ctx.step()?], [Pass::Handled, Pass::Idle]);
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    pub fn step(&self) -> Result<Pass> {
+        self.pass(0)
+    }
+
+    #[inline]
+    fn check_nesting(&self) -> Result<()> {
+        if self.shared.in_pass.get() && !self.shared.allow_nesting {
+            let error = Error::new(ErrorKind::Nested, "a handler tried to run its own context");
+            return Err(
+                error.advise("build the context with allow_nesting(true) if that is intended")
+            );
+        }
+        Ok(())
+    }
+
+    fn pass(&self, timeout: Nanos) -> Result<Pass> {
+        self.check_nesting()?;
+        let _in_pass = InPass::enter(&self.shared);
+        self.shared.tracer.note(Trace::BeforePass);
+        let pass = self.find_and_run(timeout);
+        self.shared.tracer.note(Trace::AfterPass);
+        pass
+    }
+
+    #[inline]
+    fn find_and_run(&self, timeout: Nanos) -> Result<Pass> {
+        let Shared { engine, inbox, .. } = &*self.shared;
+        let mut budget = Budget { timeout, deadline: None };
+        // Whether the last wait found nothing, and whether it was the last that there was time for.
+        let (mut quiet, mut spent) = (false, false);
+        inbox.deliver(engine);
+        let mut event = engine.begin_pass();
+        loop {
+            if let Some(found) = event {
+                if self.dispatch(found) {
+                    return Ok(Pass::Handled);
+                }
+                inbox.deliver(engine);
+                event = engine.begin_pass();
+                continue;
+            }
+            let mut outlook = engine.outlook();
+            if outlook != Outlook::Busy && inbox.is_expecting() {
+                outlook = Outlook::Busy;
+            }
+            if inbox.take_wake() {
+                return Ok(Pass::Woken);
+            }
+            if outlook == Outlook::OnlyBorrowed && quiet {
+                // epoll says nothing of a closed descriptor, so ask before sleeping on it for ever.
+                engine.end_closed_watches();
+                if engine.outlook() == Outlook::Empty {
+                    event = engine.after_wait();
+                    continue;
+                }
+            }
+            let left = match outlook {
+                Outlook::Empty => return Ok(Pass::Empty),
+                _ if quiet && spent => return Ok(Pass::Idle),
+                _ => budget.left(self),
+            };
+            let limit = if outlook == Outlook::OnlyBorrowed && !quiet { 0 } else { left };
+            (quiet, spent) = (!self.wait(limit)?, left == 0);
+            inbox.deliver(engine);
+            event = engine.after_wait();
+        }
+    }
+
+    #[inline]
+    fn wait(&self, limit: Nanos) -> Result<bool> {
+        self.engine().wait(limit, |point| {
+            self.shared.tracer.note(match point {
+                WaitPoint::Before => Trace::BeforeWait,
+                WaitPoint::After => Trace::AfterWait,
+            });
+        })
+    }
+
+    /// Returns whether a handler ran.
+    #[inline]
+    fn dispatch(&self, event: Event) -> bool {
+        let (token, kind) = match event {
+            Event::Signal(token) => (token, EventKind::Signal),
+            Event::Immediate(token) => (token, EventKind::Immediate),
+            Event::Timer(token, _) => (token, EventKind::Timer),
+            Event::Watch(token, ..) => (token, EventKind::Watch),
+            Event::WatchEnded(token) => {
+                self.engine().remove(token);
+                return false;
+            }
+        };
+        let recurring = self.engine().peek(token, |handler| match handler {
+            Handler::Recurring(handler) => Some(handler.clone()),
+            Handler::Once(_) => None,
+        });
+        if let Some(handler) = recurring.flatten() {
+            return self.run_recurring(token, &handler, event, kind);
+        }
+        let Some(Handler::Once(mut handler)) = self.engine().remove(token) else { return false };
+        self.shared.tracer.around(kind, || handler(self));
+        true
+    }
+
+    #[inline]
+    fn run_recurring(
+        &self,
+        token: Token,
+        handler: &Recurring,
+        event: Event,
+        kind: EventKind,
+    ) -> bool {
+        // A timer that was reset while its handler runs is queued again when that returns.
+        let Ok(mut handler) = handler.try_borrow_mut() else { return false };
+        let mut running = Running::enter(&self.shared, token);
+        self.shared.tracer.around(kind, || handler(self, event));
+        running.returned = true;
+        true
+    }
+}
+
+/// The time that a pass has left. The clock is read only if there is a wait to limit.
+struct Budget {
+    timeout: Nanos,
+    deadline: Option<Nanos>,
+}
+
+impl Budget {
+    #[inline]
+    fn left(&mut self, ctx: &Context) -> Nanos {
+        if self.timeout == 0 || self.timeout == NEVER {
+            return self.timeout;
+        }
+        let now = ctx.engine().now(TimeBase::Monotonic);
+        match *self.deadline.get_or_insert(now.saturating_add(self.timeout)) {
+            NEVER => NEVER,
+            deadline => deadline.saturating_sub(now).max(0),
+        }
+    }
+}
+
+/// Marks a pass as under way, also across a panic.
+struct InPass<'a> {
+    shared: &'a Shared,
+    nested: bool,
+}
+
+impl<'a> InPass<'a> {
+    #[inline]
+    fn enter(shared: &'a Shared) -> Self {
+        // The running handler cannot be entered again, and its event would make us spin.
+        if let Some((token, false)) = shared.running.get() {
+            shared.engine.set_paused(token, true);
+            shared.running.set(Some((token, true)));
+        }
+        Self { shared, nested: shared.in_pass.replace(true) }
+    }
+}
+
+impl Drop for InPass<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.shared.in_pass.set(self.nested);
+    }
+}
+
+/// Marks a recurring handler as running, and cancels its event if it panics.
+struct Running<'a> {
+    shared: &'a Shared,
+    outer: Option<(Token, bool)>,
+    returned: bool,
+}
+
+impl<'a> Running<'a> {
+    #[inline]
+    fn enter(shared: &'a Shared, token: Token) -> Self {
+        Self { shared, outer: shared.running.replace(Some((token, false))), returned: false }
+    }
+}
+
+impl Drop for Running<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.shared.running.replace(self.outer) {
+            Some((token, _)) if !self.returned => drop(self.shared.engine.remove(token)),
+            Some((token, true)) => self.shared.engine.set_paused(token, false),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Where a context gets the time, and how it counts it.
+
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+/// A source of time, given to [`Builder::clock`](crate::Builder::clock) in place of the system's.
+pub trait Clock: Send + Sync + 'static {
+    /// The monotonic time. It must never go back.
+    fn now(&self) -> Instant;
+
+    /// The wall-clock time. It may be stepped either way.
+    fn wall_now(&self) -> SystemTime;
+
+    /// Called when nothing is ready and the context is about to sleep for `gap`.
+    ///
+    /// A clock that moves itself forward by `gap` returns true, and the context does not sleep.
+    fn skip(&self, gap: Duration) -> bool {
+        let _ = gap;
+        false
+    }
+}
+
+/// A clock for tests, which moves only when told to or when the loop would otherwise sleep.
+///
+/// Clones share one time. [`Context::step`](crate::Context::step) never moves it.
+///
+/// ```
+/// use std::time::Duration;
+/// use tevring::{Context, VirtualClock};
+///
+/// let month = Duration::from_secs(30 * 24 * 3600);
+/// let ctx = Context::builder().clock(VirtualClock::new()).build()?;
+/// let start = ctx.now();
+/// ctx.after(month, |_| println!("expired")).detach();
+/// ctx.run()?; // returns at once
+/// assert_eq!(ctx.now() - start, month);
+/// # Ok::<(), tevring::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct VirtualClock(Arc<Mutex<(Instant, SystemTime)>>);
+
+impl VirtualClock {
+    /// A clock stopped at the present time.
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new((Instant::now(), SystemTime::now()))))
+    }
+
+    /// Moves both times forward, by at most 292 years in one call.
+    pub fn advance(&self, by: Duration) {
+        let by = by.min(Duration::from_nanos(NEVER as u64));
+        let (now, wall) = &mut *self.times();
+        *now = now.checked_add(by).unwrap_or(*now);
+        *wall = wall.checked_add(by).unwrap_or(*wall);
+    }
+
+    /// Steps the wall clock alone, as an administrator might.
+    pub fn set_wall(&self, time: SystemTime) {
+        self.times().1 = time;
+    }
+
+    fn times(&self) -> MutexGuard<'_, (Instant, SystemTime)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Default for VirtualClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Clock for VirtualClock {
+    fn now(&self) -> Instant {
+        self.times().0
+    }
+
+    fn wall_now(&self) -> SystemTime {
+        self.times().1
+    }
+
+    fn skip(&self, gap: Duration) -> bool {
+        self.advance(gap);
+        true
+    }
+}
+
+/// Nanoseconds, as a span or since a [`TimeBase`]'s origin. Every conversion saturates.
+pub type Nanos = i64;
+
+/// A deadline that is never reached, or a wait without end.
+pub const NEVER: Nanos = Nanos::MAX;
+
+/// The clock that a deadline is read against.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum TimeBase {
+    /// Counts from an instant early in this process.
+    Monotonic,
+    /// Counts from 1970.
+    Wall,
+}
+
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+#[inline]
+pub(crate) fn span_nanos(span: Duration) -> Nanos {
+    Nanos::try_from(span.as_nanos()).unwrap_or(NEVER)
+}
+
+#[inline]
+pub(crate) fn monotonic_nanos(time: Instant) -> Nanos {
+    match time.checked_duration_since(*ORIGIN) {
+        Some(after) => span_nanos(after),
+        None => -span_nanos(ORIGIN.duration_since(time)),
+    }
+}
+
+#[inline]
+pub(crate) fn wall_nanos(time: SystemTime) -> Nanos {
+    match time.duration_since(SystemTime::UNIX_EPOCH) {
+        Ok(after) => span_nanos(after),
+        Err(before) => -span_nanos(before.duration()),
+    }
+}
+
+/// The system's clock, or the user's replacement.
+#[derive(Clone, Default)]
+pub(crate) struct TimeSource(pub(crate) Option<Arc<dyn Clock>>);
+
+impl TimeSource {
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        self.0.as_ref().map_or_else(Instant::now, |clock| clock.now())
+    }
+
+    #[inline]
+    pub(crate) fn wall_now(&self) -> SystemTime {
+        self.0.as_ref().map_or_else(SystemTime::now, |clock| clock.wall_now())
+    }
+
+    /// The present, which is always short of [`NEVER`].
+    #[inline]
+    pub(crate) fn read(&self, base: TimeBase) -> Nanos {
+        let now = match base {
+            TimeBase::Monotonic => monotonic_nanos(self.now()),
+            TimeBase::Wall => wall_nanos(self.wall_now()),
+        };
+        now.min(NEVER - 1)
+    }
+}

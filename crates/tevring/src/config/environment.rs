@@ -1,0 +1,35 @@
+//! The `TEVRING_*` variables. An empty one counts as unset.
+
+use super::{Backend, FeatureSet, Readiness};
+use crate::error::Result;
+use crate::sys;
+
+/// `TEVRING_BACKEND`, or the default.
+pub fn backend() -> Result<Backend> {
+    read("TEVRING_BACKEND", str::parse)
+}
+
+/// `TEVRING_READINESS`, or the default.
+pub fn readiness() -> Result<Readiness> {
+    read("TEVRING_READINESS", str::parse)
+}
+
+/// The features that `TEVRING_DISABLE` lists.
+pub fn disabled() -> Result<FeatureSet> {
+    read("TEVRING_DISABLE", |list| {
+        let mut set = FeatureSet::default();
+        for name in list.split(',').filter(|name| !name.trim().is_empty()) {
+            set.insert(name.parse()?);
+        }
+        Ok(set)
+    })
+}
+
+fn read<T: Default>(variable: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    match std::env::var_os(variable) {
+        Some(value) if !value.is_empty() && !sys::is_privileged_program() => {
+            parse(&value.to_string_lossy()).map_err(|error| error.within(variable))
+        }
+        _ => Ok(T::default()),
+    }
+}

@@ -1,0 +1,148 @@
+//! The choices that a context is built with.
+
+pub mod environment;
+mod feature;
+
+use crate::clock::TimeSource;
+use crate::error::{Error, ErrorKind, Result};
+
+pub use feature::{Feature, FeatureSet};
+
+/// Gives an enum with `ALL` and `name()` its `Display` and `FromStr`.
+macro_rules! named_choice {
+    ($choice:ty, $noun:literal) => {
+        impl std::fmt::Display for $choice {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        /// Accepts the name in any letter case, with `-` or `_`.
+        impl std::str::FromStr for $choice {
+            type Err = crate::error::Error;
+
+            fn from_str(text: &str) -> crate::error::Result<Self> {
+                crate::config::choose($noun, Self::ALL, Self::name, text)
+            }
+        }
+    };
+}
+use named_choice;
+
+fn choose<T: Copy>(noun: &str, all: &[T], name: fn(T) -> &'static str, text: &str) -> Result<T> {
+    let wanted = text.trim().replace('-', "_");
+    let found = all.iter().copied().find(|&choice| name(choice).eq_ignore_ascii_case(&wanted));
+    found.ok_or_else(|| {
+        let names: Vec<_> = all.iter().copied().map(name).collect();
+        Error::new(ErrorKind::InvalidInput, format!("unknown {noun} {text:?}"))
+            .advise(format!("the choices are {}", names.join(", ")))
+    })
+}
+
+/// How a context waits. Every back end keeps the same promises.
+///
+/// ```
+/// assert_eq!("IO-URING".parse::<tevring::Backend>()?, tevring::Backend::IoUring);
+/// # Ok::<(), tevring::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Whichever is fastest among those that work. For watches that is epoll, or else poll.
+    #[default]
+    Auto,
+    /// Waits in `io_uring_enter`. Needs Linux 5.11.
+    IoUring,
+    /// Waits in epoll, and never makes an io_uring call.
+    Epoll,
+    /// Waits in `ppoll`, and never makes an io_uring call.
+    Poll,
+}
+
+impl Backend {
+    /// Every back end.
+    pub const ALL: &[Self] = &[Self::Auto, Self::IoUring, Self::Epoll, Self::Poll];
+
+    /// The name that `TEVRING_BACKEND` takes.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::IoUring => "io_uring",
+            Self::Epoll => "epoll",
+            Self::Poll => "poll",
+        }
+    }
+}
+
+named_choice!(Backend, "back end");
+
+/// How old the kernel's report of a descriptor may be when its handler runs.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum Readiness {
+    /// The kernel reported it after the previous handler returned. Safe for blocking descriptors.
+    #[default]
+    Fresh,
+    /// One report serves several passes, which is faster. An earlier handler may have drained the
+    /// descriptor meanwhile, so it must be non-blocking.
+    Batched,
+}
+
+impl Readiness {
+    /// Both modes.
+    pub const ALL: &[Self] = &[Self::Fresh, Self::Batched];
+
+    /// The name that `TEVRING_READINESS` takes.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Fresh => "fresh",
+            Self::Batched => "batched",
+        }
+    }
+}
+
+named_choice!(Readiness, "readiness mode");
+
+/// Everything that an engine is built from.
+#[derive(Clone)]
+pub struct Config {
+    /// The back end asked for.
+    pub backend: Backend,
+    /// The readiness mode.
+    pub readiness: Readiness,
+    /// Kernel features to do without.
+    pub disabled: FeatureSet,
+    /// Step down from a named back end that the kernel refuses, as `auto` does.
+    pub always_fall_back: bool,
+    /// Threads may take turns with the engine, so its ring cannot be tied to one.
+    pub moves_between_threads: bool,
+    /// Spend a descriptor on waking when the wall clock is set.
+    pub follows_clock_steps: bool,
+    pub(crate) ring_entries: u32,
+    pub(crate) time: TimeSource,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            backend: Backend::default(),
+            readiness: Readiness::default(),
+            disabled: FeatureSet::default(),
+            always_fall_back: false,
+            moves_between_threads: false,
+            follows_clock_steps: true,
+            ring_entries: 256,
+            time: TimeSource::default(),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn may_fall_back(&self) -> bool {
+        self.always_fall_back || self.backend == Backend::Auto
+    }
+
+    pub(crate) fn allows(&self, feature: Feature) -> bool {
+        !self.disabled.contains(feature)
+    }
+}

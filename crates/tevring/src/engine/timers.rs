@@ -1,0 +1,174 @@
+//! Pending timers: a four-way heap for each clock, with an index for changing any entry.
+
+use crate::clock::{NEVER, Nanos, TimeBase, TimeSource};
+
+const WAYS: usize = 4;
+const NOT_QUEUED: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    deadline: Nanos,
+    /// Puts equal deadlines in order of arrival.
+    order: u64,
+    slot: u32,
+}
+
+impl Entry {
+    #[inline]
+    fn precedes(&self, other: &Self) -> bool {
+        (self.deadline, self.order) < (other.deadline, other.order)
+    }
+}
+
+pub(super) enum Next {
+    /// Taken off its heap.
+    Due { slot: u32, deadline: Nanos },
+    /// Nothing is due for this long.
+    In(Nanos),
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    heaps: [Vec<Entry>; 2],
+    /// For each slot, where it is in its heap.
+    positions: Vec<u32>,
+    arrivals: u64,
+}
+
+impl Timers {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.heaps.iter().all(Vec::is_empty)
+    }
+
+    #[inline]
+    pub(super) fn has(&self, base: TimeBase) -> bool {
+        !self.heaps[base as usize].is_empty()
+    }
+
+    pub(super) fn contains(&self, slot: u32) -> bool {
+        self.positions.get(slot as usize).is_some_and(|&position| position != NOT_QUEUED)
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, slot: u32, base: TimeBase, deadline: Nanos) {
+        if self.positions.len() <= slot as usize {
+            self.positions.resize(slot as usize + 1, NOT_QUEUED);
+        }
+        self.arrivals += 1;
+        let entry = Entry { deadline, order: self.arrivals, slot };
+        let heap = &mut self.heaps[base as usize];
+        let end = heap.len();
+        heap.push(entry);
+        sift_up(heap, &mut self.positions, end, entry);
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, slot: u32, base: TimeBase) {
+        let position = std::mem::replace(&mut self.positions[slot as usize], NOT_QUEUED) as usize;
+        let heap = &mut self.heaps[base as usize];
+        if position < heap.len()
+            && let Some(last) = heap.pop()
+            && position < heap.len()
+        {
+            let leaf = sink_hole(heap, &mut self.positions, position);
+            sift_up(heap, &mut self.positions, leaf, last);
+        }
+    }
+
+    /// The timer that is soonest, or longest overdue, and how far off it is.
+    #[inline]
+    fn nearest(&self, time: &TimeSource) -> Option<(Nanos, TimeBase, Entry)> {
+        let first = |base: TimeBase| {
+            let entry = *self.heaps[base as usize].first()?;
+            let gap = match entry.deadline {
+                NEVER => NEVER,
+                // The wall clock is past its origin; C programs use that deadline for "at once".
+                0 if base == TimeBase::Wall && time.0.is_none() => Nanos::MIN,
+                deadline => deadline.saturating_sub(time.read(base)),
+            };
+            Some((gap, base, entry))
+        };
+        match (first(TimeBase::Monotonic), first(TimeBase::Wall)) {
+            (Some(a), Some(b)) => Some(if (a.0, a.2.order) < (b.0, b.2.order) { a } else { b }),
+            (a, b) => a.or(b),
+        }
+    }
+
+    /// How long until a timer is due.
+    pub(super) fn gap(&self, time: &TimeSource) -> Nanos {
+        self.nearest(time).map_or(NEVER, |(gap, ..)| gap.max(0))
+    }
+
+    #[inline]
+    pub(super) fn next(&mut self, time: &TimeSource) -> Next {
+        match self.nearest(time) {
+            None => Next::In(NEVER),
+            Some((gap, ..)) if gap > 0 => Next::In(gap),
+            Some((_, base, Entry { slot, deadline, .. })) => {
+                self.remove(slot, base);
+                Next::Due { slot, deadline }
+            }
+        }
+    }
+}
+
+#[inline]
+fn place(heap: &mut [Entry], positions: &mut [u32], position: usize, entry: Entry) {
+    heap[position] = entry;
+    positions[entry.slot as usize] = position as u32;
+}
+
+#[inline]
+fn sift_up(heap: &mut [Entry], positions: &mut [u32], mut hole: usize, entry: Entry) {
+    while hole > 0 {
+        let parent = (hole - 1) / WAYS;
+        if !entry.precedes(&heap[parent]) {
+            break;
+        }
+        place(heap, positions, hole, heap[parent]);
+        hole = parent;
+    }
+    place(heap, positions, hole, entry);
+}
+
+/// Moves a hole all the way down. The entry that fills it usually belongs near the bottom, so
+/// this takes fewer comparisons than stopping on the way.
+fn sink_hole(heap: &mut [Entry], positions: &mut [u32], mut hole: usize) -> usize {
+    loop {
+        let first = hole * WAYS + 1;
+        let children = first..(first + WAYS).min(heap.len());
+        let Some(least) = children.reduce(|a, b| if heap[b].precedes(&heap[a]) { b } else { a })
+        else {
+            return hole;
+        };
+        place(heap, positions, hole, heap[least]);
+        hole = least;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timers_come_out_by_deadline_then_arrival_after_any_removals() {
+        let (mut timers, mut expected) = (Timers::default(), Vec::new());
+        let deadline_of = |slot: u32| Nanos::from(slot.wrapping_mul(2_654_435_761) % 97) + 1;
+        for slot in 0..1000 {
+            timers.insert(slot, TimeBase::Wall, deadline_of(slot));
+        }
+        for slot in 0..1000 {
+            match slot % 3 {
+                0 => timers.remove(slot, TimeBase::Wall),
+                _ => expected.push((deadline_of(slot), slot)),
+            }
+        }
+        expected.sort_unstable();
+        let fired = std::iter::from_fn(|| match timers.next(&TimeSource::default()) {
+            Next::Due { slot, deadline } => Some((deadline, slot)),
+            Next::In(_) => None,
+        });
+        assert_eq!(fired.collect::<Vec<_>>(), expected);
+    }
+}

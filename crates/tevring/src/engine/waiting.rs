@@ -1,0 +1,122 @@
+//! How long to wait, and the wait itself.
+
+use std::time::Duration;
+
+use super::{Engine, State};
+use crate::backend::{Portal, Sleep, news_count};
+use crate::clock::{NEVER, Nanos, TimeBase};
+use crate::config::Backend;
+use crate::error::Result;
+
+/// Without word of a stepped wall clock, we look at it this often while a timer depends on it.
+const WALL_CLOCK_RECHECK: Nanos = 1_000_000_000;
+
+/// Either side of a wait.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum WaitPoint {
+    /// The timeout is fixed, and the thread is about to wait.
+    Before,
+    /// The thread has woken.
+    After,
+}
+
+impl<P> Engine<P> {
+    /// Waits once, until there is news, a timer is due, or `limit` has passed.
+    ///
+    /// Returns whether the kernel had anything to say. That need not be an event, and a wait
+    /// can also end early without it, so the caller works out afresh what time is left.
+    ///
+    /// The calls to `around` pair exactly. Between them, on poll and epoll, the engine is not touched.
+    #[inline]
+    pub fn wait(&self, limit: Nanos, mut around: impl FnMut(WaitPoint)) -> Result<bool> {
+        let mut state = self.0.borrow_mut();
+        state.renew_bell()?;
+        let timeout = state.timeout(limit);
+        let Some(clock) =
+            state.config.time.0.as_ref().filter(|_| timeout != 0 && timeout != NEVER).cloned()
+        else {
+            drop(state);
+            return self.wait_for(timeout, &mut around);
+        };
+        drop(state);
+        if self.wait_for(0, &mut around)? {
+            return Ok(true);
+        }
+        Ok(!clock.skip(Duration::from_nanos(timeout as u64))
+            && self.wait_for(timeout, &mut around)?)
+    }
+
+    #[inline]
+    fn wait_for(&self, mut timeout: Nanos, around: &mut impl FnMut(WaitPoint)) -> Result<bool> {
+        let mut state = self.0.borrow_mut();
+        if timeout != 0 && state.config.backend == Backend::IoUring {
+            state.poller();
+        }
+        let (mut sleep, had_news) = match &mut state.poller {
+            Some(poller) => (poller.begin_wait()?, poller.has_news()),
+            None => (Sleep::idle(), false),
+        };
+        let had_poller = state.poller.is_some();
+        let bell = state.notices.bell().filter(|_| timeout != 0 && !had_news).cloned();
+        let rung = bell.as_ref().is_some_and(|bell| !bell.fall_asleep());
+        if had_news || rung {
+            timeout = 0;
+        }
+        drop(state);
+
+        around(WaitPoint::Before);
+        let in_ring = matches!(sleep, Sleep::Ring)
+            .then(|| self.0.borrow_mut().poller().wait_in_ring(timeout));
+        let outcome = sleep.block(timeout);
+        bell.inspect(|bell| bell.wake_up());
+        around(WaitPoint::After);
+
+        let news = match in_ring {
+            Some(news) => news?,
+            None if had_poller => self.0.borrow_mut().poller().end_wait(sleep, outcome)?,
+            None => news_count("ppoll", outcome)? > 0,
+        };
+        Ok(news || had_news || rung)
+    }
+
+    pub(crate) fn open_portal(&self) -> Result<Portal> {
+        Portal::new(self.0.borrow_mut().poller())
+    }
+
+    /// Gets ready for an outer loop to wait on `portal`, and returns how long it may.
+    pub(crate) fn prepare_portal(&self, portal: &Portal) -> Result<Nanos> {
+        portal.rewind()?;
+        let mut state = self.0.borrow_mut();
+        state.renew_bell()?;
+        state.timer_gap = None;
+        let timeout = state.timeout(NEVER);
+        if timeout == 0 || state.signals.pending().is_some() || state.poller().has_news() {
+            return Ok(0);
+        }
+        drop(state);
+        // This submits what is queued, and finds what no descriptor of ours would show.
+        let news = self.wait_for(0, &mut |_| {})?;
+        let state = &mut *self.0.borrow_mut();
+        portal.follow(state.poller())?;
+        let rung = state.notices.bell().is_some_and(|bell| !bell.fall_asleep());
+        Ok(if news || rung { 0 } else { timeout })
+    }
+}
+
+impl<P> State<P> {
+    #[inline]
+    fn timeout(&mut self, mut limit: Nanos) -> Nanos {
+        let mut gap = self.timer_gap.take();
+        if limit <= 0 || !self.immediates.is_empty() {
+            return 0;
+        }
+        let needs_steps = self.config.follows_clock_steps && self.config.time.0.is_none();
+        if needs_steps && self.timers.has(TimeBase::Wall) && !self.hears_clock_steps() {
+            gap = None;
+            if self.listen_for_clock_steps().is_none() {
+                limit = limit.min(WALL_CLOCK_RECHECK);
+            }
+        }
+        limit.min(gap.unwrap_or_else(|| self.timers.gap(&self.config.time)))
+    }
+}

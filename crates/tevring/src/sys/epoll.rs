@@ -1,0 +1,123 @@
+//! An epoll set, whose members are numbers that may no longer be open.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::epoll::{CreateFlags, create};
+use rustix::io::Errno;
+
+use super::fork::PrivateFd;
+use super::poll::{PollEntry, poll};
+use super::{SysResult, Timespec, check, pointer_or_null};
+use crate::clock::{NEVER, Nanos};
+use crate::interest::Condition;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct EpollEvent(libc::epoll_event);
+
+impl EpollEvent {
+    pub(crate) const EMPTY: Self = Self(libc::epoll_event { events: 0, u64: 0 });
+
+    #[inline]
+    pub(crate) fn tag(self) -> u64 {
+        self.0.u64
+    }
+
+    #[inline]
+    pub(crate) fn condition(self) -> Condition {
+        Condition(self.0.events)
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub(crate) enum Change {
+    Add = libc::EPOLL_CTL_ADD,
+    Modify = libc::EPOLL_CTL_MOD,
+    Delete = libc::EPOLL_CTL_DEL,
+}
+
+/// Changes a member of the set `epoll`.
+///
+/// A member with an empty mask stays in the set, which lets a later change tell whether it was
+/// closed. The kernel reports a hang-up unasked, so such a member is made one-shot.
+pub(crate) fn control(
+    epoll: BorrowedFd<'_>,
+    change: Change,
+    fd: RawFd,
+    mask: u32,
+    tag: u64,
+) -> SysResult<()> {
+    let events = if mask == 0 { libc::EPOLLONESHOT as u32 } else { mask };
+    let mut event = libc::epoll_event { events, u64: tag };
+    // SAFETY: the kernel checks both numbers, and only reads `event`.
+    check(unsafe { libc::epoll_ctl(epoll.as_raw_fd(), change as i32, fd, &mut event) }).map(drop)
+}
+
+static PWAIT2_REFUSED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) struct Epoll {
+    fd: PrivateFd,
+    may_use_pwait2: bool,
+}
+
+impl Epoll {
+    pub(crate) fn new(may_use_pwait2: bool) -> SysResult<Self> {
+        Ok(Self { fd: PrivateFd::new(create(CreateFlags::CLOEXEC)?)?, may_use_pwait2 })
+    }
+
+    /// Fills the start of `events`, and returns how many.
+    #[inline]
+    pub(crate) fn wait(&self, events: &mut [EpollEvent], timeout: Nanos) -> SysResult<usize> {
+        match timeout {
+            0 => self.wait_millis(events, 0),
+            NEVER => self.wait_millis(events, -1),
+            _ => self.wait_precisely(events, timeout),
+        }
+    }
+
+    #[inline]
+    fn wait_millis(&self, events: &mut [EpollEvent], millis: i32) -> SysResult<usize> {
+        let (buffer, room) = (events.as_mut_ptr().cast(), events.len() as i32);
+        // SAFETY: the buffer has room for that many events.
+        check(unsafe { libc::epoll_wait(self.fd.as_raw_fd(), buffer, room, millis) })
+    }
+
+    fn wait_precisely(&self, events: &mut [EpollEvent], timeout: Nanos) -> SysResult<usize> {
+        if self.may_use_pwait2 && !PWAIT2_REFUSED.load(Ordering::Relaxed) {
+            match pwait2(self.fd.as_raw_fd(), events, timeout) {
+                Err(Errno::NOSYS | Errno::PERM | Errno::ACCESS) => {
+                    PWAIT2_REFUSED.store(true, Ordering::Relaxed);
+                }
+                result => return result,
+            }
+        }
+        match poll(&mut [PollEntry::new(self.fd.as_raw_fd(), libc::POLLIN as u32)], timeout)? {
+            0 => Ok(0),
+            _ => self.wait_millis(events, 0),
+        }
+    }
+}
+
+impl AsFd for Epoll {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+fn pwait2(epoll: RawFd, events: &mut [EpollEvent], timeout: Nanos) -> SysResult<usize> {
+    let timeout = Timespec::from_timeout(timeout);
+    let (buffer, room, timeout) = (events.as_mut_ptr(), events.len(), pointer_or_null(&timeout));
+    // SAFETY: the buffer has room for that many events, the timeout outlives the call, and there
+    // is no signal mask.
+    check(unsafe {
+        libc::syscall(libc::SYS_epoll_pwait2, epoll, buffer, room, timeout, 0usize, 0usize)
+    })
+}
+
+/// A kernel that has the call gets as far as finding fault with its arguments.
+pub(crate) fn has_pwait2() -> bool {
+    matches!(pwait2(-1, &mut [EpollEvent::EMPTY], 0), Err(Errno::BADF | Errno::INVAL))
+}

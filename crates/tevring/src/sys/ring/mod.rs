@@ -1,0 +1,201 @@
+//! An io_uring instance, with a backlog in front of its submission queue.
+
+mod abi;
+mod queues;
+mod refusal;
+mod setup;
+
+use std::ffi::c_void;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::ptr::{self, NonNull};
+
+use rustix::io::Errno;
+
+pub(crate) use abi::{Cqe, Sqe};
+pub(crate) use setup::LARGEST_RING;
+
+use super::epoll::EpollEvent;
+use super::fork::PrivateFd;
+use super::{SysResult, Timespec, check, pointer_or_null};
+use crate::clock::{NEVER, Nanos};
+use crate::config::{Feature, FeatureSet};
+use crate::error::Result;
+use abi::{ResourceUpdate, WaitArgs};
+use queues::Queues;
+
+/// The most events that one `EPOLL_WAIT` request returns.
+pub(crate) const EPOLL_BATCH: usize = 256;
+
+/// The `user_data` of requests whose completions mean nothing.
+pub(crate) const IGNORED: u64 = u64::MAX;
+/// The `user_data` of the one wait on an epoll set.
+pub(crate) const EPOLL_SET: u64 = u64::MAX - 1;
+
+/// In a forked child a ring must not be used, only dropped.
+pub(crate) struct Ring {
+    queues: Queues,
+    /// Every request waits here for the next enter, so a full ring only delays it.
+    backlog: Vec<Sqe>,
+    submitted: usize,
+    /// The descriptor, or its registered index.
+    target: RawFd,
+    enter_flags: u32,
+    features: FeatureSet,
+    epoll_events: Option<NonNull<[EpollEvent; EPOLL_BATCH]>>,
+    kernel_holds_epoll_events: bool,
+    fd: PrivateFd,
+}
+
+impl Ring {
+    fn assemble(fd: PrivateFd, queues: Queues) -> Self {
+        Self {
+            queues,
+            backlog: Vec::new(),
+            submitted: 0,
+            target: fd.as_raw_fd(),
+            enter_flags: abi::ENTER_GETEVENTS,
+            features: FeatureSet::default(),
+            epoll_events: None,
+            kernel_holds_epoll_events: false,
+            fd,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.features.contains(feature)
+    }
+
+    pub(crate) fn do_without(&mut self, feature: Feature) {
+        self.features.remove(feature);
+    }
+
+    #[inline]
+    pub(crate) fn queue_poll(&mut self, fd: RawFd, mask: u32, user_data: u64) {
+        self.backlog.push(Sqe::poll(fd, mask, user_data));
+    }
+
+    pub(crate) fn queue_cancel(&mut self, target: u64) {
+        self.backlog.push(Sqe::cancel(target, IGNORED));
+    }
+
+    /// Queues an `EPOLL_WAIT` that completes as [`EPOLL_SET`], unless one is outstanding.
+    pub(crate) fn queue_epoll_wait(&mut self, epoll: BorrowedFd<'_>, most: usize) {
+        if std::mem::replace(&mut self.kernel_holds_epoll_events, true) {
+            return;
+        }
+        let buffer = *self
+            .epoll_events
+            .get_or_insert_with(|| Box::leak(Box::new([EpollEvent::EMPTY; EPOLL_BATCH])).into());
+        self.backlog.push(Sqe {
+            opcode: abi::OP_EPOLL_WAIT,
+            fd: epoll.as_raw_fd(),
+            addr: buffer.as_ptr().expose_provenance() as u64,
+            len: most.min(EPOLL_BATCH) as u32,
+            user_data: EPOLL_SET,
+            ..Sqe::default()
+        });
+    }
+
+    /// The first `count` events that the completed `EPOLL_WAIT` returned.
+    pub(crate) fn epoll_events(&self, count: usize) -> &[EpollEvent] {
+        match self.epoll_events {
+            Some(buffer) if !self.kernel_holds_epoll_events => {
+                // SAFETY: the buffer is ours, and no request can write to it now.
+                let events = unsafe { buffer.as_ref() };
+                &events[..count.min(EPOLL_BATCH)]
+            }
+            _ => &[],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Whether another enter would post more completions at once.
+    #[inline]
+    pub(crate) fn is_holding_completions(&self) -> bool {
+        self.queues.flags() & (abi::SQ_TASKRUN | abi::SQ_CQ_OVERFLOW) != 0
+    }
+
+    #[inline]
+    pub(crate) fn next_completion(&mut self) -> Option<Cqe> {
+        let cqe = self.queues.next_completion()?;
+        if cqe.user_data == EPOLL_SET {
+            self.kernel_holds_epoll_events = false;
+        }
+        Some(cqe)
+    }
+
+    /// Submits one ringful of the backlog and, if that is all of it, waits for a completion.
+    #[inline]
+    pub(crate) fn enter(&mut self, timeout: Nanos) -> Result<()> {
+        let waiting = &self.backlog[self.submitted..];
+        let offered = self.queues.offer(waiting);
+        let timeout = if offered as usize == waiting.len() { timeout } else { 0 };
+        match self.enter_once(offered, timeout) {
+            Ok(taken) => self.submitted += taken.min(offered as usize),
+            Err(Errno::TIME | Errno::INTR) => {}
+            // Older kernels want room in the completion queue first.
+            Err(Errno::BUSY | Errno::AGAIN) if self.queues.has_completions() => {}
+            Err(errno) => return Err(refusal::of("io_uring_enter", errno)),
+        }
+        if self.submitted == self.backlog.len() {
+            self.backlog.clear();
+            self.submitted = 0;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn enter_once(&self, count: u32, timeout: Nanos) -> SysResult<usize> {
+        let timespec = Timespec::from_timeout(timeout);
+        let address = pointer_or_null(&timespec).expose_provenance();
+        let args = WaitArgs { timeout: address as u64, ..WaitArgs::default() };
+        let (flags, args, size) = match timeout {
+            0 | NEVER => (self.enter_flags, ptr::null(), 0),
+            _ => (self.enter_flags | abi::ENTER_EXT_ARG, &raw const args, size_of::<WaitArgs>()),
+        };
+        let wanted = u32::from(timeout != 0);
+        // SAFETY: the arguments outlive the call, and whatever the requests point to outlives them.
+        check(unsafe {
+            libc::syscall(libc::SYS_io_uring_enter, self.target, count, wanted, flags, args, size)
+        })
+    }
+
+    /// Makes `counter`, an eventfd, readable whenever there are completions to fetch.
+    pub(crate) fn announce_on(&self, counter: impl AsFd) -> SysResult<()> {
+        let mut fd = counter.as_fd().as_raw_fd();
+        // SAFETY: the argument is one descriptor number.
+        unsafe { self.register(abi::REGISTER_EVENTFD, (&raw mut fd).cast(), 1) }.map(drop)
+    }
+
+    /// # Safety
+    ///
+    /// `argument` and `count` must be what `opcode` expects.
+    unsafe fn register(&self, opcode: u32, argument: *mut c_void, count: u32) -> SysResult<usize> {
+        let fd = self.fd.as_raw_fd();
+        // SAFETY: the caller vouches for the argument.
+        check(unsafe { libc::syscall(libc::SYS_io_uring_register, fd, opcode, argument, count) })
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        let ours = self.fd.is_ours();
+        if ours && self.has(Feature::RegisteredRing) {
+            let mut update = ResourceUpdate { offset: self.target as u32, reserved: 0, data: 0 };
+            // SAFETY: the argument is one update record.
+            let _ = unsafe { self.register(abi::UNREGISTER_RING_FDS, (&raw mut update).cast(), 1) };
+        }
+        // Teardown is asynchronous, so a buffer that the kernel still holds has to leak.
+        if let Some(buffer) =
+            self.epoll_events.filter(|_| !(ours && self.kernel_holds_epoll_events))
+        {
+            // SAFETY: it came from a box, and no request of this process refers to it.
+            drop(unsafe { Box::from_raw(buffer.as_ptr()) });
+        }
+    }
+}

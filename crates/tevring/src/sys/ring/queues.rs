@@ -1,0 +1,137 @@
+//! The two queues that a ring shares with the kernel.
+
+use std::os::fd::AsFd;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use super::abi::{self, Cqe, Params, Sqe};
+use crate::sys::SysResult;
+use crate::sys::fork::{self, Generation};
+
+/// Ring memory. A forked child does not get it, so it cannot move the parent's queues.
+struct Mapping {
+    start: *mut u8,
+    size: usize,
+    generation: Generation,
+}
+
+impl Mapping {
+    fn new(ring: impl AsFd, offset: u64, size: usize) -> SysResult<Self> {
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::POPULATE);
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mm::mmap(ptr::null_mut(), size, access, flags, ring, offset)? };
+        let mapping = Self { start: start.cast(), size, generation: fork::generation() };
+        // SAFETY: the range is the mapping just made.
+        unsafe { mm::madvise(start, size, Advice::LinuxDontFork)? };
+        Ok(mapping)
+    }
+
+    fn at<T>(&self, offset: u32) -> *mut T {
+        self.start.wrapping_add(offset as usize).cast()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.generation == fork::generation() {
+            // SAFETY: the mapping is ours, and the pointers into it die with it.
+            let _ = unsafe { mm::munmap(self.start.cast(), self.size) };
+        }
+    }
+}
+
+/// A counter or flag word in ring memory.
+struct Word(*mut u32);
+
+impl Word {
+    #[inline]
+    fn get(&self) -> &AtomicU32 {
+        // SAFETY: the kernel gave this aligned offset into a mapping that `Queues` keeps alive.
+        unsafe { AtomicU32::from_ptr(self.0) }
+    }
+}
+
+/// Must not be used in a forked child, only dropped.
+pub(super) struct Queues {
+    sq_head: Word,
+    sq_tail: Word,
+    sq_flags: Word,
+    sq_entries: u32,
+    rewinds: bool,
+    cq_head: Word,
+    cq_tail: Word,
+    cq_entries: u32,
+    cqes: *const Cqe,
+    sqes: Mapping,
+    _rings: Mapping,
+}
+
+impl Queues {
+    pub(super) fn map(ring: impl AsFd, params: &Params) -> SysResult<Self> {
+        let (sq_entries, cq_entries) = (params.sq_entries as usize, params.cq_entries as usize);
+        let array_end = params.sq.array as usize + sq_entries * size_of::<u32>();
+        let cqes_end = params.cq.cqes as usize + cq_entries * size_of::<Cqe>();
+        let rings = Mapping::new(&ring, abi::OFF_RINGS, array_end.max(cqes_end))?;
+        if params.flags & abi::SETUP_NO_SQARRAY == 0 {
+            for index in 0..params.sq_entries {
+                // SAFETY: the array has one word for each entry, and nothing is submitted yet.
+                unsafe { rings.at::<u32>(params.sq.array).add(index as usize).write(index) };
+            }
+        }
+        Ok(Self {
+            sq_head: Word(rings.at(params.sq.head)),
+            sq_tail: Word(rings.at(params.sq.tail)),
+            sq_flags: Word(rings.at(params.sq.flags)),
+            sq_entries: params.sq_entries,
+            rewinds: params.flags & abi::SETUP_SQ_REWIND != 0,
+            cq_head: Word(rings.at(params.cq.head)),
+            cq_tail: Word(rings.at(params.cq.tail)),
+            cq_entries: params.cq_entries,
+            cqes: rings.at(params.cq.cqes),
+            sqes: Mapping::new(&ring, abi::OFF_SQES, sq_entries * size_of::<Sqe>())?,
+            _rings: rings,
+        })
+    }
+
+    /// Lays out as many of `requests` as fit for the next enter, in place of any that the last
+    /// one left, and returns how many.
+    #[inline]
+    pub(super) fn offer(&mut self, requests: &[Sqe]) -> u32 {
+        let count = requests.len().min(self.sq_entries as usize);
+        let head = if self.rewinds { 0 } else { self.sq_head.get().load(Ordering::Acquire) };
+        for (offset, request) in (0..).zip(&requests[..count]) {
+            let index = head.wrapping_add(offset) & (self.sq_entries - 1);
+            // SAFETY: the index is in range, and the kernel reads entries only while we are in it.
+            unsafe { self.sqes.at::<Sqe>(0).add(index as usize).write(*request) };
+        }
+        if !self.rewinds {
+            self.sq_tail.get().store(head.wrapping_add(count as u32), Ordering::Release);
+        }
+        count as u32
+    }
+
+    #[inline]
+    pub(super) fn flags(&self) -> u32 {
+        self.sq_flags.get().load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn has_completions(&self) -> bool {
+        self.cq_head.get().load(Ordering::Relaxed) != self.cq_tail.get().load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn next_completion(&mut self) -> Option<Cqe> {
+        if !self.has_completions() {
+            return None;
+        }
+        let head = self.cq_head.get().load(Ordering::Relaxed);
+        // SAFETY: the index is in range, and the kernel leaves an entry alone until the head passes it.
+        let cqe = unsafe { self.cqes.add((head & (self.cq_entries - 1)) as usize).read() };
+        self.cq_head.get().store(head.wrapping_add(1), Ordering::Release);
+        Some(cqe)
+    }
+}

@@ -1,0 +1,134 @@
+//! Making a ring with the best flags that this kernel takes.
+
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+use rustix::io::Errno;
+
+use super::abi::{self, OpcodeTable, Params, ResourceUpdate};
+use super::queues::Queues;
+use super::{Ring, refusal};
+use crate::config::{Config, Feature, FeatureSet};
+use crate::error::Result;
+use crate::sys::fork::PrivateFd;
+use crate::sys::{SysResult, check};
+
+/// Oldest first, each with the flags of which it needs one.
+const FLAGS: [(Feature, u32, u32); 7] = [
+    (Feature::SubmitAll, abi::SETUP_SUBMIT_ALL, 0),
+    (Feature::CoopTaskrun, abi::SETUP_COOP_TASKRUN, 0),
+    (Feature::SingleIssuer, abi::SETUP_SINGLE_ISSUER, 0),
+    (Feature::DeferTaskrun, abi::SETUP_DEFER_TASKRUN, abi::SETUP_SINGLE_ISSUER),
+    (
+        Feature::TaskrunFlag,
+        abi::SETUP_TASKRUN_FLAG,
+        abi::SETUP_COOP_TASKRUN | abi::SETUP_DEFER_TASKRUN,
+    ),
+    (Feature::NoSqarray, abi::SETUP_NO_SQARRAY, 0),
+    (Feature::SqRewind, abi::SETUP_SQ_REWIND, abi::SETUP_NO_SQARRAY),
+];
+
+/// The order in which to give flags up: newest first.
+const STEP_DOWN: [u32; 6] = [
+    abi::SETUP_SQ_REWIND,
+    abi::SETUP_NO_SQARRAY,
+    abi::SETUP_DEFER_TASKRUN,
+    abi::SETUP_SINGLE_ISSUER,
+    abi::SETUP_COOP_TASKRUN | abi::SETUP_TASKRUN_FLAG,
+    abi::SETUP_SUBMIT_ALL,
+];
+
+const REQUIRED: u32 = abi::FEAT_SINGLE_MMAP | abi::FEAT_NODROP | abi::FEAT_EXT_ARG;
+const COMPLETIONS_PER_ENTRY: u32 = 8;
+const SMALLEST_RING: u32 = 8;
+pub(crate) const LARGEST_RING: u32 = 32_768;
+
+impl Ring {
+    pub(crate) fn new(config: &Config) -> Result<Self> {
+        if !config.allows(Feature::IoUring) {
+            return Err(refusal::switched_off());
+        }
+        let (fd, params) =
+            create_best(config).map_err(|errno| refusal::of("io_uring_setup", errno))?;
+        if params.features & REQUIRED != REQUIRED {
+            return Err(refusal::old_kernel());
+        }
+        let fd = PrivateFd::new(fd).map_err(|errno| refusal::of("fcntl", errno))?;
+        let queues = Queues::map(&fd, &params).map_err(|errno| refusal::of("mmap", errno))?;
+        let mut ring = Self::assemble(fd, queues);
+        ring.detect_features(config, &params);
+        // A filter may let set-up through and still refuse the calls that matter.
+        ring.enter(0)?;
+        Ok(ring)
+    }
+
+    fn detect_features(&mut self, config: &Config, params: &Params) {
+        let mut features = FeatureSet::default();
+        features.insert(Feature::IoUring);
+        for (feature, flag, _) in FLAGS {
+            if params.flags & flag != 0 {
+                features.insert(feature);
+            }
+        }
+        if config.allows(Feature::NoIowait) && params.features & abi::FEAT_NO_IOWAIT != 0 {
+            features.insert(Feature::NoIowait);
+            self.enter_flags |= abi::ENTER_NO_IOWAIT;
+        }
+        let mut opcodes = OpcodeTable::EMPTY;
+        // SAFETY: the table has room for 256 rows. If the call fails it stays empty.
+        let _ = unsafe { self.register(abi::REGISTER_PROBE, (&raw mut opcodes).cast(), 256) };
+        if config.allows(Feature::EpollWait) && opcodes.supports(abi::OP_EPOLL_WAIT) {
+            features.insert(Feature::EpollWait);
+        }
+        if config.allows(Feature::RegisteredRing) && !config.moves_between_threads {
+            // A thread has 16 places for rings; later ones go by their descriptors.
+            let mut update =
+                ResourceUpdate { offset: u32::MAX, reserved: 0, data: self.target as u64 };
+            // SAFETY: the argument is one update record.
+            if unsafe { self.register(abi::REGISTER_RING_FDS, (&raw mut update).cast(), 1) }.is_ok()
+            {
+                features.insert(Feature::RegisteredRing);
+                self.target = update.offset as RawFd;
+                self.enter_flags |= abi::ENTER_REGISTERED_RING;
+            }
+        }
+        self.features = features;
+    }
+}
+
+fn wanted_flags(config: &Config) -> u32 {
+    FLAGS.iter().fold(0, |flags, &(feature, flag, needs)| {
+        let ties_to_thread = feature == Feature::SingleIssuer && config.moves_between_threads;
+        let possible = needs == 0 || flags & needs != 0;
+        if config.allows(feature) && possible && !ties_to_thread { flags | flag } else { flags }
+    })
+}
+
+fn create_best(config: &Config) -> SysResult<(OwnedFd, Params)> {
+    let (mut flags, mut entries) = (wanted_flags(config), config.ring_entries);
+    loop {
+        match create(entries, flags) {
+            Err(Errno::INVAL) if flags != 0 => {
+                flags &= !STEP_DOWN.into_iter().find(|step| flags & step != 0).unwrap_or(flags);
+                if flags & (abi::SETUP_COOP_TASKRUN | abi::SETUP_DEFER_TASKRUN) == 0 {
+                    flags &= !abi::SETUP_TASKRUN_FLAG;
+                }
+            }
+            // Rings count against the memlock limit, and a small one only costs more enters.
+            Err(Errno::NOMEM) if entries > SMALLEST_RING => entries = SMALLEST_RING,
+            result => return result,
+        }
+    }
+}
+
+fn create(entries: u32, flags: u32) -> SysResult<(OwnedFd, Params)> {
+    let mut params = Params {
+        flags: flags | abi::SETUP_CQSIZE,
+        cq_entries: (entries * COMPLETIONS_PER_ENTRY).min(2 * LARGEST_RING),
+        ..Params::default()
+    };
+    // SAFETY: `params` is the record that the call expects, and the result is a new descriptor.
+    unsafe {
+        let fd = check(libc::syscall(libc::SYS_io_uring_setup, entries, &raw mut params))?;
+        Ok((OwnedFd::from_raw_fd(fd as RawFd), params))
+    }
+}

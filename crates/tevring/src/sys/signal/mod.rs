@@ -1,0 +1,131 @@
+//! Signals: one process-wide tally for each, and any number of readers with their own places in it.
+//!
+//! We use `sigaction`, since signalfd needs the signal blocked in every thread and hides it from
+//! code that chains handlers.
+
+mod audience;
+mod disposition;
+mod tally;
+
+use std::sync::atomic::Ordering::SeqCst;
+
+pub use audience::Listener;
+pub use tally::{INFO_BACKLOG, deliveries};
+
+use crate::error::{Error, ErrorKind, Result};
+use tally::{Detail, Tally};
+
+/// The bytes of a `siginfo_t`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct RawInfo([u64; 16]);
+
+impl RawInfo {
+    fn native(&self) -> &libc::siginfo_t {
+        const { assert!(size_of::<libc::siginfo_t>() == size_of::<RawInfo>()) };
+        // SAFETY: the same size, at least its alignment, and any bits make a valid siginfo_t.
+        unsafe { &*std::ptr::from_ref(self).cast() }
+    }
+
+    pub(crate) fn code(&self) -> i32 {
+        self.native().si_code
+    }
+
+    /// The sender, its user, the value and the status. Which of them mean anything depends on the code.
+    pub(crate) fn fields(&self) -> (i32, u32, usize, i32) {
+        let info = self.native();
+        // SAFETY: these read plain integers from a union whose bytes are all initialised.
+        unsafe {
+            (info.si_pid(), info.si_uid(), info.si_value().sival_ptr.addr(), info.si_status())
+        }
+    }
+}
+
+/// One or more arrivals of a signal.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    /// How many arrivals this stands for.
+    pub count: u64,
+    /// The details, which come with single arrivals only.
+    pub info: Option<RawInfo>,
+}
+
+/// Sees each arrival of one signal from now on. The signal is caught while any reader exists.
+pub struct Reader {
+    number: i32,
+    tally: &'static Tally,
+    with_info: bool,
+    read: u64,
+    throttles_seen: u32,
+}
+
+impl Reader {
+    /// `flags` are those of `sigaction`; a signal's first reader decides all but `SA_SIGINFO`.
+    pub fn open(number: i32, flags: i32) -> Result<Self> {
+        let refused = |errno| {
+            Error::new(ErrorKind::InvalidInput, format!("signal {number} cannot be caught"))
+                .caused_by(errno)
+        };
+        let tally = Tally::of(number).ok_or_else(|| refused(rustix::io::Errno::INVAL))?;
+        let with_info = flags & libc::SA_SIGINFO != 0;
+        if with_info {
+            let _no_forks = super::fork::exclude_forks();
+            tally.keep_details();
+        }
+        // Take our place first, so that whatever the handler catches comes after it.
+        let (read, throttles_seen) = (tally.arrived(), tally.throttles.load(SeqCst));
+        disposition::catch(number, flags).map_err(refused)?;
+        if with_info {
+            tally.served.fetch_max(read, SeqCst);
+            tally.info_readers.fetch_add(1, SeqCst);
+        }
+        Ok(Self { number, tally, with_info, read, throttles_seen })
+    }
+
+    /// Whether [`Reader::take`] has something.
+    pub fn has_pending(&self) -> bool {
+        let read = tally::in_this_process(self.read);
+        self.tally.arrived() > read
+            && !(self.with_info && matches!(self.tally.detail(read + 1), Detail::NotYetWritten))
+    }
+
+    /// The next arrival, or all of them as one if this reader wants no details.
+    pub fn take(&mut self) -> Option<Delivery> {
+        let read = tally::in_this_process(self.read);
+        let waiting = self.tally.arrived() - read;
+        if waiting == 0 {
+            return None;
+        }
+        let (count, info) = match self.with_info.then(|| self.tally.detail(read + 1)) {
+            None => (waiting, None),
+            Some(Detail::NotYetWritten) => return None,
+            Some(Detail::Kept(info)) => (1, info),
+            Some(Detail::Overwritten) => (waiting.saturating_sub(INFO_BACKLOG as u64).max(1), None),
+        };
+        self.read = read + count;
+        if self.with_info {
+            self.tally.served.fetch_max(self.read, SeqCst);
+            if self.read == self.tally.arrived() {
+                self.lift_throttle();
+            }
+        }
+        Some(Delivery { count, info })
+    }
+
+    fn lift_throttle(&mut self) {
+        let throttles = self.tally.throttles.load(SeqCst);
+        if std::mem::replace(&mut self.throttles_seen, throttles) != throttles {
+            disposition::unblock(self.number);
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // What the kernel held back must reach our handler, not the restored disposition.
+        if self.with_info && self.tally.info_readers.fetch_sub(1, SeqCst) == 1 {
+            self.lift_throttle();
+        }
+        disposition::release(self.number);
+    }
+}
