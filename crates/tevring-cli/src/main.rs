@@ -1,2 +1,60 @@
-//! x
-fn main(){}
+//! The `tevring` command. Each subcommand is one module.
+
+mod bench;
+mod failure;
+mod output;
+mod probe;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::Format;
+
+const AFTER_HELP: &str = "\
+Examples:
+  tevring probe              See what this kernel offers
+  tevring bench pipe         Compare the back ends (about 20 s)
+  tevring bench pipe --json  The same, for a program to read
+
+Environment:
+  TEVRING_BACKEND    auto (default), io_uring, epoll or poll
+  TEVRING_READINESS  fresh (default) or batched
+  TEVRING_DISABLE    Features to do without, separated by commas
+
+Exit status:
+  0  Success, or the reader of the output went away
+  1  The command failed
+  2  A bad argument or environment variable";
+
+/// Probe the kernel and benchmark the tevring event loop
+#[derive(Parser)]
+#[command(name = "tevring", version, max_term_width = 100, after_help = AFTER_HELP)]
+struct Cli {
+    /// Print one JSON document instead of text
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the kernel, the back end that `auto` picks and each io_uring feature
+    #[command(after_help = probe::AFTER_HELP)]
+    Probe,
+    /// Compare the back ends on this machine
+    #[command(subcommand, after_help = bench::AFTER_HELP)]
+    Bench(bench::Command),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let format = if cli.json { Format::Json } else { Format::Text };
+    let outcome = match cli.command {
+        Command::Probe => probe::run(format),
+        Command::Bench(command) => command.run(format),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

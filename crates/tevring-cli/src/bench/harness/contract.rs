@@ -1,0 +1,117 @@
+//! What a benchmark supplies to the harness.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tevring::{Backend, Context, Feature};
+
+use super::timing::Sample;
+
+/// A set of rows to measure on a set of workloads.
+pub trait Benchmark {
+    type Workload: Labelled;
+    type Row: Labelled;
+    /// What the rows of one workload share, such as its descriptors.
+    type Stage;
+
+    /// The name of the subcommand.
+    const NAME: &str;
+    /// What a rate counts each second, in the plural.
+    const UNIT: &str;
+    /// The row that all others are divided by. It is always measured.
+    const BASELINE: &str;
+    /// Further pairs of rows to divide, reported where both were measured.
+    const COMPARISONS: &[Comparison];
+
+    fn workloads(&self) -> &[Self::Workload];
+    fn rows(&self) -> &[Self::Row];
+    fn stage(&self, workload: &Self::Workload) -> Result<Self::Stage, Problem>;
+    fn contender(
+        &self,
+        stage: &Self::Stage,
+        row: &Self::Row,
+    ) -> Result<Box<dyn Contender>, Problem>;
+}
+
+/// One row on one workload, kept for all its rounds.
+pub trait Contender {
+    /// Sets up, works for about `length`, checks the result, and leaves nothing behind that
+    /// could slow the next row. Only the work is timed.
+    fn take_turn(&mut self, length: Duration) -> Result<Sample, Problem>;
+
+    /// How its event loop really ran, if it has one.
+    fn setting(&self) -> Option<Setting>;
+}
+
+/// How a row or workload is named on the command line and in reports.
+#[derive(Clone, Copy, Serialize)]
+pub struct Label {
+    pub name: &'static str,
+    pub description: &'static str,
+}
+
+pub trait Labelled {
+    fn label(&self) -> Label;
+}
+
+/// The rate of `row` divided by that of `against`.
+#[derive(Clone, Copy, Serialize)]
+pub struct Comparison {
+    #[serde(flatten)]
+    pub label: Label,
+    pub row: &'static str,
+    pub against: &'static str,
+}
+
+/// What a context says of itself.
+#[derive(Serialize)]
+pub struct Setting {
+    pub waits_in: &'static str,
+    pub readiness: &'static str,
+    pub ring_features: Vec<&'static str>,
+}
+
+impl Setting {
+    pub fn of(context: &Context) -> Self {
+        // Asking `auto` about a feature would make it set a ring up.
+        let on_ring = context.backend() == Backend::IoUring;
+        let in_use = |feature: &Feature| on_ring && context.uses(*feature);
+        Self {
+            waits_in: context.backend().name(),
+            readiness: context.readiness().name(),
+            ring_features: Self::optional_ring_features()
+                .filter(in_use)
+                .map(Feature::name)
+                .collect(),
+        }
+    }
+
+    /// Everything that a ring can do without.
+    pub fn optional_ring_features() -> impl Iterator<Item = Feature> {
+        let all = Feature::ALL.iter().copied();
+        all.filter(|feature| !matches!(feature, Feature::IoUring | Feature::EpollPwait2))
+    }
+}
+
+/// Why a row has no figure.
+#[derive(Clone, Debug)]
+pub enum Problem {
+    /// It cannot run on this machine, which is no fault of the command.
+    Unavailable { reason: String, advice: Option<String> },
+    /// It ran and went wrong.
+    Failed(String),
+}
+
+impl Problem {
+    pub fn unavailable(reason: impl Into<String>) -> Self {
+        Self::Unavailable { reason: reason.into(), advice: None }
+    }
+
+    /// For an error during set-up.
+    pub fn refused(error: tevring::Error) -> Self {
+        Self::Unavailable {
+            reason: format!("{error:#}"),
+            advice: error.advice().map(str::to_owned),
+        }
+    }
+}

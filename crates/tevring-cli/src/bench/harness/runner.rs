@@ -1,0 +1,215 @@
+//! Runs a benchmark in interleaved rounds.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tevring::{Backend, Context, Readiness};
+
+use super::contract::{Benchmark, Contender, Label, Labelled, Problem};
+use super::host::Host;
+use super::options::{Options, select};
+use super::report::{Report, RowReport, Status, WorkloadReport};
+use super::table;
+use crate::failure::Failure;
+use crate::output::{self, Format, Screen};
+
+/// Without `--rounds`, the workloads share this much time, within these numbers of rounds.
+const DEFAULT_TIME: Duration = Duration::from_secs(20);
+const FEWEST_ROUNDS: u32 = 3;
+const MOST_ROUNDS: u32 = 101;
+
+/// Measures what `options` choose, and prints the report. Text appears a workload at a time.
+pub fn run<B: Benchmark>(benchmark: &B, options: &Options, format: Format) -> Result<(), Failure> {
+    let workloads = select("workload", benchmark.workloads(), &options.workloads, None)?;
+    let rows = select("row", benchmark.rows(), &options.rows, Some(B::BASELINE))?;
+    // A bad TEVRING_DISABLE is one usage error, not a reason in every row.
+    Context::builder().backend(Backend::Poll).readiness(Readiness::Fresh).build()?;
+
+    let screen = Screen::detect();
+    let show = |text: String| match format {
+        Format::Text => output::print(&text),
+        Format::Json => Ok(()),
+    };
+    let mut report = Report {
+        benchmark: B::NAME,
+        unit: B::UNIT,
+        baseline: B::BASELINE,
+        round_length_seconds: options.round_length.as_secs_f64(),
+        host: Host::prepare(),
+        workloads: Vec::new(),
+    };
+    show(table::heading(&report, screen))?;
+
+    let schedule = Schedule {
+        rounds: options.rounds,
+        time: DEFAULT_TIME / workloads.len() as u32,
+        round_length: options.round_length,
+    };
+    for workload in workloads {
+        let measured = measure(benchmark, workload, &rows, schedule);
+        show(table::workload(&measured, B::UNIT, screen))?;
+        report.workloads.push(measured);
+    }
+
+    match format {
+        Format::Text => output::print(&table::footer(&report, screen))?,
+        Format::Json => output::print_json(&report)?,
+    }
+    verdict(&report)
+}
+
+fn verdict(report: &Report) -> Result<(), Failure> {
+    let failed = report.rows().find(|row| row.status == Status::Failed);
+    let measured_any = report.rows().any(|row| row.status == Status::Measured);
+    match failed.or_else(|| report.rows().find(|_| !measured_any)) {
+        Some(row) => Err(Failure::Failed(format!(
+            "could not measure {}: {}",
+            if measured_any { row.label.name } else { "any row" },
+            row.reason.as_deref().unwrap_or_default()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// How long to measure one workload.
+#[derive(Clone, Copy)]
+struct Schedule {
+    rounds: Option<u32>,
+    time: Duration,
+    round_length: Duration,
+}
+
+impl Schedule {
+    /// The share of the work that is done: 1 or more means stop.
+    fn progress(self, rounds: u32, elapsed: Duration) -> f64 {
+        let share_of = |total: u32| f64::from(rounds) / f64::from(total);
+        match self.rounds {
+            Some(total) => share_of(total),
+            None => elapsed
+                .div_duration_f64(self.time)
+                .clamp(share_of(MOST_ROUNDS), share_of(FEWEST_ROUNDS)),
+        }
+    }
+}
+
+fn measure<B: Benchmark>(
+    benchmark: &B,
+    workload: &B::Workload,
+    rows: &[&B::Row],
+    schedule: Schedule,
+) -> WorkloadReport {
+    let start = Instant::now();
+    let bar = progress_bar(workload.label().name);
+    let stage = benchmark.stage(workload);
+    let enter = |row: &&B::Row| Lane {
+        label: row.label(),
+        contender: stage
+            .as_ref()
+            .map_err(Problem::clone)
+            .and_then(|stage| benchmark.contender(stage, row)),
+        rates: Vec::new(),
+    };
+    let mut lanes: Vec<Lane> = rows.iter().map(enter).collect();
+
+    // A round that does not count pays for whatever is made on first use.
+    for lane in &mut lanes {
+        lane.take_turn(schedule.round_length);
+    }
+    let mut rounds = 0;
+    while lanes.iter().any(|lane| lane.contender.is_ok()) {
+        let progress = schedule.progress(rounds, start.elapsed());
+        if progress >= 1.0 {
+            break;
+        }
+        bar.set_position((progress * 100.0) as u64);
+        for index in turn_order(rounds as usize, lanes.len()) {
+            let rate = lanes[index].take_turn(schedule.round_length);
+            lanes[index].rates.extend(rate);
+        }
+        rounds += 1;
+    }
+    bar.finish_and_clear();
+
+    let rows = lanes.into_iter().map(Lane::into_report).collect();
+    WorkloadReport::new(workload.label(), rounds, rows, B::BASELINE, B::COMPARISONS)
+}
+
+/// Drawn on standard error, only if that is a terminal, and only between rounds: a thread to
+/// animate it would share the descriptor table, which makes every system call dearer.
+fn progress_bar(name: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("measuring {msg} [{wide_bar}] {percent:>3}%")
+        .expect("the template is valid")
+        .progress_chars("=> ");
+    ProgressBar::new(100).with_style(style).with_message(name)
+}
+
+/// Rotates, so that every row gets every place, and alternates direction, so that no row
+/// always follows the same neighbour and a steady drift cancels out.
+fn turn_order(round: usize, rows: usize) -> impl Iterator<Item = usize> {
+    (0..rows).map(move |turn| {
+        let place = if round.is_multiple_of(2) { turn } else { rows - 1 - turn };
+        (place + round / 2) % rows
+    })
+}
+
+/// One row's progress through a workload.
+struct Lane {
+    label: Label,
+    contender: Result<Box<dyn Contender>, Problem>,
+    rates: Vec<f64>,
+}
+
+impl Lane {
+    /// Gives the rate. The first problem retires the row.
+    fn take_turn(&mut self, length: Duration) -> Option<f64> {
+        match self.contender.as_mut().ok()?.take_turn(length) {
+            Ok(sample) => Some(sample.rate()),
+            Err(problem) => {
+                self.contender = Err(problem);
+                None
+            }
+        }
+    }
+
+    fn into_report(self) -> RowReport {
+        match self.contender {
+            Ok(contender) => RowReport::measured(self.label, contender.setting(), self.rates),
+            Err(problem) => RowReport::unmeasured(self.label, problem),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_gets_every_place_equally_often() {
+        for rows in 1..=6 {
+            let mut visits = vec![vec![0; rows]; rows];
+            for round in 0..2 * rows {
+                let mut order: Vec<usize> = turn_order(round, rows).collect();
+                for (place, &row) in order.iter().enumerate() {
+                    visits[row][place] += 1;
+                }
+                order.sort_unstable();
+                assert!(order.into_iter().eq(0..rows));
+            }
+            assert_eq!(visits, vec![vec![2; rows]; rows]);
+        }
+    }
+
+    #[test]
+    fn the_time_limit_applies_only_without_a_round_count() {
+        let second = Duration::from_secs(1);
+        let timed = Schedule { rounds: None, time: second, round_length: second };
+        assert!(timed.progress(10, second / 2) < 1.0);
+        assert!(timed.progress(10, second) >= 1.0);
+        assert!(timed.progress(FEWEST_ROUNDS - 1, second * 9) < 1.0);
+        assert!(timed.progress(MOST_ROUNDS, Duration::ZERO) >= 1.0);
+
+        let counted = Schedule { rounds: Some(500), ..timed };
+        assert!(counted.progress(499, second * 9) < 1.0);
+        assert!(counted.progress(500, Duration::ZERO) >= 1.0);
+    }
+}

@@ -1,0 +1,166 @@
+//! A benchmark's results as text, with bars.
+
+use std::time::Duration;
+
+use super::report::{Report, RowReport, Status, WorkloadReport};
+use super::stats::Summary;
+use crate::output::Screen;
+
+/// What is measured, and on what.
+pub fn heading(report: &Report, screen: Screen) -> String {
+    let host = &report.host;
+    let mut facts = vec![format!("Linux {}", host.kernel)];
+    facts.extend(host.cpu_model.clone());
+    facts.push(match host.pinned_cpu {
+        Some(cpu) => format!("pinned to CPU {cpu}"),
+        None => "not allowed to pin to a CPU".into(),
+    });
+    let turn = Duration::from_secs_f64(report.round_length_seconds);
+    facts.push(format!("turns of {} ms", turn.as_micros() as f64 / 1e3));
+
+    let mut text = screen.paragraph("", &facts.join(", "));
+    if host.debug_build {
+        text += &screen.paragraph(
+            "Warning: ",
+            "this is a debug build; for true figures, build with --release.",
+        );
+    }
+    if !host.disabled_features.is_empty() {
+        let names = host.disabled_features.join(", ");
+        text += &screen.paragraph("Note: ", &format!("TEVRING_DISABLE turns off {names}."));
+    }
+    text
+}
+
+/// One workload's table, and its comparisons.
+pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String {
+    let WorkloadReport { label, rounds, rows, comparisons } = workload;
+    let mut text = String::from("\n");
+    let lead = format!("{}: ", label.name);
+    if let Some(reason) = common_reason(rows) {
+        return text + &screen.paragraph(&lead, &format!("cannot run: {reason}"));
+    }
+    let plural = if *rounds == 1 { "" } else { "s" };
+    text += &screen.paragraph(&lead, &format!("{} ({rounds} round{plural})", label.description));
+
+    let width = rows.iter().map(|row| row.label.name.len()).max().unwrap_or(0);
+    let columns = |name: &str, rate: &str, spread: &str, ratio: &str| {
+        format!("  {name:width$}  {rate:>7}  {spread:>6}  {ratio:17}")
+    };
+    text += &columns("row", &format!("{unit}/s"), "spread", "ratio (quartiles)");
+    text += "\n";
+
+    let fastest = rows.iter().filter_map(|row| Some(row.rate?.median)).fold(0.0, f64::max);
+    for (index, row) in rows.iter().enumerate() {
+        let Some(rate) = row.rate else {
+            let lead = format!("  {:width$}  ", row.label.name);
+            text += &screen.paragraph(&lead, &excuse(row, &rows[..index]));
+            continue;
+        };
+        let spread = format!("{:.1}%", rate.spread() * 100.0);
+        let ratio = row.ratio_to_baseline.map_or_else(|| "-".into(), |summary| ratio(summary, 2));
+        let figures = columns(row.label.name, &short_number(rate.median), &spread, &ratio);
+        let room = screen.width.saturating_sub(figures.len() + 2);
+        text +=
+            format!("{figures} {}", bar(rate.median / fastest, room, screen.unicode)).trim_end();
+        text += "\n";
+    }
+
+    if !comparisons.is_empty() {
+        text += "\n";
+    }
+    for compared in comparisons {
+        let lead = format!("  {}  ", ratio(compared.ratio, 3));
+        text += &screen.paragraph(&lead, compared.comparison.label.description);
+    }
+    text
+}
+
+/// How to read the tables, and each piece of advice once.
+pub fn footer(report: &Report, screen: Screen) -> String {
+    let mut text = String::new();
+    if report.rows().any(|row| row.status == Status::Measured) {
+        let legend = format!(
+            "Rates are medians, in {} per second of CPU time; higher is better. Spread is half the \
+             distance between the quartiles. Ratios are taken within each round, in the tables to {}.",
+            report.unit, report.baseline
+        );
+        text += &format!("\n{}", screen.paragraph("", &legend));
+    }
+    let mut given = Vec::new();
+    for advice in report.rows().filter_map(|row| row.advice.as_deref()) {
+        if !given.contains(&advice) {
+            given.push(advice);
+            text += &format!("\n{}", screen.paragraph("What to do: ", advice));
+        }
+    }
+    text
+}
+
+/// The one reason that keeps every row from running, if there is one.
+fn common_reason(rows: &[RowReport]) -> Option<&str> {
+    let reason = &rows.first()?.reason;
+    let shared = |row: &RowReport| row.status == Status::Unavailable && row.reason == *reason;
+    reason.as_deref().filter(|_| rows.iter().all(shared))
+}
+
+fn excuse(row: &RowReport, above: &[RowReport]) -> String {
+    let verdict = if row.status == Status::Failed { "FAILED" } else { "cannot run" };
+    match above.iter().find(|other| other.reason == row.reason) {
+        Some(first) => format!("{verdict}: see {}", first.label.name),
+        None => format!("{verdict}: {}", row.reason.as_deref().unwrap_or_default()),
+    }
+}
+
+fn ratio(summary: Summary, decimals: usize) -> String {
+    let Summary { median, lower_quartile, upper_quartile } = summary;
+    format!("{median:.decimals$} ({lower_quartile:.decimals$}-{upper_quartile:.decimals$})")
+}
+
+/// Three significant digits and a metric prefix.
+fn short_number(value: f64) -> String {
+    let (scale, prefix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(scale, _)| value >= scale * 0.9995)
+        .unwrap_or((1.0, ""));
+    let scaled = value / scale;
+    let decimals = usize::from(scaled < 99.95) + usize::from(scaled < 9.995);
+    format!("{scaled:.decimals$}{prefix}")
+}
+
+/// A bar that fills `share` of `room` columns, and is never invisible.
+fn bar(share: f64, room: usize, unicode: bool) -> String {
+    const NARROWEST: usize = 4;
+    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let steps = |per_column: usize| ((share * (room * per_column) as f64).round() as usize).max(1);
+    if room < NARROWEST {
+        String::new()
+    } else if unicode {
+        "█".repeat(steps(8) / 8) + EIGHTHS[steps(8) % 8]
+    } else {
+        "#".repeat(steps(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_three_digits_across_prefixes() {
+        let values = [7.0, 812.4, 9_996.0, 45_670.0, 999_400.0, 999_600.0, 2.5e9];
+        assert_eq!(
+            values.map(short_number),
+            ["7.00", "812", "10.0k", "45.7k", "999k", "1.00M", "2.50G"]
+        );
+    }
+
+    #[test]
+    fn bars_are_proportional_and_fit_their_room() {
+        assert_eq!(bar(1.0, 5, true), "█████");
+        assert_eq!(bar(0.5, 5, true), "██▌");
+        assert_eq!(bar(0.001, 5, true), "▏");
+        assert_eq!(bar(0.5, 8, false), "####");
+        assert_eq!(bar(1.0, 3, false), "");
+    }
+}

@@ -1,0 +1,40 @@
+//! Why a command stops early, and the exit status for each cause.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tevring::ErrorKind;
+
+/// Why a command did not finish.
+#[derive(Debug)]
+pub enum Failure {
+    /// A bad argument or environment variable.
+    Usage(String),
+    /// The work itself went wrong.
+    Failed(String),
+    /// Nobody reads standard output any more, as after `| head`.
+    OutputClosed,
+}
+
+impl Failure {
+    /// Tells the user, and gives the exit status.
+    pub fn report(self) -> ExitCode {
+        let (message, status) = match self {
+            Self::Usage(message) => (message, 2),
+            Self::Failed(message) => (message, 1),
+            Self::OutputClosed => return ExitCode::SUCCESS,
+        };
+        // `eprintln!` would panic if standard error were closed too.
+        let _ = writeln!(io::stderr(), "error: {message}");
+        ExitCode::from(status)
+    }
+}
+
+impl From<tevring::Error> for Failure {
+    fn from(error: tevring::Error) -> Self {
+        match error.kind() {
+            ErrorKind::InvalidInput => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Runs the real `tevring` binary. Turns are tiny, and no speed is asserted.
+
+mod bench;
+mod conventions;
+mod probe;
+mod support;
+
+fn main() {
+    let tests = tevring_testkit::once![
+        bench::json_keeps_its_fields,
+        bench::ratios_are_paired_by_round,
+        bench::rows_run_what_they_claim_whatever_the_environment,
+        bench::a_missing_flag_is_a_row_that_says_why,
+        bench::a_refused_ring_is_rows_that_say_why,
+        bench::chosen_rows_make_no_call_for_the_others,
+        bench::the_soft_descriptor_limit_is_raised,
+        bench::a_low_hard_descriptor_limit_is_explained,
+        bench::a_refusal_to_pin_is_reported,
+        bench::the_table_fits_the_terminal,
+        bench::progress_shows_on_a_terminal,
+        conventions::help_has_examples,
+        conventions::bad_arguments_exit_with_2,
+        conventions::bad_variables_exit_with_2,
+        conventions::a_closed_pipe_ends_quietly,
+        conventions::a_full_disk_exits_with_1,
+        probe::json_keeps_its_fields,
+        probe::text_lists_every_feature,
+        probe::a_disabled_feature_says_so,
+        probe::a_refused_ring_gets_advice,
+    ];
+    tevring_testkit::run(Vec::new(), tests)
+}
