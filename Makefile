@@ -8,7 +8,7 @@ build:
 
 # Every check. Each behavioural test runs on every back end, hence --quiet.
 test: lint
-	$(CARGO) test --locked --workspace --no-fail-fast --quiet
+	$(CARGO) test --locked --workspace --no-fail-fast -- --quiet
 
 # The checks that run no test. Unlike clippy, `check` builds without the
 # features that dev-dependencies switch on, as a user's build does.
