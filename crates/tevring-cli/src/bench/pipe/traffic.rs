@@ -73,7 +73,13 @@ impl Traffic {
     pub fn jobs(&self) -> Vec<Job> {
         match self.pattern {
             Pattern::OnePipe => vec![Job::Produce, Job::Consume],
-            Pattern::Circle { pipes, .. } => (0..pipes).map(Job::Forward).collect(),
+            Pattern::Circle { pipes, .. } => {
+                // What `poll` costs depends on where in its list the ready pipe is, and in one
+                // turn a token passes few pipes. Scattering them makes those few a fair sample.
+                let mut order: Vec<usize> = (0..pipes).collect();
+                order.sort_unstable_by_key(|pipe| pipe.reverse_bits());
+                order.into_iter().map(Job::Forward).collect()
+            }
         }
     }
 
