@@ -81,10 +81,8 @@ pub fn run(on_every_setup: Vec<SetupTest>, once: Vec<SingleTest>) -> ! {
 }
 
 fn jobs(on_every_setup: Vec<SetupTest>, once: Vec<SingleTest>) -> Vec<(String, Job)> {
-    let setups: Vec<_> = Setup::all()
-        .into_iter()
-        .map(|setup| (why_unavailable(&setup), setup))
-        .collect();
+    let setups: Vec<_> =
+        Setup::all().into_iter().map(|setup| (why_unavailable(&setup), setup)).collect();
     let mut jobs: Vec<(String, Job)> = Vec::new();
     for SetupTest { name, body } in on_every_setup {
         for (unavailable, setup) in setups.iter().cloned() {
@@ -109,10 +107,7 @@ fn jobs(on_every_setup: Vec<SetupTest>, once: Vec<SingleTest>) -> Vec<(String, J
 fn why_unavailable(setup: &Setup) -> Option<String> {
     let mut pool = Pool::new(1, true);
     let tried = setup.clone();
-    pool.add(
-        setup.name().into(),
-        Box::new(move || tried.skip_if_unavailable()),
-    );
+    pool.add(setup.name().into(), Box::new(move || tried.skip_if_unavailable()));
     match pool.outcome(setup.name()) {
         Outcome::Skipped(reason) => Some(reason),
         Outcome::Passed | Outcome::Failed(_) => None,
@@ -120,12 +115,10 @@ fn why_unavailable(setup: &Setup) -> Option<String> {
 }
 
 fn awaiting(name: String, pool: Arc<Mutex<Pool>>) -> Trial {
-    Trial::ignorable_test(name.clone(), move || {
-        match pool.lock().unwrap().outcome(&name) {
-            Outcome::Passed => Ok(Completion::Completed),
-            Outcome::Skipped(reason) => Ok(Completion::ignored_with(reason)),
-            Outcome::Failed(report) => Err(report.into()),
-        }
+    Trial::ignorable_test(name.clone(), move || match pool.lock().unwrap().outcome(&name) {
+        Outcome::Passed => Ok(Completion::Completed),
+        Outcome::Skipped(reason) => Ok(Completion::ignored_with(reason)),
+        Outcome::Failed(report) => Err(report.into()),
     })
 }
 

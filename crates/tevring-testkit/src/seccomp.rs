@@ -7,11 +7,8 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use crate::process::skip;
 
 /// Every io_uring system call.
-pub const IO_URING: &[c_long] = &[
-    libc::SYS_io_uring_setup,
-    libc::SYS_io_uring_enter,
-    libc::SYS_io_uring_register,
-];
+pub const IO_URING: &[c_long] =
+    &[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
 
 /// Makes `calls` fail with `errno`.
 pub fn refuse(calls: &[c_long], errno: i32) {

@@ -43,16 +43,11 @@ impl Setup {
 
     /// A builder with this setup's choices made.
     pub fn builder(&self) -> Builder {
-        let mut builder = Context::builder()
-            .backend(self.backend)
-            .readiness(self.readiness);
+        let mut builder = Context::builder().backend(self.backend).readiness(self.readiness);
         if let Some(entries) = self.ring_entries {
             builder = builder.ring_entries(entries);
         }
-        self.disabled
-            .iter()
-            .copied()
-            .fold(builder, Builder::disable)
+        self.disabled.iter().copied().fold(builder, Builder::disable)
     }
 
     /// A new context. Panics if it cannot be built.
@@ -83,11 +78,7 @@ impl Setup {
         }
         all.extend(Feature::ALL.iter().map(|&feature| Self {
             disabled: vec![feature],
-            ..Self::variant(
-                backend_that_uses(feature),
-                Readiness::Fresh,
-                &format!("no-{feature}"),
-            )
+            ..Self::variant(backend_that_uses(feature), Readiness::Fresh, &format!("no-{feature}"))
         }));
         all
     }
