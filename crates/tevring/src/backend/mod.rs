@@ -62,8 +62,9 @@ pub(crate) struct Poller {
 }
 
 impl Poller {
-    pub(crate) fn new(config: &Config) -> Self {
-        Self {
+    #[cold]
+    pub(crate) fn new(config: &Config) -> Box<Self> {
+        Box::new(Self {
             config: config.clone(),
             generation: fork::generation(),
             watches: Watches::default(),
@@ -74,7 +75,7 @@ impl Poller {
             announcer: None,
             poll_list: PollList::default(),
             epoll_buffer: EpollBuffer::default(),
-        }
+        })
     }
 
     #[inline]
@@ -129,7 +130,7 @@ impl Poller {
     pub(crate) fn remove(&mut self, index: u32) {
         self.notice_fork();
         if ring_driver::is_armed(&self.watches, index) {
-            self.with_ring(|driver, targets| driver.disarm(targets, index)).ok();
+            self.cancel_in_ring(|driver, targets| driver.disarm(targets, index));
         }
         match self.watches.all[index].place {
             Place::Set { .. } => self.set.remove(&mut self.watches, index),
@@ -144,7 +145,7 @@ impl Poller {
     /// Removes every watch and closes every kernel object.
     pub(crate) fn clear(&mut self) {
         if self.generation == fork::generation() {
-            self.with_ring(|driver, targets| driver.disarm_all(targets)).ok();
+            self.cancel_in_ring(|driver, targets| driver.disarm_all(targets));
         } else {
             (self.generation, self.announcer) = (fork::generation(), None);
         }
@@ -232,7 +233,7 @@ impl Poller {
     }
 
     /// The next watch whose turn it is.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<News> {
         self.notice_fork();
         loop {
@@ -267,7 +268,7 @@ impl Poller {
     }
 
     /// Gets ready to wait. If there is news by then, the wait must not block.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_wait(&mut self) -> Result<Sleep> {
         self.notice_fork();
         self.set.settle(&mut self.watches)?;
@@ -308,15 +309,18 @@ impl Poller {
     }
 
     /// The whole of a [`Sleep::Ring`]. Returns whether anything completed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait_in_ring(&mut self, timeout: Nanos) -> Result<bool> {
         self.notice_fork();
         let most = self.batch_size();
-        Ok(self.with_ring(|driver, targets| driver.wait(targets, most, timeout))?.unwrap_or(true))
+        let Some((driver, mut targets)) = self.ring_parts() else { return Ok(true) };
+        driver
+            .wait(&mut targets, most, timeout)
+            .or_else(|error| self.give_up_ring(error).map(|()| true))
     }
 
     /// Takes in what a wait found. Returns whether the kernel had anything to say.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_wait(&mut self, sleep: Sleep, outcome: SysResult<usize>) -> Result<bool> {
         match sleep {
             Sleep::Poll(list) => {
@@ -343,18 +347,21 @@ impl Poller {
         }
     }
 
-    /// Runs `work` on the ring, if there is one. A ring that fails is given up.
-    #[inline]
-    fn with_ring<T>(
+    #[inline(always)]
+    fn ring_parts(&mut self) -> Option<(&mut RingDriver, Targets<'_>)> {
+        let Self { driver, watches, in_ring, set, .. } = self;
+        Some((driver.as_mut()?, Targets { watches, in_ring, set }))
+    }
+
+    /// Cancels requests. If the ring fails us, closing it cancels them instead.
+    fn cancel_in_ring(
         &mut self,
-        work: impl FnOnce(&mut RingDriver, &mut Targets<'_>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let Some(driver) = &mut self.driver else { return Ok(None) };
-        let mut targets =
-            Targets { watches: &mut self.watches, in_ring: &mut self.in_ring, set: &mut self.set };
-        match work(driver, &mut targets) {
-            Ok(value) => Ok(Some(value)),
-            Err(error) => self.give_up_ring(error).map(|()| None),
+        cancel: impl FnOnce(&mut RingDriver, &mut Targets<'_>) -> Result<()>,
+    ) {
+        if let Some((driver, mut targets)) = self.ring_parts()
+            && let Err(error) = cancel(driver, &mut targets)
+        {
+            self.give_up_ring(error).ok();
         }
     }
 }

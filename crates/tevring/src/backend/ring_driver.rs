@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::descriptors::DescriptorSet;
-use super::sleep::EpollBuffer;
+use super::sleep::{EpollBuffer, LookFirst};
 use super::watches::{Age, Armed, Ownership, Place, RingPoll, Watches};
 use crate::arena::Key;
 use crate::clock::Nanos;
@@ -94,16 +94,23 @@ pub(super) struct RingDriver {
     pub(super) ring: Ring,
     set_wait: Option<SetWait>,
     buffer: EpollBuffer,
+    look_first: LookFirst,
     polls_armed: usize,
 }
 
 impl RingDriver {
     pub(super) fn new(ring: Ring) -> Self {
-        Self { ring, set_wait: None, buffer: EpollBuffer::default(), polls_armed: 0 }
+        Self {
+            ring,
+            set_wait: None,
+            buffer: EpollBuffer::default(),
+            look_first: LookFirst::default(),
+            polls_armed: 0,
+        }
     }
 
     /// Waits for up to `most` members of the set and any owned watch. Returns whether anything completed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait(
         &mut self,
         targets: &mut Targets<'_>,
@@ -111,28 +118,40 @@ impl RingDriver {
         timeout: Nanos,
     ) -> Result<bool> {
         let mut news = self.reap(targets, Origin::Unknown);
-        self.arm_polls(targets);
+        let mut widening = self.arm_polls(targets);
         self.arm_set(targets, most);
         let quiet = self.ring.has(Feature::DeferTaskrun)
             && self.ring.has(Feature::TaskrunFlag)
             && !self.ring.is_holding_completions();
         let origin = if quiet { Origin::ThisPassOnly } else { Origin::ThisPass };
+        let mut looking = self.ring.has_backlog() && self.look_first.is_due(timeout);
         let mut extra_enters = 0;
         loop {
-            self.ring.enter(if news || extra_enters > 0 { 0 } else { timeout })?;
+            self.ring.enter(if news || looking || extra_enters > 0 { 0 } else { timeout })?;
             news |= self.reap(targets, origin);
-            if !self.ring.has_backlog() {
-                extra_enters += 1;
-                if !self.ring.is_holding_completions() || extra_enters > MOST_EXTRA_ENTERS {
-                    return Ok(news);
-                }
+            if self.ring.has_backlog() {
+                continue;
             }
+            if std::mem::take(&mut looking) && !news {
+                self.look_first.found_nothing();
+                continue;
+            }
+            extra_enters += 1;
+            if self.ring.is_holding_completions() && extra_enters <= MOST_EXTRA_ENTERS {
+                continue;
+            }
+            // A poll that was cancelled to ask for more still gets its turn in this round.
+            if !std::mem::take(&mut widening) {
+                return Ok(news);
+            }
+            self.arm_polls(targets);
         }
     }
 
+    /// Returns whether it cancelled any, which can be armed again once they have completed.
     #[inline]
-    fn arm_polls(&mut self, targets: &mut Targets<'_>) {
-        let pass = targets.watches.pass;
+    fn arm_polls(&mut self, targets: &mut Targets<'_>) -> bool {
+        let (pass, mut cancelled) = (targets.watches.pass, false);
         targets.in_ring.to_arm.retain(|&key| {
             let Some(watch) = targets.watches.all.get_mut(key) else { return false };
             if watch.is_queued() {
@@ -150,12 +169,13 @@ impl RingDriver {
                 // Its completion lists the watch again. One that asks for too much can stay.
                 Some(armed) if !armed.interest.contains(interest) && !armed.cancelled => {
                     self.ring.queue_cancel(key.index().into());
-                    armed.cancelled = true;
+                    (armed.cancelled, cancelled) = (true, true);
                 }
                 _ => {}
             }
             false
         });
+        cancelled
     }
 
     #[inline]
@@ -185,7 +205,7 @@ impl RingDriver {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reap(&mut self, targets: &mut Targets<'_>, origin: Origin) -> bool {
         let mut any = false;
         while let Some(cqe) = self.ring.next_completion() {
@@ -199,7 +219,7 @@ impl RingDriver {
         any
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_completed(&mut self, targets: &mut Targets<'_>, cqe: Cqe, origin: Origin) {
         let Targets { watches, in_ring, set } = targets;
         let index = cqe.user_data as u32;

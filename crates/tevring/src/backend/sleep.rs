@@ -41,30 +41,46 @@ impl PollList {
     }
 }
 
-/// After a look that found nothing, this many timed waits go without one.
-const WAITS_WITHOUT_A_LOOK: u8 = 32;
+/// Decides when to look without waiting before a timed wait. The kernel prepares a timeout even
+/// when events are ready, so that pays in a busy loop, and costs a system call in an idle one.
+#[derive(Default)]
+pub(super) struct LookFirst {
+    waits_to_skip: u8,
+}
+
+impl LookFirst {
+    #[inline(always)]
+    pub(super) fn is_due(&mut self, timeout: Nanos) -> bool {
+        if timeout == 0 || timeout == NEVER {
+            return false;
+        }
+        let skipped = self.waits_to_skip;
+        self.waits_to_skip = skipped.saturating_sub(1);
+        skipped == 0
+    }
+
+    pub(super) fn found_nothing(&mut self) {
+        self.waits_to_skip = 32;
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct EpollBuffer {
     events: Vec<EpollEvent>,
-    looks_to_skip: u8,
+    look_first: LookFirst,
 }
 
 impl EpollBuffer {
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait(&mut self, epoll: &Epoll, most: usize, timeout: Nanos) -> SysResult<usize> {
         if self.events.len() < most {
             self.events.resize(most, EpollEvent::EMPTY);
         }
         let events = &mut self.events[..most];
-        // The kernel prepares a timeout even when events are ready, so a busy loop looks first.
-        if timeout != 0 && timeout != NEVER {
-            match self.looks_to_skip.checked_sub(1) {
-                Some(fewer) => self.looks_to_skip = fewer,
-                None => match epoll.wait(events, 0) {
-                    Ok(0) => self.looks_to_skip = WAITS_WITHOUT_A_LOOK,
-                    result => return result,
-                },
+        if self.look_first.is_due(timeout) {
+            match epoll.wait(events, 0) {
+                Ok(0) => self.look_first.found_nothing(),
+                result => return result,
             }
         }
         epoll.wait(events, timeout)
@@ -94,7 +110,7 @@ impl Sleep {
     }
 
     /// Returns how many descriptors have news.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block(&mut self, timeout: Nanos) -> SysResult<usize> {
         match self {
             Self::Poll(list) => list.poll(timeout),

@@ -6,7 +6,7 @@ use super::context::{Context, Shared};
 use super::handler::{Handler, Recurring};
 use super::trace::{EventKind, Trace};
 use crate::clock::span_nanos;
-use crate::engine::{Event, NEVER, Nanos, Outlook, TimeBase, Token, WaitPoint};
+use crate::engine::{Event, NEVER, Nanos, Outlook, TimeBase, Token};
 use crate::error::{Error, ErrorKind, Result};
 
 /// How a pass ended.
@@ -116,7 +116,7 @@ impl Context {
         pass
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_and_run(&self, timeout: Nanos) -> Result<Pass> {
         let Shared { engine, inbox, .. } = &*self.shared;
         let mut budget = Budget { timeout, deadline: None };
@@ -133,10 +133,7 @@ impl Context {
                 event = engine.begin_pass();
                 continue;
             }
-            let mut outlook = engine.outlook();
-            if outlook != Outlook::Busy && inbox.is_expecting() {
-                outlook = Outlook::Busy;
-            }
+            let outlook = self.outlook();
             if inbox.take_wake() {
                 return Ok(Pass::Woken);
             }
@@ -160,18 +157,28 @@ impl Context {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait(&self, limit: Nanos) -> Result<bool> {
-        self.engine().wait(limit, |point| {
-            self.shared.tracer.note(match point {
-                WaitPoint::Before => Trace::BeforeWait,
-                WaitPoint::After => Trace::AfterWait,
-            });
-        })
+        let Shared { engine, tracer, .. } = &*self.shared;
+        // The hook goes first, so that the wait takes in whatever it changes.
+        let hooked = tracer.is_hooked();
+        tracer.note(Trace::BeforeWait);
+        let emptied = hooked && self.outlook() == Outlook::Empty;
+        let news = engine.wait(if emptied { 0 } else { limit }, |_| {});
+        tracer.note(Trace::AfterWait);
+        news
+    }
+
+    #[inline]
+    fn outlook(&self) -> Outlook {
+        match self.engine().outlook() {
+            outlook if outlook == Outlook::Busy || !self.shared.inbox.is_expecting() => outlook,
+            _ => Outlook::Busy,
+        }
     }
 
     /// Returns whether a handler ran.
-    #[inline]
+    #[inline(always)]
     fn dispatch(&self, event: Event) -> bool {
         let (token, kind) = match event {
             Event::Signal(token) => (token, EventKind::Signal),
@@ -195,7 +202,7 @@ impl Context {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_recurring(
         &self,
         token: Token,
@@ -272,7 +279,7 @@ impl<'a> Running<'a> {
 }
 
 impl Drop for Running<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         match self.shared.running.replace(self.outer) {
             Some((token, _)) if !self.returned => drop(self.shared.engine.remove(token)),

@@ -33,7 +33,7 @@ impl Inbox {
         Self { channel: RefCell::new(None), spare: Cell::default(), capacity }
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask(&self, question: impl FnOnce(&Arc<Channel>) -> bool) -> bool {
         self.channel
             .borrow()
@@ -43,11 +43,12 @@ impl Inbox {
     }
 
     /// Turns waiting posts into immediates.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&self, engine: &Engine<Handler>) {
         self.ask(|channel| channel.mailbox.has_mail() && self.deliver_from(channel, engine));
     }
 
+    #[inline(never)]
     fn deliver_from(&self, channel: &Arc<Channel>, engine: &Engine<Handler>) -> bool {
         let mut posts = self.spare.take();
         channel.mailbox.collect(&mut posts);

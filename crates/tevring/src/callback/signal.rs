@@ -1,11 +1,10 @@
 //! Signal handlers run from the loop, like any other. Each sees every arrival after it was added.
 
-use std::cell::Cell;
 use std::fmt;
 
 use super::Context;
 use super::handler::{Handler, Registration, handle_methods};
-use crate::engine::{Event, RawInfo};
+use crate::engine::{Event, RawInfo, Token};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A signal number.
@@ -92,14 +91,15 @@ impl fmt::Debug for SignalInfo {
 
 /// One or more arrivals of a signal.
 #[derive(Debug)]
-pub struct SignalEvent {
+pub struct SignalEvent<'a> {
+    ctx: &'a Context,
+    token: Token,
     signal: Signal,
     count: u64,
     info: Option<SignalInfo>,
-    cancelled: Cell<bool>,
 }
 
-impl SignalEvent {
+impl SignalEvent<'_> {
     /// Which signal arrived.
     pub fn signal(&self) -> Signal {
         self.signal
@@ -117,7 +117,7 @@ impl SignalEvent {
 
     /// Makes this call of the handler the last.
     pub fn cancel(&self) {
-        self.cancelled.set(true);
+        self.ctx.engine().remove(self.token);
     }
 }
 
@@ -150,7 +150,7 @@ impl Context {
     pub fn signal(
         &self,
         signal: Signal,
-        handler: impl FnMut(&Context, &SignalEvent) + 'static,
+        handler: impl FnMut(&Context, &SignalEvent<'_>) + 'static,
     ) -> Result<SignalWatch> {
         self.add_signal(signal, libc::SA_RESTART, handler)
     }
@@ -176,7 +176,7 @@ impl Context {
     pub fn signal_with_info(
         &self,
         signal: Signal,
-        handler: impl FnMut(&Context, &SignalEvent) + 'static,
+        handler: impl FnMut(&Context, &SignalEvent<'_>) + 'static,
     ) -> Result<SignalWatch> {
         self.add_signal(signal, libc::SA_RESTART | libc::SA_SIGINFO, handler)
     }
@@ -185,7 +185,7 @@ impl Context {
         &self,
         signal: Signal,
         flags: i32,
-        mut handler: impl FnMut(&Context, &SignalEvent) + 'static,
+        mut handler: impl FnMut(&Context, &SignalEvent<'_>) + 'static,
     ) -> Result<SignalWatch> {
         if [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL].contains(&signal.0) {
             let what =
@@ -196,11 +196,7 @@ impl Context {
             let Event::Signal(token) = event else { return };
             let Some(delivery) = ctx.engine().take_signal(token) else { return };
             let (count, info) = (delivery.count, delivery.info.map(SignalInfo));
-            let event = SignalEvent { signal, count, info, cancelled: Cell::new(false) };
-            handler(ctx, &event);
-            if event.cancelled.get() {
-                ctx.engine().remove(token);
-            }
+            handler(ctx, &SignalEvent { ctx, token, signal, count, info });
         });
         Ok(SignalWatch(Registration::new(
             self,

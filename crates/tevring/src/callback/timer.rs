@@ -1,12 +1,11 @@
 //! Timers never fire early. Equal deadlines fire in the order in which they were set.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Context;
 use super::handler::{Handler, Registration, handle_methods};
 use crate::clock::{monotonic_nanos, span_nanos, wall_nanos};
-use crate::engine::{Engine, Event, NEVER, Nanos, TimeBase};
+use crate::engine::{Engine, Event, NEVER, Nanos, TimeBase, Token};
 
 /// When a timer is due. One more than 292 years off never is.
 ///
@@ -99,12 +98,13 @@ impl Timer {
 
 /// One firing of a repeating timer.
 #[derive(Debug)]
-pub struct Tick {
+pub struct Tick<'a> {
+    ctx: &'a Context,
+    token: Token,
     missed: u64,
-    cancelled: Cell<bool>,
 }
 
-impl Tick {
+impl Tick<'_> {
     /// How many ticks were skipped since the last one that ran, because the loop was busy.
     pub fn missed(&self) -> u64 {
         self.missed
@@ -112,7 +112,7 @@ impl Tick {
 
     /// Makes this tick the last.
     pub fn cancel(&self) {
-        self.cancelled.set(true);
+        self.ctx.engine().remove(self.token);
     }
 }
 
@@ -167,7 +167,7 @@ impl Context {
     pub fn every(
         &self,
         period: Duration,
-        mut handler: impl FnMut(&Context, &Tick) + 'static,
+        mut handler: impl FnMut(&Context, &Tick<'_>) + 'static,
     ) -> Timer {
         let step = span_nanos(period).max(1);
         let mut skipped = 0;
@@ -177,14 +177,8 @@ impl Context {
             let Some(base) = engine.fired_timer(token) else { return };
             let periods_gone = || engine.now(base).saturating_sub(due).max(0) / step;
             let late = periods_gone();
-            let tick = Tick {
-                missed: std::mem::take(&mut skipped) + late as u64,
-                cancelled: Cell::new(false),
-            };
-            handler(ctx, &tick);
-            if tick.cancelled.get() {
-                engine.remove(token);
-            } else if engine.fired_timer(token).is_some() {
+            handler(ctx, &Tick { ctx, token, missed: std::mem::take(&mut skipped) + late as u64 });
+            if engine.fired_timer(token).is_some() {
                 let gone = periods_gone().max(late);
                 skipped = (gone - late) as u64;
                 engine.reset_timer(

@@ -75,6 +75,11 @@ impl Tracer {
     }
 
     #[inline]
+    pub(super) fn is_hooked(&self) -> bool {
+        self.hooked.get()
+    }
+
+    #[inline]
     pub(super) fn around(&self, kind: EventKind, handler: impl FnOnce()) {
         self.note(Trace::BeforeHandler(kind));
         handler();

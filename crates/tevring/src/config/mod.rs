@@ -83,8 +83,8 @@ pub enum Readiness {
     /// The kernel reported it after the previous handler returned. Safe for blocking descriptors.
     #[default]
     Fresh,
-    /// One report serves several passes, which is faster. An earlier handler may have drained the
-    /// descriptor meanwhile, so it must be non-blocking.
+    /// One report serves several passes, which is faster. An earlier handler, or any other
+    /// reader, may have drained the descriptor meanwhile, so it must be non-blocking.
     Batched,
 }
 

@@ -41,6 +41,16 @@ use notices::Notices;
 use signals::Signals;
 use timers::{Next, Timers};
 
+/// `Option::or_else`, without closures that the compiler might leave out of line.
+macro_rules! first_of {
+    ($($source:expr),+) => {
+        'found: {
+            $(if let Some(event) = $source { break 'found Some(event); })+
+            None
+        }
+    };
+}
+
 /// Something for a layer to act on. The token stays valid until the layer removes it.
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
@@ -259,28 +269,28 @@ impl<P> Engine<P> {
     }
 
     /// Starts a pass, and gives the first of: a signal, an immediate, a due timer, a ready watch.
-    #[inline]
+    #[inline(always)]
     pub fn begin_pass(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
         if let Some(poller) = &mut state.poller {
             poller.begin_pass();
         }
-        state.next_urgent().or_else(|| state.next_timer()).or_else(|| state.next_watch())
+        first_of!(state.next_urgent(), state.next_timer(), state.next_watch())
     }
 
     /// What a wait brought. A ready watch goes before a timer that fell due during it, which
     /// spares a busy loop one look at the clock.
-    #[inline]
+    #[inline(always)]
     pub fn after_wait(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
-        state.next_urgent().or_else(|| state.next_watch()).or_else(|| state.next_timer())
+        first_of!(state.next_urgent(), state.next_watch(), state.next_timer())
     }
 
     /// Like [`Engine::after_wait`], but leaves immediates for the next pass.
     #[inline]
     pub fn watch_or_timer(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
-        state.next_watch().or_else(|| state.next_timer())
+        first_of!(state.next_watch(), state.next_timer())
     }
 
     /// Whether a timer is pending.
@@ -356,9 +366,9 @@ impl<P> Engine<P> {
 }
 
 impl<P> State<P> {
-    #[inline]
+    #[inline(always)]
     fn poller(&mut self) -> &mut Poller {
-        self.poller.get_or_insert_with(|| Box::new(Poller::new(&self.config)))
+        self.poller.get_or_insert_with(|| Poller::new(&self.config))
     }
 
     #[inline]
@@ -395,7 +405,7 @@ impl<P> State<P> {
         slot.payload
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_urgent(&mut self) -> Option<Event> {
         if let Some(token) = self.signals.pending() {
             return Some(Event::Signal(token));
@@ -405,7 +415,7 @@ impl<P> State<P> {
         Some(Event::Immediate(token))
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_timer(&mut self) -> Option<Event> {
         self.timer_gap = None;
         match self.timers.next(&self.config.time) {
@@ -417,7 +427,7 @@ impl<P> State<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_watch(&mut self) -> Option<Event> {
         loop {
             match self.poller.as_mut().filter(|poller| poller.has_news())?.next()? {

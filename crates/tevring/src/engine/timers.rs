@@ -77,7 +77,7 @@ impl Timers {
     }
 
     /// The timer that is soonest, or longest overdue, and how far off it is.
-    #[inline]
+    #[inline(always)]
     fn nearest(&self, time: &TimeSource) -> Option<(Nanos, TimeBase, Entry)> {
         let first = |base: TimeBase| {
             let entry = *self.heaps[base as usize].first()?;
@@ -100,7 +100,7 @@ impl Timers {
         self.nearest(time).map_or(NEVER, |(gap, ..)| gap.max(0))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self, time: &TimeSource) -> Next {
         match self.nearest(time) {
             None => Next::In(NEVER),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Engine, State};
 use crate::backend::{Portal, Sleep, news_count};
-use crate::clock::{NEVER, Nanos, TimeBase};
+use crate::clock::{Clock, NEVER, Nanos, TimeBase};
 use crate::config::Backend;
 use crate::error::Result;
 
@@ -27,26 +27,34 @@ impl<P> Engine<P> {
     /// can also end early without it, so the caller works out afresh what time is left.
     ///
     /// The calls to `around` pair exactly. Between them, on poll and epoll, the engine is not touched.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self, limit: Nanos, mut around: impl FnMut(WaitPoint)) -> Result<bool> {
         let mut state = self.0.borrow_mut();
         state.renew_bell()?;
         let timeout = state.timeout(limit);
-        let Some(clock) =
-            state.config.time.0.as_ref().filter(|_| timeout != 0 && timeout != NEVER).cloned()
-        else {
-            drop(state);
-            return self.wait_for(timeout, &mut around);
-        };
+        let replaced_clock =
+            state.config.time.0.as_ref().filter(|_| timeout != 0 && timeout != NEVER).cloned();
         drop(state);
-        if self.wait_for(0, &mut around)? {
-            return Ok(true);
+        match replaced_clock {
+            None => self.wait_for(timeout, &mut around),
+            Some(clock) => self.wait_or_skip(&*clock, timeout, &mut around),
         }
-        Ok(!clock.skip(Duration::from_nanos(timeout as u64))
-            && self.wait_for(timeout, &mut around)?)
     }
 
-    #[inline]
+    #[cold]
+    fn wait_or_skip(
+        &self,
+        clock: &dyn Clock,
+        timeout: Nanos,
+        around: &mut impl FnMut(WaitPoint),
+    ) -> Result<bool> {
+        if self.wait_for(0, around)? {
+            return Ok(true);
+        }
+        Ok(!clock.skip(Duration::from_nanos(timeout as u64)) && self.wait_for(timeout, around)?)
+    }
+
+    #[inline(always)]
     fn wait_for(&self, mut timeout: Nanos, around: &mut impl FnMut(WaitPoint)) -> Result<bool> {
         let mut state = self.0.borrow_mut();
         if timeout != 0 && state.config.backend == Backend::IoUring {
@@ -65,8 +73,10 @@ impl<P> Engine<P> {
         drop(state);
 
         around(WaitPoint::Before);
-        let in_ring = matches!(sleep, Sleep::Ring)
-            .then(|| self.0.borrow_mut().poller().wait_in_ring(timeout));
+        let in_ring = match sleep {
+            Sleep::Ring => Some(self.0.borrow_mut().poller().wait_in_ring(timeout)),
+            _ => None,
+        };
         let outcome = sleep.block(timeout);
         bell.inspect(|bell| bell.wake_up());
         around(WaitPoint::After);

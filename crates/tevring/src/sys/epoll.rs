@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::fork::PrivateFd;
 use super::poll::{PollEntry, poll};
-use super::{SysResult, Timespec, check, pointer_or_null};
+use super::{SysResult, Timespec, check, pointer_or_null, syscall};
 use crate::clock::{NEVER, Nanos};
 use crate::interest::Condition;
 
@@ -68,7 +68,7 @@ impl Epoll {
     }
 
     /// Fills the start of `events`, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&self, events: &mut [EpollEvent], timeout: Nanos) -> SysResult<usize> {
         match timeout {
             0 => self.wait_millis(events, 0),
@@ -77,11 +77,15 @@ impl Epoll {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait_millis(&self, events: &mut [EpollEvent], millis: i32) -> SysResult<usize> {
-        let (buffer, room) = (events.as_mut_ptr().cast(), events.len() as i32);
-        // SAFETY: the buffer has room for that many events.
-        check(unsafe { libc::epoll_wait(self.fd.as_raw_fd(), buffer, room, millis) })
+        #[cfg(target_arch = "x86_64")]
+        const CALL: libc::c_long = libc::SYS_epoll_wait;
+        #[cfg(not(target_arch = "x86_64"))]
+        const CALL: libc::c_long = libc::SYS_epoll_pwait;
+        let (fd, buffer) = (self.fd.as_raw_fd() as usize, events.as_mut_ptr().expose_provenance());
+        // SAFETY: the buffer has room for that many events, and there is no signal mask.
+        unsafe { syscall(CALL, [fd, buffer, events.len(), millis as usize, 0, 0]) }
     }
 
     fn wait_precisely(&self, events: &mut [EpollEvent], timeout: Nanos) -> SysResult<usize> {

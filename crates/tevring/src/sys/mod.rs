@@ -22,6 +22,35 @@ pub(crate) fn check(result: impl TryInto<usize>) -> SysResult<usize> {
     result.try_into().map_err(|_| last_errno())
 }
 
+/// Makes a system call in line. The kernel's mitigations empty the processor's stack of return
+/// addresses, so each function between the loop and a wait costs a misprediction.
+///
+/// # Safety
+///
+/// The arguments must be valid for the call.
+#[inline(always)]
+unsafe fn syscall(number: libc::c_long, args: [usize; 6]) -> SysResult<usize> {
+    #[cfg(all(target_arch = "x86_64", target_pointer_width = "64"))]
+    {
+        let result: isize;
+        // SAFETY: this is the kernel's calling convention, and the caller vouches for the call.
+        unsafe {
+            std::arch::asm!(
+                "syscall",
+                inlateout("rax") number => result,
+                in("rdi") args[0], in("rsi") args[1], in("rdx") args[2],
+                in("r10") args[3], in("r8") args[4], in("r9") args[5],
+                lateout("rcx") _, lateout("r11") _,
+                options(nostack),
+            );
+        }
+        usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result as i32))
+    }
+    #[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64")))]
+    // SAFETY: the caller vouches for the call.
+    check(unsafe { libc::syscall(number, args[0], args[1], args[2], args[3], args[4], args[5]) })
+}
+
 #[cold]
 fn last_errno() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)

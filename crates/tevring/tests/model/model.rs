@@ -12,8 +12,8 @@ use crate::action::{Millis, When};
 pub type Id = usize;
 
 /// A ready watch may be passed over this often for each other watch: in the round that it just
-/// missed, in one that the ring spends cancelling a poll for its old interest, and in its own.
-const TURNS_PER_RIVAL: usize = 3;
+/// missed, and in its own.
+const TURNS_PER_RIVAL: usize = 2;
 
 /// A handler call, as the handler saw it.
 #[derive(Clone, Copy, Debug, PartialEq)]

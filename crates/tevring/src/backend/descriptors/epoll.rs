@@ -130,7 +130,7 @@ impl DescriptorSet {
         (self.epoll, self.may_have_orphans) = (None, false);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::backend) fn report_epoll(
         &mut self,
         watches: &mut Watches,

@@ -16,7 +16,7 @@ pub(crate) use setup::LARGEST_RING;
 
 use super::epoll::EpollEvent;
 use super::fork::PrivateFd;
-use super::{SysResult, Timespec, check, pointer_or_null};
+use super::{SysResult, Timespec, check, pointer_or_null, syscall};
 use crate::clock::{NEVER, Nanos};
 use crate::config::{Feature, FeatureSet};
 use crate::error::Result;
@@ -130,7 +130,7 @@ impl Ring {
     }
 
     /// Submits one ringful of the backlog and, if that is all of it, waits for a completion.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&mut self, timeout: Nanos) -> Result<()> {
         let waiting = &self.backlog[self.submitted..];
         let offered = self.queues.offer(waiting);
@@ -149,7 +149,7 @@ impl Ring {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter_once(&self, count: u32, timeout: Nanos) -> SysResult<usize> {
         let timespec = Timespec::from_timeout(timeout);
         let address = pointer_or_null(&timespec).expose_provenance();
@@ -158,11 +158,21 @@ impl Ring {
             0 | NEVER => (self.enter_flags, ptr::null(), 0),
             _ => (self.enter_flags | abi::ENTER_EXT_ARG, &raw const args, size_of::<WaitArgs>()),
         };
-        let wanted = u32::from(timeout != 0);
+        let wanted = usize::from(timeout != 0);
         // SAFETY: the arguments outlive the call, and whatever the requests point to outlives them.
-        check(unsafe {
-            libc::syscall(libc::SYS_io_uring_enter, self.target, count, wanted, flags, args, size)
-        })
+        unsafe {
+            syscall(
+                libc::SYS_io_uring_enter,
+                [
+                    self.target as usize,
+                    count as usize,
+                    wanted,
+                    flags as usize,
+                    args.expose_provenance(),
+                    size,
+                ],
+            )
+        }
     }
 
     /// Makes `counter`, an eventfd, readable whenever there are completions to fetch.
