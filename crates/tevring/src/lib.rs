@@ -65,3 +65,8 @@ pub use config::{Backend, Feature, Readiness};
 pub use error::{Error, ErrorKind, Result};
 pub use interest::Interest;
 pub use probe::{Probe, Support, probe};
+
+/// Runs the README's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
