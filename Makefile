@@ -1,14 +1,59 @@
 CARGO ?= cargo
+CFLAGS ?= -O2
 
-.PHONY: build test setup lint
+RELEASE_BUILD := $(CARGO) build --locked --release --target-dir target
+DROPIN_CRATE := crates/tevring-tevent
+DROPIN_DIR := target/dropin
+DROPIN := $(DROPIN_DIR)/libtevent.so.0
+DROPIN_ARCHIVE := target/release/libtevring_tevent.a
+VERSION_SCRIPT := target/libtevent.map
 
-# The `tevring` command, as target/release/tevring.
-build:
-	$(CARGO) build --locked --release --package tevring-cli
+.PHONY: build command dropin test test-rust test-symbols test-dropin-c test-samba
+.PHONY: bench bench-tevent lint setup setup-build FORCE
 
-# Every check. Each behavioural test runs on every back end, hence --quiet.
-test: lint
+build: command dropin
+
+# The `tevring` command, as target/release/tevring. It needs no C library.
+command:
+	$(RELEASE_BUILD) --package tevring-cli
+
+# The drop-in libtevent.so.0.
+dropin: $(DROPIN)
+
+# Cargo leaves an up-to-date archive untouched, so the link runs only after a change.
+$(DROPIN_ARCHIVE): FORCE | setup-build
+	$(RELEASE_BUILD) --package tevring-tevent
+
+$(VERSION_SCRIPT): $(addprefix $(DROPIN_CRATE)/abi/,version-script.awk symbols.tsv nodes.txt)
+	@mkdir -p $(@D)
+	awk -f $^ >$@.$$$$ && mv $@.$$$$ $@
+
+# rustc cannot give symbols versions, so the C compiler links a static library.
+# nodelete: signal and fork handlers point into the library, so dlclose must keep it.
+# The rename spares running programs a half-written file.
+$(DROPIN): $(DROPIN_ARCHIVE) $(DROPIN_CRATE)/c/log.c $(VERSION_SCRIPT) Makefile
+	@mkdir -p $(@D)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -Wall -Wextra -fPIC -shared -o $@.$$$$ $(DROPIN_CRATE)/c/log.c \
+	    -Wl,--whole-archive $(DROPIN_ARCHIVE) -Wl,--no-whole-archive \
+	    -Wl,-soname,$(@F) -Wl,--version-script=$(VERSION_SCRIPT) \
+	    -Wl,--no-undefined,--no-undefined-version -Wl,--gc-sections,-Bsymbolic-functions \
+	    -Wl,-z,nodelete,-z,relro,-z,now,-z,noexecstack $(LDFLAGS) \
+	    -Wl,--as-needed -ltalloc -lpthread -ldl -lm && mv $@.$$$$ $@
+
+# Every check.
+test: lint test-rust test-symbols test-dropin-c
+
+# Each behavioural test runs on every back end, hence --quiet.
+test-rust: setup
 	$(CARGO) test --locked --workspace --no-fail-fast -- --quiet
+
+test-symbols: setup dropin
+	$(DROPIN_CRATE)/tests/symbols.sh $(DROPIN)
+
+# The drop-in against stock libtevent.
+bench: bench-tevent
+
+test-dropin-c bench-tevent: | setup
 
 # The checks that run no test. Unlike clippy, `check` builds without the
 # features that dev-dependencies switch on, as a user's build does.
@@ -19,6 +64,12 @@ lint: setup
 	RUSTDOCFLAGS="$$RUSTDOCFLAGS -D warnings" $(CARGO) doc --locked --workspace --no-deps
 	scripts/check-shell.sh
 
-# Installs the tools that are missing, and nothing otherwise.
-setup:
-	scripts/install-tools.sh
+# These install the tools that are missing, and nothing otherwise.
+setup-build:
+	@scripts/install-tools.sh build
+
+setup: setup-build
+	@scripts/install-tools.sh test
+
+-include $(DROPIN_CRATE)/tests/c/tests.mk
+-include bench/tevent/bench.mk

@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
-# Installs what `make test` needs and this machine lacks. Rust itself is a
-# prerequisite; the rest comes from rustup and from Debian's packages.
+# Installs what `make` or `make test` needs and this machine lacks. Rust itself
+# is a prerequisite; the rest comes from rustup and from Debian's packages, none
+# of which enables a service.
+#
+#   install-tools.sh [build|test]
 set -euo pipefail
 
 missing_packages=()
@@ -13,6 +16,10 @@ fail() {
 
 succeeds() {
     "$@" >/dev/null 2>&1
+}
+
+has_header() {
+    echo "#include <$1>" | "${CC:-cc}" -E -
 }
 
 # need_package PACKAGE CHECK...: the Debian package is wanted if CHECK fails.
@@ -46,9 +53,15 @@ install_components() {
 succeeds cargo --version || fail "cargo is missing; install Rust from https://rustup.rs"
 
 need_package build-essential cc --version
-need_package shellcheck shellcheck --version
-need_component rustfmt cargo fmt --version
-need_component clippy cargo clippy --version
+need_package libtalloc-dev has_header talloc.h
+if [[ ${1:-test} != build ]]; then
+    need_package libtevent-dev has_header tevent.h
+    need_package procps ps --version
+    need_package shellcheck shellcheck --version
+    need_package valgrind valgrind --version
+    need_component rustfmt cargo fmt --version
+    need_component clippy cargo clippy --version
+fi
 
 if ((${#missing_packages[@]} > 0)); then
     install_packages "${missing_packages[@]}"
