@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Provides Samba's programs for the tests, without installing anything.
+#
+# Debian's samba and winbind packages enable services when installed. So whatever
+# this machine lacks is only unpacked, under target/samba/root, which needs no
+# privilege. scripts/samba-env.sh then finds the programs in either place.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+home=$PWD/target/samba
+work=$home/download
+programs=(smbd pdbedit smbcontrol smbclient smbtorture ldbadd ldbsearch)
+packages=(samba samba-vfs-modules smbclient samba-testsuite ldb-tools)
+
+fail() {
+    echo "fetch-samba: $*" >&2
+    exit 1
+}
+
+# Running them also notices a system library that has gone since the unpacking.
+programs_work() (
+    # shellcheck source=scripts/samba-env.sh
+    source scripts/samba-env.sh
+    for program in "${programs[@]}"; do
+        "$program" --usage >/dev/null 2>&1 || (($? < 126)) || return 1
+    done
+    [[ -f $SAMBA_VFS_DIR/acl_xattr.so && -f $SAMBA_VFS_DIR/streams_xattr.so ]]
+)
+
+# With package lists of its own, apt works for any user and leaves the system's alone.
+configure_apt() {
+    mkdir -p "$work"/{lists/partial,cache/archives/partial}
+    cat >"$work/apt.conf" <<CONF
+Dir::State::Lists "$work/lists";
+Dir::Cache "$work/cache";
+APT::Sandbox::User "$(id -un)";
+APT::Install-Recommends "false";
+Debug::NoLocking "true";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+CONF
+}
+
+apt_get() {
+    LC_ALL=C apt-get -qq --config-file "$work/apt.conf" "$@"
+}
+
+unpack_missing() {
+    local missing archive
+    rm -rf "$work"
+    configure_apt
+    apt_get update || fail "cannot fetch the package lists"
+    missing=$(apt_get --simulate install "${packages[@]}" | awk '$1 == "Inst" { print $2 }' | xargs)
+    [[ -n $missing ]] || fail "these are installed, but their programs do not run: ${packages[*]}"
+    echo "Unpacking under target/samba, not installing: $missing"
+    # shellcheck disable=SC2086
+    (cd "$work" && apt_get download $missing) || fail "cannot download the packages"
+    for archive in "$work"/*.deb; do
+        dpkg-deb --extract "$archive" "$work/root"
+    done
+    rm -rf "$home/root"
+    mv "$work/root" "$home/root"
+    rm -rf "$work"
+}
+
+mkdir -p "$home"
+exec 9>"$home/lock"
+flock 9
+programs_work && exit
+command -v apt-get >/dev/null || fail "there is no apt-get here; please provide: ${programs[*]}"
+unpack_missing
+programs_work || fail "after unpacking, one of these still does not run: ${programs[*]}"
