@@ -17,6 +17,8 @@ static NOT_SET_UP: AtomicU32 = AtomicU32::new(0);
 /// Holds the generation, and reads zero in a new child.
 static WORD: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::from_ref(&NOT_SET_UP).cast_mut());
 static LATEST: AtomicU32 = AtomicU32::new(0);
+/// The generation of the process that last began a `fork`.
+static FORKED_FROM: AtomicU32 = AtomicU32::new(0);
 
 #[inline]
 fn word() -> &'static AtomicU32 {
@@ -93,6 +95,7 @@ extern "C" fn before_fork() {
     let mut guard = exclude_forks();
     // What came through a raw clone may have been closed and reused since.
     guard.0.retain(|&(owner, _)| owner == generation());
+    FORKED_FROM.store(generation(), Ordering::Relaxed);
     HELD_OVER_FORK.set(Some(std::mem::ManuallyDrop::new(guard)));
 }
 
@@ -101,7 +104,9 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    word().store(0, Ordering::Relaxed);
+    // A signal may have come already, and been counted in the generation that it began.
+    let parent = FORKED_FROM.load(Ordering::Relaxed);
+    let _ = word().compare_exchange(parent, 0, Ordering::Relaxed, Ordering::Relaxed);
     if let Some(mut guard) = take_held_guard() {
         for (_, fd) in guard.0.drain(..) {
             // SAFETY: the number was ours at the fork, and its owner will not close it here.

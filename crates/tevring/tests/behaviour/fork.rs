@@ -28,6 +28,8 @@ tests! {
     ],
     on_every_setup: [
         signals_stay_with_the_process_they_were_sent_to,
+        a_signal_sent_to_a_newborn_child_is_served,
+        a_child_of_a_flooded_parent_gets_its_own_signals,
         a_child_keeps_its_timers_and_immediates,
         a_remote_is_dead_in_the_child,
     ],
@@ -288,4 +290,29 @@ fn a_remote_is_dead_in_the_child(setup: &Setup) {
     assert_quiet(&ctx);
     remote.post(|_| {}).unwrap();
     handle(&ctx, 1);
+}
+
+/// The signal usually arrives before `fork` has returned in the child.
+fn a_signal_sent_to_a_newborn_child_is_served(setup: &Setup) {
+    let ctx = setup.context();
+    let _watch = ctx.signal(Signal::USR1, |_, _| {}).unwrap();
+    for _ in 0..10 {
+        let child = spawn_child(|| handle(&ctx, 1));
+        sys::kill(child.pid() as u32, Signal::USR1);
+        child.join();
+    }
+}
+
+fn a_child_of_a_flooded_parent_gets_its_own_signals(setup: &Setup) {
+    let (ctx, signal) = (setup.context(), Signal::realtime(1));
+    let _watch = ctx.signal_with_info(signal, |_, _| {}).unwrap();
+    (0..300).for_each(|value| sys::queue(signal, value));
+    assert!(sys::is_blocked(signal));
+    in_child(|| {
+        arm(&ctx);
+        assert!(!sys::is_blocked(signal));
+        sys::queue(signal, 0);
+        handle(&ctx, 1);
+    });
+    handle(&ctx, 300);
 }

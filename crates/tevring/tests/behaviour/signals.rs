@@ -25,6 +25,7 @@ tests! {
         siginfo_gives_a_childs_exit_status,
         a_thousand_real_time_signals_arrive_in_order,
         dropping_a_flooded_handler_unblocks_its_signal,
+        a_handler_that_replaces_a_flooded_one_gets_the_rest,
         the_last_handler_restores_the_earlier_disposition,
         a_handler_may_cancel_itself,
     ],
@@ -249,4 +250,18 @@ fn signals_that_cannot_be_handled_are_refused() {
         assert_eq!(error.kind(), ErrorKind::InvalidInput, "{signal:?}: {error}");
     }
     assert_eq!(ctx.step().unwrap(), Pass::Empty);
+}
+
+fn a_handler_that_replaces_a_flooded_one_gets_the_rest(setup: &Setup) {
+    let (ctx, signal, log) = (setup.context(), Signal::realtime(2), Log::new());
+    let flooded = ctx.signal_with_info(signal, |_, _| {}).unwrap();
+    (0..300).for_each(|value| sys::queue(signal, value));
+    let note = with!(log => move |_: &Context, event: &tevring::SignalEvent<'_>| {
+        log.push(event.info().unwrap().value());
+    });
+    let _successor = ctx.signal_with_info(signal, note).unwrap();
+    drop(flooded);
+    while ctx.step().unwrap() == Pass::Handled {}
+    assert_eq!(log.take(), Vec::from_iter(256..300));
+    assert!(!sys::is_blocked(signal));
 }

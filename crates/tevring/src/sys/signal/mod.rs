@@ -7,6 +7,7 @@ mod audience;
 mod disposition;
 mod tally;
 
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
 pub use audience::Listener;
@@ -56,7 +57,7 @@ pub struct Reader {
     tally: &'static Tally,
     with_info: bool,
     read: u64,
-    throttles_seen: u32,
+    throttles_seen: AtomicU32,
 }
 
 impl Reader {
@@ -73,7 +74,7 @@ impl Reader {
             tally.keep_details();
         }
         // Take our place first, so that whatever the handler catches comes after it.
-        let (read, throttles_seen) = (tally.arrived(), tally.throttles.load(SeqCst));
+        let (read, throttles_seen) = (tally.arrived(), tally.lifted.load(SeqCst).into());
         disposition::catch(number, flags).map_err(refused)?;
         if with_info {
             tally.served.fetch_max(read, SeqCst);
@@ -85,6 +86,10 @@ impl Reader {
     /// Whether [`Reader::take`] has something.
     pub fn has_pending(&self) -> bool {
         let read = tally::in_this_process(self.read);
+        if self.with_info && self.tally.arrived() == read {
+            // A new reader, or one in a forked child, starts out past the backlog that blocked it.
+            self.lift_throttle();
+        }
         self.tally.arrived() > read
             && !(self.with_info && matches!(self.tally.detail(read + 1), Detail::NotYetWritten))
     }
@@ -112,9 +117,10 @@ impl Reader {
         Some(Delivery { count, info })
     }
 
-    fn lift_throttle(&mut self) {
+    fn lift_throttle(&self) {
         let throttles = self.tally.throttles.load(SeqCst);
-        if std::mem::replace(&mut self.throttles_seen, throttles) != throttles {
+        if self.throttles_seen.swap(throttles, SeqCst) != throttles {
+            self.tally.lifted.store(throttles, SeqCst);
             disposition::unblock(self.number);
         }
     }

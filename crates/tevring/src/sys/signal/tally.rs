@@ -49,6 +49,8 @@ pub(super) struct Tally {
     pub(super) served: AtomicU64,
     pub(super) info_readers: AtomicU32,
     pub(super) throttles: AtomicU32,
+    /// What `throttles` was when a reader last unblocked the signal.
+    pub(super) lifted: AtomicU32,
     details: OnceLock<Box<[DetailCell]>>,
 }
 
@@ -60,6 +62,7 @@ impl Tally {
                 served: AtomicU64::new(0),
                 info_readers: AtomicU32::new(0),
                 throttles: AtomicU32::new(0),
+                lifted: AtomicU32::new(0),
                 details: OnceLock::new(),
             }
         }; 128];
