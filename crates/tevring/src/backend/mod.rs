@@ -272,10 +272,12 @@ impl Poller {
     pub(crate) fn begin_wait(&mut self) -> Result<Sleep> {
         self.notice_fork();
         self.set.settle(&mut self.watches)?;
+        // This goes first, because stepping down from the ring can add files to the set.
+        let in_ring = self.wants_ring() && self.keep_ring()?;
         if self.set.uses_epoll && self.set.has_polled() {
             self.poll_files()?;
         }
-        if self.waits_in_ring() && self.ensure_ring()? {
+        if in_ring {
             return Ok(Sleep::Ring);
         }
         Ok(match self.set.epoll() {

@@ -18,10 +18,28 @@ thread_local! {
 
 impl Poller {
     #[inline]
+    pub(super) fn wants_ring(&self) -> bool {
+        self.config.backend == Backend::IoUring && self.ring_refusal.is_none()
+    }
+
+    #[inline]
     pub(super) fn waits_in_ring(&self) -> bool {
-        self.config.backend == Backend::IoUring
-            && self.ring_refusal.is_none()
-            && self.set.uses_epoll
+        self.wants_ring() && self.set.uses_epoll
+    }
+
+    /// Like [`Poller::ensure_ring`], but a ring cannot wait for a set that has moved to poll.
+    #[inline]
+    pub(super) fn keep_ring(&mut self) -> Result<bool> {
+        if self.set.uses_epoll { self.ensure_ring() } else { self.follow_set_to_poll() }
+    }
+
+    #[cold]
+    fn follow_set_to_poll(&mut self) -> Result<bool> {
+        self.cancel_in_ring(|driver, targets| driver.disarm_all(targets));
+        if let Some(error) = self.set.epoll_refusal.clone() {
+            self.give_up_ring(error)?;
+        }
+        Ok(false)
     }
 
     /// Whether a ring is known to work, so that a new context need not try one.

@@ -1,11 +1,14 @@
 //! P12: without io_uring a program gives the same results, and can ask what was chosen and why.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::{Resource, geteuid};
-use tevring::{Backend, Context, Error, ErrorKind, Feature, Support};
+use tevring::engine::{Config, Engine, Event, Ownership, Token};
+use tevring::{Backend, Context, Error, ErrorKind, Feature, Interest, Support};
 use tevring_testkit::{Setup, in_child, seccomp, skip, spawn_child};
 
+use crate::support::fds::{pair, send};
 use crate::support::kind::{Borrowed, Owned};
 use crate::support::passes::assert_works;
 use crate::support::sys;
@@ -22,6 +25,8 @@ tests! {
         a_ring_that_cannot_be_entered_counts_as_refused,
         io_uring_works_where_registration_is_refused,
         auto_moves_to_poll_when_epoll_is_refused,
+        a_file_is_served_by_the_wait_that_loses_the_ring,
+        the_rings_watches_move_to_poll_when_epoll_is_refused,
         epoll_works_where_epoll_pwait2_is_refused,
         many_contexts_work_without_lockable_memory,
         a_ring_refused_for_lack_of_memory_points_at_the_limit,
@@ -220,4 +225,38 @@ fn the_probe_reports_a_refused_ring() {
     assert_eq!(probe.io_uring().unwrap_err().raw_os_error(), Some(libc::EPERM));
     assert_eq!(probe.auto_waits_in(), Backend::Epoll);
     assert_eq!(probe.support(Feature::DeferTaskrun), Support::Absent);
+}
+
+/// An engine that asks for io_uring and steps down from it, as the C layer's may.
+fn lenient_engine() -> Engine<()> {
+    let mut config = Config::default();
+    (config.backend, config.always_fall_back) = (Backend::IoUring, true);
+    Engine::new(config).unwrap()
+}
+
+#[track_caller]
+fn assert_one_wait_finds(engine: &Engine<()>, watch: Token) {
+    assert!(engine.begin_pass().is_none());
+    assert!(engine.wait(2_000_000_000, |_| {}).unwrap(), "the wait timed out");
+    assert!(matches!(engine.after_wait(), Some(Event::Watch(token, ..)) if token == watch));
+}
+
+fn a_file_is_served_by_the_wait_that_loses_the_ring() {
+    seccomp::refuse(&[libc::SYS_io_uring_setup], libc::EPERM);
+    let file = std::fs::File::open(std::env::current_exe().unwrap()).unwrap();
+    let engine = lenient_engine();
+    let watch = engine.add_watch(file.as_raw_fd(), Ownership::Owned, Interest::READ, ()).unwrap();
+    assert_one_wait_finds(&engine, watch);
+}
+
+fn the_rings_watches_move_to_poll_when_epoll_is_refused() {
+    seccomp::refuse(&[libc::SYS_epoll_create1], libc::EPERM);
+    let ((owned, far), (borrowed, _far)) = (pair(), pair());
+    let engine = lenient_engine();
+    let watch = engine.add_watch(owned.as_raw_fd(), Ownership::Owned, Interest::READ, ()).unwrap();
+    engine.wait(0, |_| {}).unwrap();
+    engine.add_watch(borrowed.as_raw_fd(), Ownership::Borrowed, Interest::READ, ()).unwrap();
+    assert_eq!(engine.backend(), Backend::Poll);
+    send(&far);
+    assert_one_wait_finds(&engine, watch);
 }
