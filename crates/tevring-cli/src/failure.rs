@@ -12,6 +12,10 @@ pub enum Failure {
     Usage(String),
     /// The work itself went wrong.
     Failed(String),
+    /// The program to run is there, but cannot be executed.
+    CannotExecute(String),
+    /// The program to run is not there.
+    NoSuchProgram(String),
     /// Nobody reads standard output any more, as after `| head`.
     OutputClosed,
 }
@@ -22,6 +26,8 @@ impl Failure {
         let (message, status) = match self {
             Self::Usage(message) => (message, 2),
             Self::Failed(message) => (message, 1),
+            Self::CannotExecute(message) => (message, 126),
+            Self::NoSuchProgram(message) => (message, 127),
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
         // `eprintln!` would panic if standard error were closed too.

@@ -4,6 +4,7 @@ mod bench;
 mod failure;
 mod output;
 mod probe;
+mod run;
 
 use std::process::ExitCode;
 
@@ -16,6 +17,7 @@ Examples:
   tevring probe              See what this kernel offers
   tevring bench pipe         Compare the back ends (about 20 s)
   tevring bench pipe --json  The same, for a program to read
+  tevring run -- smbd        Run a program on the drop-in libtevent
 
 Environment:
   TEVRING_BACKEND    auto (default), io_uring, epoll or poll
@@ -27,7 +29,7 @@ Exit status:
   1  The command failed
   2  A bad argument or environment variable";
 
-/// Probe the kernel and benchmark the tevring event loop
+/// Probe the kernel, benchmark the tevring event loop, and run tevent programs on it
 #[derive(Parser)]
 #[command(name = "tevring", version, max_term_width = 100, after_help = AFTER_HELP)]
 struct Cli {
@@ -47,6 +49,9 @@ enum Command {
     /// Compare the back ends on this machine
     #[command(subcommand, after_help = bench::AFTER_HELP)]
     Bench(bench::Command),
+    /// Run a program on the drop-in libtevent
+    #[command(after_help = run::AFTER_HELP)]
+    Run(run::Options),
 }
 
 fn main() -> ExitCode {
@@ -55,6 +60,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Probe => probe::run(format),
         Command::Bench(command) => command.run(format),
+        Command::Run(options) => options.run(format),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -6,7 +6,7 @@ use std::io;
 use crate::support::{exits_with, quick_bench, says, tevring, text};
 
 pub fn help_has_examples() {
-    for subcommand in ["", "probe", "bench", "bench pipe"] {
+    for subcommand in ["", "probe", "bench", "bench pipe", "run"] {
         let help = text(tevring(subcommand).arg("--help"));
         assert!(help.contains("Examples:\n  tevring ") && help.contains("--json"), "{help}");
     }
@@ -22,6 +22,10 @@ pub fn bad_arguments_exit_with_2() {
         ("bench pipe --rounds 0", "--rounds"),
         ("bench pipe --round-length 10", "a number and a unit"),
         ("bench pipe --round-length 0ms", "between 100us and 10s"),
+        ("run", "<PROGRAM>"),
+        ("run --backend kqueue -- true", "auto, io_uring, epoll, poll, standard, poll_mt"),
+        ("run --readiness stale -- true", "fresh, batched"),
+        ("run --backnd epoll -- true", "--backend"),
     ] {
         let (stdout, stderr) = exits_with(2, &mut tevring(arguments));
         assert_eq!(stdout, "");

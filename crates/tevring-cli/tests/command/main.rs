@@ -3,6 +3,7 @@
 mod bench;
 mod conventions;
 mod probe;
+mod run;
 mod support;
 
 fn main() {
@@ -27,6 +28,15 @@ fn main() {
         probe::text_lists_every_feature,
         probe::a_disabled_feature_says_so,
         probe::a_refused_ring_gets_advice,
+        run::the_program_takes_over_the_process,
+        run::the_folder_goes_first_as_an_absolute_path,
+        run::options_override_variables_which_pass_unchecked,
+        run::sigpipe_is_not_left_ignored,
+        run::a_program_that_cannot_run_exits_as_in_a_shell,
+        run::the_library_is_found_from_the_command,
+        run::a_folder_that_the_linker_would_split_is_refused,
+        run::only_an_rpath_needs_preload,
+        run::json_gives_the_plan_and_runs_nothing,
     ];
     tevring_testkit::run(Vec::new(), tests)
 }
