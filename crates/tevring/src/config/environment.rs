@@ -4,9 +4,13 @@ use super::{Backend, FeatureSet, Readiness};
 use crate::error::Result;
 use crate::sys;
 
-/// `TEVRING_BACKEND`, or the default.
+/// `TEVRING_BACKEND`, or the default. One setting serves C programs too, so it takes tevent's names.
 pub fn backend() -> Result<Backend> {
-    read("TEVRING_BACKEND", str::parse)
+    read("TEVRING_BACKEND", |name| match name.trim().to_ascii_lowercase().as_str() {
+        "standard" => Ok(Backend::Auto),
+        "poll_mt" | "poll-mt" => Ok(Backend::Poll),
+        _ => name.parse(),
+    })
 }
 
 /// `TEVRING_READINESS`, or the default.

@@ -138,6 +138,20 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The settings for a C program: it must never fail for want of a back end, its threads may
+    /// take turns with a context, and it does not expect a timer to cost a descriptor.
+    pub fn for_c(backend: Backend, readiness: Readiness, disabled: FeatureSet) -> Self {
+        Self {
+            backend,
+            readiness,
+            disabled,
+            always_fall_back: true,
+            moves_between_threads: true,
+            follows_clock_steps: false,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn may_fall_back(&self) -> bool {
         self.always_fall_back || self.backend == Backend::Auto
     }

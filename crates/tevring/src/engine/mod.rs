@@ -22,10 +22,10 @@ use std::os::fd::RawFd;
 pub use crate::arena::Key as Token;
 pub use crate::backend::Ownership;
 pub use crate::clock::{NEVER, Nanos, TimeBase};
-pub use crate::config::{Config, environment};
+pub use crate::config::{Config, FeatureSet, environment};
 pub use crate::interest::Condition;
 pub use crate::sys::bell::Bell;
-pub use crate::sys::fork::{Generation, generation};
+pub use crate::sys::fork::{ForkSafe, Generation, generation};
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
 pub use mailbox::Mailbox;
 pub use waiting::WaitPoint;
@@ -128,6 +128,15 @@ impl<P> Engine<P> {
             state.poller().ensure_ring()?;
         }
         Ok(Self(RefCell::new(state)))
+    }
+
+    /// Changes the settings of an engine that has no events.
+    pub fn reconfigure(&self, config: Config) {
+        let state = &mut *self.0.borrow_mut();
+        if state.config.backend != config.backend {
+            state.poller = None;
+        }
+        state.config = config;
     }
 
     /// Queues an immediate behind the others.

@@ -175,3 +175,19 @@ impl Drop for PrivateFd {
         unsafe { rustix::io::close(self.fd) };
     }
 }
+
+/// Process-wide state that a forked child finds whole and unlocked.
+pub struct ForkSafe<T>(Mutex<T>);
+
+impl<T> ForkSafe<T> {
+    /// Wraps `value`.
+    pub const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    /// Locks it. `work` must not use another of these, an engine or a signal reader's drop.
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let _no_forks = exclude_forks();
+        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

@@ -1,12 +1,12 @@
 //! Installing our signal handler, and putting back what was there.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
 use super::RawInfo;
 use super::tally::Tally;
-use crate::sys::{SysResult, check, fork};
+use crate::sys::fork::ForkSafe;
+use crate::sys::{SysResult, check};
 
 struct Caught {
     number: i32,
@@ -15,14 +15,10 @@ struct Caught {
     earlier: libc::sigaction,
 }
 
-fn with_caught<T>(change: impl FnOnce(&mut Vec<Caught>) -> T) -> T {
-    static CAUGHT: Mutex<Vec<Caught>> = Mutex::new(Vec::new());
-    let _no_forks = fork::exclude_forks();
-    change(&mut CAUGHT.lock().unwrap_or_else(PoisonError::into_inner))
-}
+static CAUGHT: ForkSafe<Vec<Caught>> = ForkSafe::new(Vec::new());
 
 pub(super) fn catch(number: i32, flags: i32) -> SysResult<()> {
-    with_caught(|all| {
+    CAUGHT.with(|all| {
         let Some(caught) = all.iter_mut().find(|caught| caught.number == number) else {
             all.push(Caught { number, readers: 1, flags, earlier: install(number, flags)? });
             return Ok(());
@@ -37,7 +33,7 @@ pub(super) fn catch(number: i32, flags: i32) -> SysResult<()> {
 }
 
 pub(super) fn release(number: i32) {
-    with_caught(|all| {
+    CAUGHT.with(|all| {
         let Some(at) = all.iter().position(|caught| caught.number == number) else { return };
         all[at].readers -= 1;
         if all[at].readers == 0 {

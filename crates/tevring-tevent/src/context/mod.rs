@@ -1,0 +1,203 @@
+//! Contexts: making, resetting and freeing them.
+
+pub(crate) mod run;
+pub(crate) mod trace;
+pub(crate) mod wrapper;
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tevring::engine::{Bell, Engine};
+
+use crate::backends::settings::Flavour;
+use crate::backends::{Ops, tevent_find_ops_byname};
+use crate::diagnostics::{Logger, abort_with};
+use crate::event::{self, Event};
+use crate::process::fail;
+use crate::talloc::{self, Object, Parent};
+use crate::threads::Mail;
+use run::Nesting;
+use trace::Tracers;
+use wrapper::Wrapper;
+
+/// `struct tevent_context`: a main context, or a wrapper round one.
+pub(crate) struct Context {
+    pub(crate) scope: Scope,
+}
+
+impl Object for Context {
+    const NAME: &CStr = c"struct tevent_context";
+}
+
+/// The state behind a main context. It is counted, so that a handler may free the context.
+pub(crate) struct Core {
+    pub(crate) engine: Engine<*const Event>,
+    /// Null once the context has been freed.
+    pub(crate) ev: Cell<*mut Context>,
+    pub(crate) ops: &'static Ops,
+    pub(crate) logger: Logger,
+    pub(crate) tracers: Tracers,
+    pub(crate) mail: RefCell<Option<Rc<Mail>>>,
+    pub(crate) signal_events: Cell<usize>,
+    /// The process's count of deliveries when this context last served signals.
+    pub(crate) signals_seen: Cell<u64>,
+    flavour: Cell<Flavour>,
+    /// With `poll_mt`, what ends the wait that is under way.
+    waiting: RefCell<Option<Arc<Bell>>>,
+    wait_seconds: Cell<u32>,
+    nesting: Nesting,
+    wrappers: Cell<usize>,
+}
+
+impl Core {
+    pub(crate) fn configure(&self, flavour: Flavour) {
+        if self.flavour.replace(flavour) != flavour {
+            self.engine.reconfigure(flavour.config());
+        }
+    }
+
+    /// Makes a thread that waits in `poll_mt` take in a change.
+    #[inline]
+    pub(crate) fn changed(&self) {
+        if let Some(bell) = &*self.waiting.borrow() {
+            bell.ring();
+        }
+    }
+
+    /// Detaches every event and threaded context, and closes the kernel objects.
+    fn reset(&self) {
+        if let Some(mail) = self.mail.take() {
+            mail.close();
+        }
+        event::detach_all(self);
+        self.nesting.reset();
+    }
+}
+
+/// The context through which an event was added.
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub(crate) core: Rc<Core>,
+    pub(crate) wrapper: Option<Rc<Wrapper>>,
+}
+
+/// Lets a request keep a context that may be freed first.
+pub(crate) type Anchor = Scope;
+
+impl Scope {
+    pub(crate) unsafe fn new(ev: *mut Context) -> Self {
+        // SAFETY: the caller vouches that the context is live.
+        unsafe { &*ev }.scope.clone()
+    }
+
+    /// The context, or null if it has been freed.
+    pub(crate) fn get(&self) -> *mut Context {
+        match &self.wrapper {
+            Some(wrapper) => wrapper.ev(),
+            None => self.core.ev.get(),
+        }
+    }
+
+    /// The main context, unless it or the wrapper has been freed.
+    pub(crate) fn main(&self) -> Option<*mut Context> {
+        Some(self.core.ev.get()).filter(|ev| !ev.is_null() && !self.get().is_null())
+    }
+}
+
+impl Context {
+    /// The core, for a `function` that a wrapper does not support.
+    pub(crate) fn main_only(&self, function: &str) -> Option<&Core> {
+        if self.scope.wrapper.is_none() {
+            return Some(&self.scope.core);
+        }
+        // SAFETY: the pointer is null or live.
+        unsafe { abort_with(self.scope.core.ev.get(), &format!("{function}() on wrapper")) };
+        None
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_context_init(parent: Parent) -> *mut Context {
+    // SAFETY: the C contract.
+    unsafe { tevent_context_init_byname(parent, ptr::null()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_context_init_byname(
+    parent: Parent,
+    name: *const c_char,
+) -> *mut Context {
+    // SAFETY: the C contract.
+    unsafe { tevent_context_init_ops(parent, tevent_find_ops_byname(name), ptr::null_mut()) }
+}
+
+/// The last argument is for back ends that reach into the context, which only tevent's own can.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_context_init_ops(
+    parent: Parent,
+    ops: Option<&'static Ops>,
+    _: *mut c_void,
+) -> *mut Context {
+    let flavour = Flavour::default();
+    let (Some(ops), Ok(engine)) = (ops, Engine::new(flavour.config())) else {
+        return ptr::null_mut();
+    };
+    let core = Rc::new(Core {
+        engine,
+        ev: Cell::new(ptr::null_mut()),
+        ops,
+        logger: Logger::default(),
+        tracers: Tracers::default(),
+        mail: RefCell::new(None),
+        signal_events: Cell::new(0),
+        signals_seen: Cell::new(0),
+        flavour: Cell::new(flavour),
+        waiting: RefCell::new(None),
+        wait_seconds: Cell::new(run::DEFAULT_WAIT_SECONDS),
+        nesting: Nesting::default(),
+        wrappers: Cell::new(0),
+    });
+    // SAFETY: the C contract, and the context is checked for null before use.
+    unsafe {
+        let ev =
+            talloc::new(parent, Context { scope: Scope { core: core.clone(), wrapper: None } });
+        if ev.is_null() {
+            return ev;
+        }
+        core.ev.set(ev);
+        talloc::set_destructor(ev, Some(destroy));
+        if (ops.context_init)(ev) != 0 {
+            talloc::free(ev);
+            return ptr::null_mut();
+        }
+        ev
+    }
+}
+
+unsafe extern "C" fn destroy(ev: *mut Context) -> c_int {
+    // SAFETY: talloc calls this once, with the context still whole, and then frees it.
+    unsafe {
+        let core = &(*ev).scope.core;
+        core.reset();
+        core.ev.set(ptr::null_mut());
+        core.tracers.clear();
+        core.logger.silence();
+        ev.drop_in_place();
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_re_initialise(ev: *mut Context) -> c_int {
+    // SAFETY: the C contract.
+    unsafe {
+        let Some(core) = (*ev).main_only("tevent_re_initialise") else {
+            return fail(libc::ENOSYS, -1);
+        };
+        core.reset();
+        (core.ops.context_init)(ev)
+    }
+}

@@ -1,0 +1,277 @@
+//! Running a context.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
+use std::rc::Rc;
+
+use tevring::Backend;
+use tevring::engine::{Event, NEVER, Nanos, Outlook, WaitPoint};
+
+use super::trace::LoopPoint;
+use super::{Context, Core};
+use crate::backends::settings::{self, Flavour};
+use crate::diagnostics::{ERROR, WARNING, abort_with, show};
+use crate::event::{self, signal};
+use crate::process::{errno_of, fail};
+use crate::request::call_depth;
+
+pub(super) const DEFAULT_WAIT_SECONDS: u32 = 30;
+const WAIT_FOR_EVER: u32 = i32::MAX as u32;
+
+type NestingHook =
+    unsafe extern "C" fn(*mut Context, *mut c_void, u32, bool, *mut c_void, *const c_char) -> c_int;
+
+#[derive(Default)]
+pub(super) struct Nesting {
+    pub(super) allowed: Cell<bool>,
+    level: Cell<u32>,
+    hook: Cell<Option<(NestingHook, *mut c_void)>>,
+}
+
+impl Nesting {
+    pub(super) fn reset(&self) {
+        self.level.set(0);
+        self.hook.set(None);
+    }
+}
+
+/// The core of a context that can be run.
+#[inline(always)]
+unsafe fn runnable(ev: *mut Context, function: &str) -> Option<Rc<Core>> {
+    // SAFETY: the caller vouches for the context.
+    unsafe {
+        let scope = &(*ev).scope;
+        if scope.wrapper.is_some() {
+            abort_with(ev, &format!("tevent_wrapper_glue_{function}() called"));
+            return fail(libc::ENOSYS, None);
+        }
+        Some(scope.core.clone())
+    }
+}
+
+/// Runs `body` one level deeper, between the two calls of the nesting hook.
+#[inline(always)]
+unsafe fn nested(
+    ev: *mut Context,
+    location: *const c_char,
+    body: impl FnOnce(&Core) -> c_int,
+) -> c_int {
+    // SAFETY: the C contract. Freeing the context removes the hook, so it never gets a dead one.
+    unsafe {
+        let Some(core) = runnable(ev, "loop_once") else { return -1 };
+        let outer = core.nesting.level.get();
+        if outer > 0 && !core.nesting.allowed.get() {
+            abort_with(ev, &format!("tevent_loop_once() nesting at {}", show(location)));
+            return fail(libc::ELOOP, -1);
+        }
+        core.nesting.level.set(outer + 1);
+        let mut scratch = ptr::null_mut::<c_void>();
+        let mut call_hook = |begin| match core.nesting.hook.get() {
+            Some((hook, data)) => {
+                hook(ev, data, outer + 1, begin, (&raw mut scratch).cast(), location)
+            }
+            None => 0,
+        };
+        let mut result = call_hook(true);
+        if result == 0 {
+            result = body(&core);
+            result = Some(call_hook(false)).filter(|&refusal| refusal != 0).unwrap_or(result);
+        }
+        core.nesting.level.set(outer);
+        result
+    }
+}
+
+#[inline(always)]
+unsafe fn traced_pass(core: &Core, location: *const c_char) -> c_int {
+    core.tracers.note(LoopPoint::BeforeLoopOnce);
+    let ev = core.ev.get();
+    let ours = ptr::fn_addr_eq(core.ops.loop_once, one_pass as unsafe extern "C" fn(_, _) -> _);
+    let result = if ev.is_null() {
+        fail(libc::EINVAL, -1)
+    } else if ours {
+        pass(core)
+    } else {
+        // SAFETY: the C contract.
+        unsafe { (core.ops.loop_once)(ev, location) }
+    };
+    core.tracers.note(LoopPoint::AfterLoopOnce);
+    call_depth::reset_after_pass();
+    result
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn _tevent_loop_once(
+    ev: *mut Context,
+    location: *const c_char,
+) -> c_int {
+    // SAFETY: the C contract.
+    unsafe {
+        nested(
+            ev,
+            location,
+            #[inline(always)]
+            |core| traced_pass(core, location),
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _tevent_loop_until(
+    ev: *mut Context,
+    finished: unsafe extern "C" fn(*mut c_void) -> bool,
+    data: *mut c_void,
+    location: *const c_char,
+) -> c_int {
+    // SAFETY: the C contract.
+    unsafe {
+        nested(ev, location, |core| {
+            let mut result = 0;
+            while result == 0 && !finished(data) {
+                result = traced_pass(core, location);
+            }
+            result
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _tevent_loop_wait(ev: *mut Context, location: *const c_char) -> c_int {
+    // SAFETY: the C contract.
+    unsafe { runnable(ev, "loop_wait").map_or(-1, |core| (core.ops.loop_wait)(ev, location)) }
+}
+
+/// Our back ends' `loop_wait`.
+pub(crate) unsafe extern "C" fn while_events_remain(
+    ev: *mut Context,
+    location: *const c_char,
+) -> c_int {
+    // SAFETY: the C contract. A context that has been freed has no events, so it is not run again.
+    unsafe {
+        let core = (*ev).scope.core.clone();
+        while core.has_events() {
+            let result = _tevent_loop_once(ev, location);
+            if result != 0 {
+                return result;
+            }
+        }
+        core.logger
+            .log(WARNING, || format!("tevent_loop_wait() is out of events at {}", show(location)));
+        0
+    }
+}
+
+/// Our back ends' `loop_once`.
+pub(crate) unsafe extern "C" fn one_pass(ev: *mut Context, _location: *const c_char) -> c_int {
+    // SAFETY: the C contract.
+    pass(&unsafe { &*ev }.scope.core.clone())
+}
+
+#[inline(always)]
+fn pass(core: &Core) -> c_int {
+    if signal::serve(core) {
+        return 0;
+    }
+    let mail = core.mail.borrow().as_ref().filter(|mail| mail.has_any()).cloned();
+    if let Some(mail) = mail {
+        mail.deliver(core);
+    }
+    let mut found = core.engine.begin_pass();
+    if matches!(found, Some(Event::Watch(..))) {
+        // An earlier wait found it. Callers still expect their chance to let go of a lock.
+        core.tracers.note(LoopPoint::BeforeWait);
+        core.tracers.note(LoopPoint::AfterWait);
+    }
+    // Detaching or parking an event is news enough: the caller may have nothing left to wait for.
+    let (mut news, mut waited) = (false, false);
+    loop {
+        match found {
+            Some(event) if event::dispatch(core, event) => return 0,
+            Some(_) => news = true,
+            None if !waited => match core.wait(if news { 0 } else { core.wait_limit() }) {
+                Ok(_) if signal::serve(core) => return 0,
+                Ok(more) => (news, waited) = (news || more, true),
+                Err(error) => {
+                    core.logger.log(ERROR, || error.to_string());
+                    return fail(errno_of(&error), -1);
+                }
+            },
+            None if news || core.wait_seconds.get() != 0 => return 0,
+            None => return fail(libc::EAGAIN, -1),
+        }
+        found = core.engine.watch_or_timer();
+    }
+}
+
+impl Core {
+    fn has_events(&self) -> bool {
+        self.engine.outlook() != Outlook::Empty
+            || self.signal_events.get() > 0
+            || self.mail.borrow().as_ref().is_some_and(|mail| mail.has_proxies())
+    }
+
+    #[inline(always)]
+    fn wait_limit(&self) -> Nanos {
+        match self.wait_seconds.get() {
+            0 => 0,
+            seconds if seconds == WAIT_FOR_EVER || self.engine.has_timers() => NEVER,
+            seconds => Nanos::from(seconds) * 1_000_000_000,
+        }
+    }
+
+    #[inline(always)]
+    fn wait(&self, limit: Nanos) -> tevring::Result<bool> {
+        let flavour = self.flavour.get();
+        if flavour == Flavour::PollMt {
+            self.waiting.replace(Some(self.engine.bell()?));
+        }
+        let news = self.engine.wait(limit, |point| {
+            self.tracers.note(match point {
+                WaitPoint::Before => LoopPoint::BeforeWait,
+                WaitPoint::After => LoopPoint::AfterWait,
+            });
+        });
+        match flavour {
+            Flavour::PollMt => drop(self.waiting.take()),
+            Flavour::IoUring if self.engine.backend() != Backend::IoUring => {
+                self.engine.refusal().inspect(settings::ring_was_refused);
+                self.flavour.set(Flavour::Auto);
+            }
+            _ => {}
+        }
+        news
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_context_set_wait_timeout(ev: &Context, seconds: u32) -> u32 {
+    ev.scope.core.wait_seconds.replace(seconds.min(WAIT_FOR_EVER))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_loop_allow_nesting(ev: &Context) {
+    match ev.main_only("tevent_loop_allow_nesting") {
+        Some(core) if core.wrappers.get() > 0 => {
+            // SAFETY: the context is live.
+            unsafe { abort_with(core.ev.get(), "tevent_loop_allow_nesting() with wrapper") };
+        }
+        Some(core) => core.nesting.allowed.set(true),
+        None => {}
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_loop_set_nesting_hook(
+    ev: &Context,
+    hook: Option<NestingHook>,
+    data: *mut c_void,
+) {
+    let core = &ev.scope.core;
+    match (core.nesting.hook.get(), hook) {
+        (None, _) => core.nesting.hook.set(hook.map(|hook| (hook, data))),
+        (Some((old, old_data)), Some(new)) if ptr::fn_addr_eq(old, new) && old_data == data => {}
+        // SAFETY: the pointer is null or live.
+        _ => unsafe { abort_with(core.ev.get(), "tevent: Violation of nesting hook rules\n") },
+    }
+}

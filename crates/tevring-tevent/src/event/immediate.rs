@@ -1,0 +1,164 @@
+//! Immediates, which outlive their running and can be scheduled again.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tevring::engine::generation;
+
+use super::{Call, Event, Kind};
+use crate::context::wrapper::Occasion;
+use crate::context::{Context, Core};
+use crate::diagnostics::{abort_with, hard_abort};
+use crate::talloc::{self, Object, Parent};
+
+pub(crate) type ImmediateHandler = unsafe extern "C" fn(*mut Context, *mut Immediate, *mut c_void);
+
+/// `struct tevent_immediate`.
+#[repr(C)]
+pub(crate) struct Immediate {
+    event: Event,
+    /// Taken when it starts to run, so that we can tell if it is scheduled again.
+    handler: Cell<Option<ImmediateHandler>>,
+    /// The generation in which a thread sent it, until the loop collects it; otherwise 0.
+    sent_in: AtomicU32,
+}
+
+impl Object for Immediate {
+    const NAME: &CStr = c"struct tevent_immediate";
+}
+
+impl Immediate {
+    fn is_in_transit(&self) -> bool {
+        let sent_in = self.sent_in.load(Ordering::Relaxed);
+        sent_in != 0 && sent_in == generation()
+    }
+
+    /// Whether it is pending or running on a context.
+    pub(crate) fn is_attached(&self) -> bool {
+        self.event.is_attached()
+    }
+
+    /// Whether another thread may send it.
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.event.is_attached() && self.event.busy.get() == 0 && !self.is_in_transit()
+    }
+
+    /// Marks it as being in a mailbox.
+    pub(crate) fn depart(&self) {
+        self.event.tag.set(0);
+        self.sent_in.store(generation(), Ordering::Relaxed);
+        // SAFETY: an immediate is a talloc object.
+        unsafe { talloc::set_destructor(self, Some(destroy)) };
+    }
+
+    pub(crate) fn arrive(&self) {
+        self.sent_in.store(0, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn cancel(&self) {
+        self.handler.set(None);
+        self.event.detach();
+    }
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn _tevent_create_immediate(
+    parent: Parent,
+    location: *const c_char,
+) -> *mut Immediate {
+    let event =
+        Event::new(Kind::Immediate, Call { data: ptr::null_mut(), name: ptr::null(), location });
+    // SAFETY: the C contract. It needs no destructor until it is scheduled.
+    unsafe {
+        talloc::new(
+            parent,
+            Immediate { event, handler: Cell::new(None), sent_in: AtomicU32::new(0) },
+        )
+    }
+}
+
+unsafe extern "C" fn destroy(immediate: *mut Immediate) -> c_int {
+    // SAFETY: talloc calls this with the immediate still whole.
+    unsafe {
+        if (*immediate).is_in_transit() {
+            hard_abort("an immediate was freed on its way from another thread");
+        }
+        (*immediate).cancel();
+        (*immediate).event.release("tevent_immediate")
+    }
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn tevent_reset_immediate(immediate: *mut Immediate) {
+    // SAFETY: the C contract.
+    unsafe { &*immediate }.cancel();
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn _tevent_schedule_immediate(
+    immediate: *mut Immediate,
+    ev: *mut Context,
+    handler: Option<ImmediateHandler>,
+    data: *mut c_void,
+    name: *const c_char,
+    location: *const c_char,
+) {
+    // SAFETY: the C contract.
+    unsafe {
+        let scope = &(*ev).scope;
+        let Some(main) = scope.main() else {
+            return abort_with(
+                ev,
+                "tevent_schedule_immediate() on a wrapper whose main context is gone",
+            );
+        };
+        (scope.core.ops.schedule_immediate)(immediate, main, handler, data, name, location);
+        (*immediate).event.wrap(scope);
+    }
+}
+
+/// Our back ends' `schedule_immediate`.
+pub(crate) unsafe extern "C" fn schedule(
+    this: *mut Immediate,
+    ev: *mut Context,
+    handler: Option<ImmediateHandler>,
+    data: *mut c_void,
+    name: *const c_char,
+    location: *const c_char,
+) {
+    // SAFETY: the C contract.
+    unsafe {
+        let (immediate, scope) = (&*this, &(*ev).scope);
+        immediate.cancel();
+        if handler.is_some() && !immediate.event.freed.get() {
+            immediate.handler.set(handler);
+            immediate.event.call.set(Call { data, name, location });
+            talloc::set_destructor(this, Some(destroy));
+            immediate.event.attach(scope, Some(scope.core.engine.add_immediate(this.cast())));
+        }
+    }
+}
+
+#[inline(never)]
+pub(super) unsafe fn due(this: *const Immediate, core: &Core) {
+    // SAFETY: the caller vouches for the immediate, which `run` keeps allocated; the C contract.
+    unsafe {
+        let Some(handler) = (*this).handler.take() else { return };
+        let finish = || {
+            if (*this).handler.get().is_none() {
+                (*this).event.detach();
+            }
+            false
+        };
+        super::run(
+            this.cast(),
+            core,
+            Occasion::Immediate,
+            |ev, data| handler(ev, this.cast_mut(), data),
+            finish,
+        );
+    }
+}

@@ -1,0 +1,299 @@
+//! What the four kinds of event have in common: attaching, running and being freed.
+
+pub(crate) mod fd;
+pub(crate) mod immediate;
+pub(crate) mod signal;
+pub(crate) mod timer;
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
+use std::rc::Rc;
+
+use tevring::engine::{Event as Found, Token};
+
+use crate::context::trace::EventPoint;
+use crate::context::wrapper::{Occasion, Side, Wrapper};
+use crate::context::{Context, Core, Scope};
+use crate::diagnostics::abort_with;
+use crate::process::fail;
+use crate::talloc::{self, Object, Parent};
+
+/// In the order in which a context that goes away detaches them.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Kind {
+    Fd,
+    Timer,
+    Immediate,
+    Signal,
+}
+
+impl Kind {
+    pub(crate) const COUNT: usize = 4;
+}
+
+/// What came with a handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub(crate) data: *mut c_void,
+    pub(crate) name: *const c_char,
+    pub(crate) location: *const c_char,
+}
+
+/// The first field of every event, so that a pointer to one is a pointer to the other.
+pub(crate) struct Event {
+    kind: Kind,
+    /// `None` while the event is detached.
+    scope: RefCell<Option<Scope>>,
+    token: Cell<Option<Token>>,
+    call: Cell<Call>,
+    tag: Cell<u64>,
+    /// How many calls of its handler are under way. It stays allocated until they return.
+    busy: Cell<u32>,
+    freed: Cell<bool>,
+}
+
+impl Event {
+    fn new(kind: Kind, call: Call) -> Self {
+        Self {
+            kind,
+            scope: RefCell::new(None),
+            token: Cell::new(None),
+            call: Cell::new(call),
+            tag: Cell::new(0),
+            busy: Cell::new(0),
+            freed: Cell::new(false),
+        }
+    }
+
+    #[inline]
+    fn core(&self) -> Option<Rc<Core>> {
+        self.scope.borrow().as_ref().map(|scope| scope.core.clone())
+    }
+
+    fn is_attached(&self) -> bool {
+        self.scope.borrow().is_some()
+    }
+
+    #[inline]
+    fn trace(&self, core: &Core, point: EventPoint) {
+        core.tracers.note_event(self.kind, ptr::from_ref(self).cast(), point);
+    }
+
+    #[inline]
+    fn attach(&self, scope: &Scope, token: Option<Token>) {
+        self.scope.replace(Some(scope.clone()));
+        self.token.set(token);
+        scope.core.changed();
+        self.trace(&scope.core, EventPoint::Attach);
+    }
+
+    /// Stops the event for good, or an immediate until it is scheduled again.
+    #[inline]
+    fn detach(&self) {
+        let Some(Scope { core, .. }) = self.scope.take() else { return };
+        match self.token.take() {
+            Some(token) => drop(core.engine.remove(token)),
+            None if self.kind == Kind::Signal => signal::unlist(&core, self),
+            None => {}
+        }
+        core.changed();
+        self.trace(&core, EventPoint::Detach);
+    }
+
+    /// Notes that the event was added through `scope`'s wrapper, if that is one.
+    #[inline]
+    fn wrap(&self, scope: &Scope) {
+        if scope.wrapper.is_some()
+            && let Some(own) = &mut *self.scope.borrow_mut()
+        {
+            own.wrapper.clone_from(&scope.wrapper);
+        }
+    }
+
+    fn is_wrapped_by(&self, wrapper: &Rc<Wrapper>) -> bool {
+        self.scope
+            .borrow()
+            .as_ref()
+            .and_then(|scope| scope.wrapper.as_ref())
+            .is_some_and(|own| Rc::ptr_eq(own, wrapper))
+    }
+
+    /// The end of a destructor: 0 to let the memory go, or -1 until the handler has returned.
+    #[inline]
+    unsafe fn release(&self, noun: &str) -> c_int {
+        let first_attempt = !self.freed.replace(true);
+        // SAFETY: the caller vouches that this is the start of a talloc object.
+        if self.busy.get() == 0 {
+            0
+        } else {
+            unsafe { put_off_free(ptr::from_ref(self).cast(), first_attempt, noun) }
+        }
+    }
+}
+
+/// Refuses to free an object that is in use. It leaves its parent, so a further attempt is a mistake.
+#[cold]
+pub(crate) unsafe fn put_off_free(object: *const c_void, first_attempt: bool, noun: &str) -> c_int {
+    // SAFETY: the caller vouches for the object, and talloc lets a destructor move it.
+    unsafe {
+        if first_attempt {
+            talloc::steal(ptr::null(), object);
+        } else {
+            abort_with(ptr::null_mut(), &format!("{noun} double free"));
+        }
+    }
+    -1
+}
+
+/// Makes an event under `parent`, or under the context if that is null.
+#[inline]
+unsafe fn allocate<T: Object>(
+    ev: *mut Context,
+    parent: Parent,
+    event: T,
+    destroy: unsafe extern "C" fn(*mut T) -> c_int,
+) -> Option<*mut T> {
+    // SAFETY: the caller vouches for both parents.
+    unsafe {
+        let object = talloc::new(if parent.is_null() { ev.cast() } else { parent }, event);
+        (!object.is_null()).then(|| talloc::set_destructor(object, Some(destroy))).map(|()| object)
+    }
+}
+
+/// Has the main context's back end add an event, on behalf of `ev`, which may be a wrapper.
+#[inline]
+unsafe fn add_through<T>(
+    ev: *mut Context,
+    add: impl FnOnce(&Core, *mut Context) -> *mut T,
+) -> *mut T {
+    // SAFETY: the caller vouches for the context, and that a `T` starts with an `Event`.
+    unsafe {
+        let scope = &(*ev).scope;
+        let Some(main) = scope.main() else { return fail(libc::EINVAL, ptr::null_mut()) };
+        let added = add(&scope.core, main);
+        added.cast::<Event>().as_ref().inspect(|event| event.wrap(scope));
+        added
+    }
+}
+
+/// Calls an attached event's handler, with its wrapper's hooks and the trace callback.
+///
+/// `finish` runs last while the event is still allocated, and says whether to free it.
+#[inline(always)]
+unsafe fn run(
+    this: *const Event,
+    core: &Core,
+    occasion: Occasion,
+    handler: impl FnOnce(*mut Context, *mut c_void),
+    finish: impl FnOnce() -> bool,
+) {
+    // SAFETY: the caller vouches for the event, which being busy keeps allocated; the C contract.
+    unsafe {
+        let event = &*this;
+        let Call { data, name, location } = event.call.get();
+        let wrapper = event.scope.borrow().as_ref().and_then(|scope| scope.wrapper.clone());
+        let entered = wrapper.and_then(|wrapper| wrapper.enter().map(|ev| (wrapper, ev)));
+        let hook = |side| {
+            if let Some((wrapper, _)) = &entered {
+                wrapper.call_hook(
+                    side,
+                    core.ev.get(),
+                    this.cast_mut().cast(),
+                    occasion,
+                    name,
+                    location,
+                );
+            }
+        };
+        event.busy.set(event.busy.get() + 1);
+        hook(Side::Before);
+        event.trace(core, EventPoint::BeforeHandler);
+        handler(entered.as_ref().map_or(core.ev.get(), |(_, ev)| *ev), data);
+        hook(Side::After);
+        entered.inspect(|(wrapper, _)| wrapper.leave());
+        let spent = finish();
+        event.busy.set(event.busy.get() - 1);
+        if event.busy.get() == 0 && (spent || event.freed.get()) {
+            talloc::free(this);
+        }
+    }
+}
+
+/// Acts on what the engine found. Returns whether a handler ran.
+#[inline(always)]
+pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
+    let (Found::Signal(token)
+    | Found::Immediate(token)
+    | Found::Timer(token, _)
+    | Found::Watch(token, ..)
+    | Found::WatchEnded(token)) = found;
+    let Some(event) = core.engine.peek(token, |event| *event) else { return false };
+    // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
+    unsafe {
+        match found {
+            Found::Watch(_, _, condition) => return fd::ready(event.cast(), core, condition),
+            Found::Immediate(_) => immediate::due(event.cast(), core),
+            Found::Timer(..) => timer::due(event.cast(), core, token),
+            Found::WatchEnded(_) => fd::closed(&*event.cast(), core),
+            Found::Signal(_) => {}
+        }
+    }
+    matches!(found, Found::Immediate(_) | Found::Timer(..))
+}
+
+/// Detaches all of a context's events, and closes its kernel objects.
+pub(crate) fn detach_all(core: &Core) {
+    if core.tracers.follow_events() {
+        detach_each(core, |_| true);
+    } else if core.signal_events.get() > 0 {
+        signal::detach_each(core, |_| true);
+    }
+    for event in core.engine.clear() {
+        // SAFETY: an event leaves the engine before it is freed, and no callback runs here.
+        let event = unsafe { &*event };
+        event.token.set(None);
+        event.scope.take();
+    }
+}
+
+pub(crate) fn detach_wrapped(core: &Core, wrapper: &Rc<Wrapper>) {
+    detach_each(core, |event| event.is_wrapped_by(wrapper));
+}
+
+/// Goes by tokens, because a trace callback may free the events that come later.
+fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
+    let mut tokens = Vec::new();
+    core.engine.for_each(|&event| {
+        // SAFETY: an event leaves the engine before it is freed.
+        let event = unsafe { &*event };
+        tokens.extend(event.token.get().filter(|_| chosen(event)).map(|token| (event.kind, token)));
+    });
+    tokens.sort_by_key(|&(kind, _)| kind);
+    for (_, token) in tokens {
+        // SAFETY: as above.
+        core.engine.peek(token, |event| *event).inspect(|&event| unsafe { &*event }.detach());
+    }
+    signal::detach_each(core, chosen);
+}
+
+macro_rules! tag_accessors {
+    ($($set:ident, $get:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $set(event: Option<&Event>, tag: u64) {
+            event.inspect(|event| event.tag.set(tag));
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn $get(event: Option<&Event>) -> u64 {
+            event.map_or(0, |event| event.tag.get())
+        }
+    )*};
+}
+
+tag_accessors! {
+    tevent_fd_set_tag, tevent_fd_get_tag;
+    tevent_timer_set_tag, tevent_timer_get_tag;
+    tevent_immediate_set_tag, tevent_immediate_get_tag;
+    tevent_signal_set_tag, tevent_signal_get_tag;
+}

@@ -1,0 +1,245 @@
+//! Signal events. As in tevent, whichever context looks first serves those of the others too,
+//! though only of contexts that the same thread uses.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+
+use tevring::engine::{Delivery, ForkSafe, INFO_BACKLOG, SignalReader, deliveries};
+
+use super::{Call, Event, Kind};
+use crate::context::wrapper::Occasion;
+use crate::context::{Context, Core};
+use crate::process::{errno_of, fail};
+use crate::talloc::{self, Object, Parent};
+
+pub(crate) type SignalHandler =
+    unsafe extern "C" fn(*mut Context, *mut SignalEvent, c_int, c_int, *mut c_void, *mut c_void);
+
+/// `struct tevent_signal`.
+#[repr(C)]
+pub(crate) struct SignalEvent {
+    event: Event,
+    number: c_int,
+    flags: c_int,
+    handler: Option<SignalHandler>,
+    /// Present while the event is attached.
+    reader: RefCell<Option<SignalReader>>,
+}
+
+impl Object for SignalEvent {
+    const NAME: &CStr = c"struct tevent_signal";
+}
+
+/// An attached event. Addresses are kept as numbers, as they mean something to one thread only.
+struct Listed {
+    id: u64,
+    number: c_int,
+    event: usize,
+    core: usize,
+    thread: libc::pthread_t,
+}
+
+/// By rising number, and then newest first.
+struct List {
+    events: Vec<Listed>,
+    last_id: u64,
+}
+
+static LIST: ForkSafe<List> = ForkSafe::new(List { events: Vec::new(), last_id: 0 });
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: this call always succeeds.
+    unsafe { libc::pthread_self() }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_num_signals() -> usize {
+    // Twice the first real-time signal: the figure that programs know from tevent.
+    (2 * libc::SIGRTMIN()).max(libc::SIGRTMAX() + 1) as usize
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_sa_info_queue_count() -> usize {
+    INFO_BACKLOG
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_signal_support(ev: &Context) -> bool {
+    ev.scope.core.ops.add_signal.is_some()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _tevent_add_signal(
+    ev: *mut Context,
+    parent: Parent,
+    number: c_int,
+    flags: c_int,
+    handler: Option<SignalHandler>,
+    data: *mut c_void,
+    name: *const c_char,
+    location: *const c_char,
+) -> *mut SignalEvent {
+    // SAFETY: the C contract.
+    unsafe {
+        super::add_through(ev, |core, main| match core.ops.add_signal {
+            Some(add) => add(main, parent, number, flags, handler, data, name, location),
+            None => fail(libc::ENOSYS, ptr::null_mut()),
+        })
+    }
+}
+
+/// Our back ends' `add_signal`.
+pub(crate) unsafe extern "C" fn add(
+    ev: *mut Context,
+    parent: Parent,
+    number: c_int,
+    flags: c_int,
+    handler: Option<SignalHandler>,
+    data: *mut c_void,
+    name: *const c_char,
+    location: *const c_char,
+) -> *mut SignalEvent {
+    let event = Event::new(Kind::Signal, Call { data, name, location });
+    let signal = SignalEvent { event, number, flags, handler, reader: RefCell::new(None) };
+    // SAFETY: the C contract.
+    unsafe {
+        let Some(signal) = super::allocate(ev, parent, signal, destroy) else {
+            return ptr::null_mut();
+        };
+        let scope = &(*ev).scope;
+        let core = &*scope.core;
+        match core.engine.listen_for_signals(true).and_then(|()| SignalReader::open(number, flags))
+        {
+            Ok(reader) => drop((*signal).reader.replace(Some(reader))),
+            Err(error) => {
+                core.engine.listen_for_signals(core.signal_events.get() > 0).ok();
+                talloc::free(signal);
+                return fail(errno_of(&error), ptr::null_mut());
+            }
+        }
+        core.signal_events.set(core.signal_events.get() + 1);
+        LIST.with(|list| {
+            list.last_id += 1;
+            let (event, core) = (signal.expose_provenance(), ptr::from_ref(core).addr());
+            let at = list.events.partition_point(|other| other.number < number);
+            list.events.insert(
+                at,
+                Listed { id: list.last_id, number, event, core, thread: this_thread() },
+            );
+        });
+        (*signal).event.attach(scope, None);
+        signal
+    }
+}
+
+unsafe extern "C" fn destroy(signal: *mut SignalEvent) -> c_int {
+    // SAFETY: talloc calls this with the event still whole.
+    unsafe {
+        (*signal).event.detach();
+        (*signal).event.release("tevent_signal")
+    }
+}
+
+/// Stops a signal event from being served, and restores the disposition if it was the last.
+pub(super) fn unlist(core: &Core, event: &Event) {
+    let address = ptr::from_ref(event).addr();
+    LIST.with(|list| list.events.retain(|listed| listed.event != address));
+    // SAFETY: this is the first field of a signal event, whose address `add` exposed.
+    unsafe { &*ptr::with_exposed_provenance::<SignalEvent>(address) }.reader.take();
+    core.signal_events.set(core.signal_events.get() - 1);
+    if core.signal_events.get() == 0 {
+        core.engine.listen_for_signals(false).ok();
+    }
+}
+
+/// The ids of the events that `chosen` picks. A callback may free one before its turn comes.
+fn each(mut chosen: impl FnMut(&mut Listed) -> bool) -> impl Iterator<Item = u64> {
+    let ids: Vec<u64> = LIST.with(|list| {
+        list.events.iter_mut().filter_map(|listed| chosen(listed).then_some(listed.id)).collect()
+    });
+    ids.into_iter()
+}
+
+fn find(id: u64) -> Option<*const SignalEvent> {
+    LIST.with(|list| {
+        list.events
+            .iter()
+            .find(|listed| listed.id == id)
+            .map(|listed| ptr::with_exposed_provenance(listed.event))
+    })
+}
+
+pub(super) fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
+    for signal in each(|listed| listed.core == ptr::from_ref(core).addr()).filter_map(find) {
+        // SAFETY: a listed event is live.
+        let event = unsafe { &(*signal).event };
+        if chosen(event) {
+            event.detach();
+        }
+    }
+}
+
+/// Runs the handlers of all pending signals, and returns whether there were any.
+#[inline(always)]
+pub(crate) fn serve(core: &Core) -> bool {
+    core.signal_events.get() > 0 && core.signals_seen.get() != deliveries() && serve_all(core)
+}
+
+#[cold]
+fn serve_all(core: &Core) -> bool {
+    core.signals_seen.set(deliveries());
+    let (thread, mut served) = (this_thread(), false);
+    let ours = each(|listed| {
+        if listed.core == ptr::from_ref(core).addr() {
+            listed.thread = thread;
+        }
+        listed.thread == thread
+    });
+    for id in ours {
+        // Bounded, so that one handler cannot run so far ahead that the next loses details.
+        for round in 1..=INFO_BACKLOG {
+            let Some(signal) = find(id) else { break };
+            // SAFETY: a listed event is live, and this thread may use it.
+            let (flags, delivery) = unsafe {
+                (
+                    (*signal).flags,
+                    (*signal).reader.borrow_mut().as_mut().and_then(SignalReader::take),
+                )
+            };
+            let Some(delivery) = delivery else { break };
+            served = true;
+            // SAFETY: as above.
+            unsafe { deliver(signal, delivery) };
+            if flags & libc::SA_SIGINFO == 0 {
+                break;
+            } else if round == INFO_BACKLOG {
+                core.signals_seen.set(0);
+            }
+        }
+    }
+    served
+}
+
+unsafe fn deliver(this: *const SignalEvent, delivery: Delivery) {
+    // SAFETY: the caller vouches for the event, which `run` keeps allocated. All zeroes is a valid
+    // siginfo_t, and the handler's pointer outlives its call.
+    unsafe {
+        let &SignalEvent { number, flags, handler, ref event, .. } = &*this;
+        let Some(core) = event.core() else { return };
+        let (mut kept, mut bare) = (delivery.info, std::mem::zeroed::<libc::siginfo_t>());
+        bare.si_signo = number;
+        let info: *mut c_void = match &mut kept {
+            Some(info) => ptr::from_mut(info).cast(),
+            None if flags & libc::SA_SIGINFO != 0 => (&raw mut bare).cast(),
+            None => ptr::null_mut(),
+        };
+        let count = delivery.count.try_into().unwrap_or(c_int::MAX);
+        let call = |ev, data| {
+            handler.map_or((), |handler| handler(ev, this.cast_mut(), number, count, info, data))
+        };
+        super::run(this.cast(), &core, Occasion::Signal { number, count, info }, call, || {
+            flags & libc::SA_RESETHAND != 0
+        });
+    }
+}

@@ -1,0 +1,122 @@
+//! Timers, whose deadlines are on the wall clock.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+
+use libc::timeval;
+use tevring::engine::{Nanos, TimeBase, Token};
+
+use super::{Call, Event, Kind};
+use crate::context::trace::EventPoint;
+use crate::context::wrapper::Occasion;
+use crate::context::{Context, Core};
+use crate::talloc::{Object, Parent};
+use crate::timeval::{tevent_timeval_current, to_nanos};
+
+pub(crate) type TimerHandler = unsafe extern "C" fn(*mut Context, *mut Timer, timeval, *mut c_void);
+
+/// `struct tevent_timer`.
+#[repr(C)]
+pub(crate) struct Timer {
+    event: Event,
+    deadline: Cell<timeval>,
+    handler: Option<TimerHandler>,
+}
+
+impl Object for Timer {
+    const NAME: &CStr = c"struct tevent_timer";
+}
+
+fn is_at_once(deadline: timeval) -> bool {
+    deadline.tv_sec == 0 && deadline.tv_usec == 0
+}
+
+/// The deadline {0,0} precedes all others, even those before 1970.
+fn engine_deadline(deadline: timeval) -> Nanos {
+    if is_at_once(deadline) { 0 } else { to_nanos(deadline).max(1) }
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn _tevent_add_timer(
+    ev: *mut Context,
+    parent: Parent,
+    deadline: timeval,
+    handler: Option<TimerHandler>,
+    data: *mut c_void,
+    name: *const c_char,
+    location: *const c_char,
+) -> *mut Timer {
+    // SAFETY: the C contract.
+    unsafe {
+        super::add_through(ev, |core, main| {
+            (core.ops.add_timer)(main, parent, deadline, handler, data, name, location)
+        })
+    }
+}
+
+/// Our back ends' `add_timer`.
+pub(crate) unsafe extern "C" fn add(
+    ev: *mut Context,
+    parent: Parent,
+    deadline: timeval,
+    handler: Option<TimerHandler>,
+    data: *mut c_void,
+    name: *const c_char,
+    location: *const c_char,
+) -> *mut Timer {
+    let timer = Timer {
+        event: Event::new(Kind::Timer, Call { data, name, location }),
+        deadline: Cell::new(deadline),
+        handler,
+    };
+    // SAFETY: the C contract.
+    unsafe {
+        let Some(timer) = super::allocate(ev, parent, timer, destroy) else {
+            return ptr::null_mut();
+        };
+        let scope = &(*ev).scope;
+        let token =
+            scope.core.engine.add_timer(TimeBase::Wall, engine_deadline(deadline), timer.cast());
+        (*timer).event.attach(scope, Some(token));
+        timer
+    }
+}
+
+unsafe extern "C" fn destroy(timer: *mut Timer) -> c_int {
+    // SAFETY: talloc calls this with the timer still whole.
+    unsafe {
+        (*timer).event.detach();
+        (*timer).event.release("tevent_timer")
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_update_timer(timer: &Timer, deadline: timeval) {
+    let (Some(core), Some(token)) = (timer.event.core(), timer.event.token.get()) else { return };
+    timer.event.trace(&core, EventPoint::Detach);
+    timer.deadline.set(deadline);
+    core.engine.reset_timer(token, TimeBase::Wall, engine_deadline(deadline));
+    core.changed();
+    timer.event.trace(&core, EventPoint::Attach);
+}
+
+#[inline(never)]
+pub(super) unsafe fn due(this: *const Timer, core: &Core, token: Token) {
+    // SAFETY: the caller vouches for the timer, which `run` keeps allocated; the C contract.
+    unsafe {
+        let requested = (*this).deadline.get();
+        let now = if is_at_once(requested) { requested } else { tevent_timeval_current() };
+        let handler = |ev, data| {
+            (*this).handler.map_or((), |handler| handler(ev, this.cast_mut(), now, data))
+        };
+        let finish = || {
+            let updated = (*this).event.is_attached() && core.engine.fired_timer(token).is_none();
+            if !updated {
+                (*this).event.detach();
+            }
+            !updated
+        };
+        super::run(this.cast(), core, Occasion::Timer { requested, now }, handler, finish);
+    }
+}

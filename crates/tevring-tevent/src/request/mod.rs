@@ -1,0 +1,344 @@
+//! Requests (`struct tevent_req`): what one holds, and how it is made, read and released.
+//!
+//! A function that runs the program's code takes the request as a raw pointer, because that code
+//! may free it. The others take a reference. Trace and call-depth callbacks only observe.
+
+pub(crate) mod call_depth;
+mod finish;
+mod list;
+mod print;
+mod profile;
+mod queue;
+mod wakeup;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr;
+
+use self::call_depth::Step;
+use self::print::PrintFn;
+use self::profile::Profile;
+use crate::context::Anchor;
+use crate::event::immediate::{_tevent_create_immediate, Immediate};
+use crate::event::timer::Timer;
+use crate::talloc::{self, Parent};
+
+/// A static, so that its address alone tells a request from any other talloc object.
+static TYPE_NAME: &CStr = c"struct tevent_req";
+
+/// `enum tevent_req_state`. Not a Rust enum, because programs pass values in.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[repr(transparent)]
+struct State(c_uint);
+
+impl State {
+    const INIT: Self = Self(0);
+    const IN_PROGRESS: Self = Self(1);
+    const DONE: Self = Self(2);
+    const USER_ERROR: Self = Self(3);
+    const TIMED_OUT: Self = Self(4);
+    const NO_MEMORY: Self = Self(5);
+    const RECEIVED: Self = Self(6);
+}
+
+type CallbackFn = unsafe extern "C" fn(*mut Request);
+type CancelFn = unsafe extern "C" fn(*mut Request) -> bool;
+type CleanupFn = unsafe extern "C" fn(*mut Request, State);
+
+/// One of the program's functions, with the name that call-depth tracking reports.
+#[derive(Clone, Copy)]
+struct Named<F> {
+    function: Option<F>,
+    name: *const c_char,
+}
+
+impl<F> Named<F> {
+    const NONE: Self = Self { function: None, name: ptr::null() };
+}
+
+struct Request {
+    state: Cell<State>,
+    error: Cell<u64>,
+    /// The program's own state, a child of the request. Null once received.
+    data: Cell<*mut c_void>,
+    data_type: *const c_char,
+    created_at: *const c_char,
+    finished_at: Cell<*const c_char>,
+    depth: usize,
+
+    callback: Cell<Named<CallbackFn>>,
+    callback_data: Cell<*mut c_void>,
+    cancel: Cell<Named<CancelFn>>,
+    print: Cell<Option<PrintFn>>,
+    cleanup: Cell<Named<CleanupFn>>,
+    /// The state when the cleanup function was installed or last called.
+    cleaned_up_to: Cell<State>,
+
+    /// Made with the request, so that running out of memory can be posted. Null once received.
+    post: Cell<*mut Immediate>,
+    /// Where the next notification is posted instead of being made at once.
+    defer_to: Cell<Option<Anchor>>,
+    end_time: Cell<*mut Timer>,
+    profile: Cell<*mut Profile>,
+    /// The flag of the innermost [`survives`] in progress, or null.
+    alive: Cell<*const Cell<bool>>,
+}
+
+/// Runs `action`, and says whether the request is still allocated afterwards.
+#[inline]
+unsafe fn survives(request: *mut Request, action: impl FnOnce()) -> bool {
+    let alive = Cell::new(true);
+    // SAFETY: the request is touched again only if its destructor has not cleared the flag, and an
+    // outer flag lives in a frame that is waiting for this one.
+    unsafe {
+        let outer = (*request).alive.replace(&alive);
+        action();
+        if alive.get() {
+            (*request).alive.set(outer);
+        } else if let Some(outer) = outer.as_ref() {
+            outer.set(false);
+        }
+    }
+    alive.get()
+}
+
+/// The request of which `owner` is a direct child, normally as its state.
+#[inline]
+unsafe fn parent_request<'a>(owner: Parent) -> Option<&'a Request> {
+    // SAFETY: the caller vouches for the owner, and only requests bear this very name.
+    unsafe {
+        let parent = talloc::talloc_parent(owner);
+        let is_request = !parent.is_null() && talloc::talloc_get_name(parent) == TYPE_NAME.as_ptr();
+        is_request.then(|| &*parent.cast())
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tevent_req_create(
+    owner: Parent,
+    data_out: *mut c_void,
+    data_size: usize,
+    data_type: *const c_char,
+    creator: *const c_char,
+    location: *const c_char,
+) -> *mut Request {
+    // SAFETY: the C contract. The object has a request's size, and is written before it is read.
+    unsafe {
+        let parent = parent_request(owner);
+        let children_size = data_size.saturating_add(size_of::<Immediate>());
+        let object = talloc::_talloc_pooled_object(
+            owner,
+            size_of::<Request>(),
+            TYPE_NAME.as_ptr(),
+            2,
+            children_size,
+        );
+        if object.is_null() {
+            return ptr::null_mut();
+        }
+        let post = _tevent_create_immediate(object, location);
+        let data = talloc::_talloc_zero(object, data_size, data_type);
+        let request = object.cast::<Request>();
+        request.write(Request {
+            state: Cell::new(State::IN_PROGRESS),
+            error: Cell::new(0),
+            data: Cell::new(data),
+            data_type,
+            created_at: location,
+            finished_at: Cell::new(ptr::null()),
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            callback: Cell::new(Named::NONE),
+            callback_data: Cell::new(ptr::null_mut()),
+            cancel: Cell::new(Named::NONE),
+            print: Cell::new(None),
+            cleanup: Cell::new(Named::NONE),
+            cleaned_up_to: Cell::new(State::INIT),
+            post: Cell::new(post),
+            defer_to: Cell::new(None),
+            end_time: Cell::new(ptr::null_mut()),
+            profile: Cell::new(ptr::null_mut()),
+            alive: Cell::new(ptr::null()),
+        });
+        if post.is_null()
+            || data.is_null()
+            || !parent.is_none_or(|parent| profile::inherit(request, parent))
+        {
+            talloc::free(request);
+            return ptr::null_mut();
+        }
+        talloc::set_destructor(request, Some(destroy));
+        data_out.cast::<*mut c_void>().write(data);
+        call_depth::report(Step::Create, request, creator);
+        request
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _tevent_req_create(
+    owner: Parent,
+    data_out: *mut c_void,
+    data_size: usize,
+    data_type: *const c_char,
+    location: *const c_char,
+) -> *mut Request {
+    // SAFETY: the C contract.
+    unsafe { __tevent_req_create(owner, data_out, data_size, data_type, ptr::null(), location) }
+}
+
+/// A request of the library's own, whose state is only a name. Null if memory is short.
+unsafe fn create_stateless(
+    owner: Parent,
+    data_type: &'static CStr,
+    creator: &'static CStr,
+) -> *mut Request {
+    let mut data = ptr::null_mut::<c_void>();
+    let creator = creator.as_ptr();
+    // SAFETY: the caller vouches for the owner.
+    unsafe {
+        __tevent_req_create(owner, (&raw mut data).cast(), 1, data_type.as_ptr(), creator, creator)
+    }
+}
+
+unsafe extern "C" fn destroy(request: *mut Request) -> c_int {
+    // SAFETY: talloc keeps an object while its destructor runs. See `survives` for the flag.
+    unsafe {
+        tevent_req_received(request);
+        (*request).defer_to.set(None);
+        if let Some(alive) = (*request).alive.replace(ptr::null()).as_ref() {
+            alive.set(false);
+        }
+    }
+    0
+}
+
+/// Frees the event in `place`, if there is one, which cancels it.
+#[inline]
+unsafe fn free_event<T>(place: &Cell<*mut T>) {
+    let event = place.replace(ptr::null_mut());
+    if !event.is_null() {
+        // SAFETY: the caller vouches for the event.
+        unsafe { talloc::free(event) };
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_req_received(request: *mut Request) {
+    // SAFETY: the C contract. After the program's code has run, the request is used only if it survived.
+    unsafe {
+        free_event(&(*request).post);
+        free_event(&(*request).end_time);
+        (*request).cancel.set(Named::NONE);
+        (*request).print.set(None);
+        (*request).state.set(State::RECEIVED);
+        if !finish::clean_up(request) {
+            return;
+        }
+        // Destructors below the state may still ask the request for it.
+        let data = (*request).data.get();
+        if !data.is_null() && survives(request, || _ = talloc::free(data)) {
+            (*request).data.set(ptr::null_mut());
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _tevent_req_data(request: &Request) -> *mut c_void {
+    request.data.get()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _tevent_req_callback_data(request: &Request) -> *mut c_void {
+    request.callback_data.get()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_req_is_in_progress(request: &Request) -> bool {
+    request.state.get() == State::IN_PROGRESS
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_req_is_error(
+    request: &Request,
+    state_out: *mut State,
+    error_out: *mut u64,
+) -> bool {
+    let state = request.state.get();
+    if state == State::DONE {
+        return false;
+    }
+    // SAFETY: the C contract.
+    unsafe {
+        if state == State::USER_ERROR {
+            give(error_out, request.error.get());
+        }
+        give(state_out, state);
+    }
+    true
+}
+
+/// Fills in a result, unless the caller passed null for it.
+unsafe fn give<T>(place: *mut T, value: T) {
+    if !place.is_null() {
+        // SAFETY: the caller vouches for the place.
+        unsafe { place.write(value) };
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _tevent_req_set_callback(
+    request: &Request,
+    function: Option<CallbackFn>,
+    name: *const c_char,
+    data: *mut c_void,
+) {
+    request.callback.set(Named { function, name });
+    request.callback_data.set(data);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_req_set_callback(
+    request: &Request,
+    function: Option<CallbackFn>,
+    data: *mut c_void,
+) {
+    _tevent_req_set_callback(request, function, ptr::null(), data);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _tevent_req_set_cleanup_fn(
+    request: &Request,
+    function: Option<CleanupFn>,
+    name: *const c_char,
+) {
+    request.cleanup.set(Named { function, name });
+    request.cleaned_up_to.set(request.state.get());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_req_set_cleanup_fn(request: &Request, function: Option<CleanupFn>) {
+    _tevent_req_set_cleanup_fn(request, function, ptr::null());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _tevent_req_set_cancel_fn(
+    request: &Request,
+    function: Option<CancelFn>,
+    name: *const c_char,
+) {
+    request.cancel.set(Named { function, name });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tevent_req_set_cancel_fn(request: &Request, function: Option<CancelFn>) {
+    _tevent_req_set_cancel_fn(request, function, ptr::null());
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _tevent_req_cancel(request: *mut Request, _location: *const c_char) -> bool {
+    // SAFETY: the C contract. The cancel function comes last.
+    unsafe {
+        let cancel = (*request).cancel.get();
+        call_depth::report(Step::Cancel, request, cancel.name);
+        cancel.function.is_some_and(|function| function(request))
+    }
+}
