@@ -18,16 +18,6 @@ pub(crate) fn to_nanos(time: timeval) -> i64 {
     (micros * i128::from(NANOS_PER_MICRO)).clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
-/// The time `nanos` after 1970, rounded down to a microsecond.
-#[inline]
-pub(crate) fn from_nanos(nanos: i64) -> timeval {
-    let micros = nanos.div_euclid(NANOS_PER_MICRO);
-    timeval {
-        tv_sec: micros.div_euclid(MICROS_PER_SECOND) as time_t,
-        tv_usec: micros.rem_euclid(MICROS_PER_SECOND) as suseconds_t,
-    }
-}
-
 /// Field by field: excess microseconds are not carried first.
 fn compare(first: &timeval, second: &timeval) -> Ordering {
     (first.tv_sec, first.tv_usec).cmp(&(second.tv_sec, second.tv_usec))
