@@ -9,7 +9,7 @@ DROPIN_ARCHIVE := target/release/libtevring_tevent.a
 VERSION_SCRIPT := target/libtevent.map
 
 .PHONY: build command dropin test test-rust test-symbols test-dropin-c test-samba
-.PHONY: bench bench-tevent lint setup setup-build FORCE
+.PHONY: bench bench-tevent lint setup setup-build samba FORCE
 
 build: command dropin
 
@@ -41,7 +41,7 @@ $(DROPIN): $(DROPIN_ARCHIVE) $(DROPIN_CRATE)/c/log.c $(VERSION_SCRIPT) Makefile
 	    -Wl,--as-needed -ltalloc -lpthread -ldl -lm && mv $@.$$$$ $@
 
 # Every check.
-test: lint test-rust test-symbols test-dropin-c
+test: lint test-rust test-symbols test-dropin-c test-samba
 
 # Each behavioural test runs on every back end, hence --quiet.
 test-rust: setup
@@ -49,6 +49,14 @@ test-rust: setup
 
 test-symbols: setup dropin
 	$(DROPIN_CRATE)/tests/symbols.sh $(DROPIN)
+
+# `make test-samba SETUPS=stock` runs the same checks on the system's libtevent.
+test-samba: build samba target/samba/refuse-io-uring
+	$(DROPIN_CRATE)/tests/samba/run.sh $(SETUPS)
+
+target/samba/refuse-io-uring: $(DROPIN_CRATE)/tests/samba/refuse-io-uring.c | setup
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -Wall -Wextra -Werror -o $@ $<
 
 # The drop-in against stock libtevent.
 bench: bench-tevent
@@ -71,5 +79,9 @@ setup-build:
 setup: setup-build
 	@scripts/install-tools.sh test
 
+# Unpacks Samba under target/samba, unless it is installed.
+samba: setup
+	@scripts/fetch-samba.sh
+
 -include $(DROPIN_CRATE)/tests/c/tests.mk
--include bench/tevent/bench.mk
+include bench/tevent/bench.mk

@@ -19,6 +19,7 @@ fail() {
 
 # Running them also notices a system library that has gone since the unpacking.
 programs_work() (
+    unset SAMBA_VFS_DIR
     # shellcheck source=scripts/samba-env.sh
     source scripts/samba-env.sh
     for program in "${programs[@]}"; do
@@ -59,6 +60,7 @@ unpack_missing() {
     for archive in "$work"/*.deb; do
         dpkg-deb --extract "$archive" "$work/root"
     done
+    "${CC:-cc}" -Wall -Wextra -fPIC -shared -o "$work/root/relocate.so" scripts/samba-relocate.c
     rm -rf "$home/root"
     mv "$work/root" "$home/root"
     rm -rf "$work"

@@ -2,14 +2,14 @@
 # Source this to use Samba's programs, whether installed or unpacked by fetch-samba.sh.
 # A libtevent that is already on LD_LIBRARY_PATH stays in front.
 #
-# Sets SAMBA_VFS_DIR, the folder of smbd's VFS modules. Name them by full path in
-# smb.conf, because the folder compiled into an unpacked smbd does not exist.
+# Sets SAMBA_VFS_DIR to the folder of smbd's VFS modules, and SAMBA_PRELOAD to
+# what "preload modules" in smb.conf must say for smbd to find them.
 
 use_samba() {
     local root libraries
     root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/samba/root
-    PATH=$PATH:/usr/sbin:/sbin
     libraries=$root/usr/lib/$("${CC:-cc}" -print-multiarch)
+    PATH=$PATH:/usr/sbin:/sbin
 
     if [[ -d $root ]]; then
         PATH=$root/usr/sbin:$root/usr/bin:$PATH
@@ -18,12 +18,14 @@ use_samba() {
     if [[ -f $libraries/samba/ldb/tdb.so ]]; then
         export LDB_MODULES_PATH=$libraries/samba/ldb
     fi
-    if [[ -d $libraries/samba/vfs ]]; then
-        SAMBA_VFS_DIR=$libraries/samba/vfs
+    if [[ -f $libraries/samba/vfs/acl_xattr.so ]]; then
+        SAMBA_MODULES_DIR=$libraries/samba
+        SAMBA_PRELOAD=$root/relocate.so
     else
-        SAMBA_VFS_DIR=$(smbd -b 2>/dev/null | awk '$1 == "MODULESDIR:" { print $2 }' || true)/vfs
+        SAMBA_MODULES_DIR=$(smbd -b 2>/dev/null | awk '$1 == "MODULESDIR:" { print $2 }' || true)
+        SAMBA_PRELOAD=
     fi
-    export SAMBA_VFS_DIR
+    export SAMBA_MODULES_DIR SAMBA_PRELOAD SAMBA_VFS_DIR=$SAMBA_MODULES_DIR/vfs
 }
 
 [[ -n ${SAMBA_VFS_DIR:-} ]] || use_samba

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# The ways to run Samba, for scripts to source:
+#
+#   stock     the system's libtevent
+#   standard  the drop-in
+#   io_uring  the drop-in, waiting in the ring
+#   refused   the drop-in, asked for io_uring under a seccomp filter that refuses it
+#
+# TEVRING_READINESS and TEVRING_DISABLE pass through.
+
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+repository=$(cd "$here/../../../.." && pwd -P)
+tevring=$repository/target/release/tevring
+refuse_io_uring=$repository/target/samba/refuse-io-uring
+export TEVRING_DROPIN_DIR=${TEVRING_DROPIN_DIR:-$repository/target/dropin}
+
+# shellcheck source=scripts/samba-env.sh
+source "$repository/scripts/samba-env.sh"
+
+# with_smbd SETUP COMMAND...: both smbd and COMMAND run in that setup.
+with_smbd() {
+    local prefix
+    case $1 in
+    stock) prefix=() ;;
+    standard | io_uring) prefix=("$tevring" run --backend "$1" --) ;;
+    refused) prefix=("$refuse_io_uring" "$tevring" run --backend io_uring --) ;;
+    *)
+        echo "unknown setup '$1'; the choices are stock, standard, io_uring and refused" >&2
+        return 2
+        ;;
+    esac
+    SAMBA_SETUP=$1 "${prefix[@]}" "$here/with-smbd.sh" "${@:2}"
+}
+
+# Prints why this machine cannot provide a setup, or nothing if it can.
+obstacle_to() {
+    local probe
+    case $1 in
+    io_uring)
+        probe=$("$tevring" probe --json) || return
+        [[ $probe != *'"usable": false'* ]] || echo "io_uring is unusable here; see tevring probe"
+        ;;
+    refused) "$refuse_io_uring" true 2>&1 || (($? == 125)) ;;
+    esac
+}
