@@ -119,6 +119,7 @@ pub(crate) unsafe extern "C" fn add(
             }
         }
         core.signal_events.set(core.signal_events.get() + 1);
+        core.signals_seen.set(0);
         LIST.with(|list| {
             list.last_id += 1;
             let (event, core) = (signal.expose_provenance(), ptr::from_ref(core).addr());

@@ -96,11 +96,11 @@ impl Reader {
 
     /// The next arrival, or all of them as one if this reader wants no details.
     pub fn take(&mut self) -> Option<Delivery> {
-        let read = tally::in_this_process(self.read);
-        let waiting = self.tally.arrived() - read;
-        if waiting == 0 {
+        if !self.has_pending() {
             return None;
         }
+        let read = tally::in_this_process(self.read);
+        let waiting = self.tally.arrived() - read;
         let (count, info) = match self.with_info.then(|| self.tally.detail(read + 1)) {
             None => (waiting, None),
             Some(Detail::NotYetWritten) => return None,
