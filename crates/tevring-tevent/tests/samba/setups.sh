@@ -32,6 +32,17 @@ with_smbd() {
     SAMBA_SETUP=$1 "${prefix[@]}" "$here/with-smbd.sh" "${@:2}"
 }
 
+# A script's background jobs ignore Ctrl-C, so pass it on to their servers as SIGTERM.
+stop_servers() {
+    local job
+    for job in $(jobs -rp); do
+        ps -o pid= --ppid "$job" | xargs --no-run-if-empty kill || true
+    done
+    wait
+}
+trap 'stop_servers; exit 130' INT
+trap 'stop_servers; exit 143' TERM
+
 # Prints why this machine cannot provide a setup, or nothing if it can.
 obstacle_to() {
     local probe
