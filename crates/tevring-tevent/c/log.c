@@ -19,11 +19,10 @@ void tevring_log_through(log_fn log, void *context, int level, const char *forma
 
 void tevring_log_to_stderr(void *context, int level, const char *format, va_list arguments)
 {
-    static const char *const names[] = {"FATAL", "ERROR", "WARNING"};
+    enum { TRACE = 3 };
 
     (void)context;
-    if (level >= 0 && level < (int)(sizeof names / sizeof *names)) {
-        fprintf(stderr, "%s: ", names[level]);
+    if (level < TRACE) {
         vfprintf(stderr, format, arguments);
     }
 }
