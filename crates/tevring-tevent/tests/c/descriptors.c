@@ -68,7 +68,8 @@ TEST(a_hang_up_is_also_writable_if_the_kernel_says_so, ANY) {
 }
 
 TEST(a_hang_up_removes_a_lone_write_flag_without_a_call, ANY) {
-    struct tevent_fd *socket = watch(hung_up(), W, "socket"), *pipe = watch(broken_pipe(), W, "pipe");
+    struct tevent_fd *socket = watch(hung_up(), W, "socket");
+    struct tevent_fd *pipe = watch(broken_pipe(), W, "pipe");
     while (tevent_fd_get_flags(socket) || tevent_fd_get_flags(pipe)) QUIET();
     TEVENT_FD_READABLE(socket);
     PASS("socket");
@@ -87,7 +88,6 @@ TEST(error_interest_sees_hang_ups_and_half_closes, NEWER) {
 }
 
 TEST(flags_zero_parks_an_event, ANY) {
-    watch(hung_up(), 0, "hung up");
     struct tevent_fd *fde = watch(readable().near, 0, "fd");
     QUIET();
     TEVENT_FD_READABLE(fde);
@@ -95,6 +95,14 @@ TEST(flags_zero_parks_an_event, ANY) {
     PASS("fd");
     TEVENT_FD_NOT_READABLE(fde);
     QUIET();
+}
+
+TEST(the_hang_up_of_a_parked_event_costs_at_most_one_idle_pass, ANY) {
+    watch(hung_up(), 0, "parked");
+    watch(readable().near, R, "fd");
+    for (int i = 0; i < 10; i++) EQUAL(tevent_loop_once(ev), 0);
+    CHECK(notes >= 9 && !strstr(journal, "parked"));
+    forget();
 }
 
 /* In each of several rounds, each of the one-letter names runs once. */
@@ -126,7 +134,8 @@ TEST(a_descriptor_takes_a_reader_and_a_writer, ANY) {
     PASS("reader");
 }
 
-TEST(any_number_of_events_on_a_descriptor_take_turns, DIFFERS) {
+TEST(any_number_of_events_on_a_descriptor_take_turns, ANY) {
+    not_for_stock("epoll"); /* a third event aborts there */
     int fd = readable().near;
     watch(fd, R, "a");
     watch(fd, W, "b");
@@ -147,7 +156,8 @@ TEST(a_writer_stays_live_after_a_half_close, DIFFERS) {
     check_turns("ab");
 }
 
-TEST(regular_files_are_always_ready, DIFFERS) {
+TEST(regular_files_are_always_ready, ANY) {
+    not_for_stock("epoll"); /* they abort there */
     watch(readable().near, R, "a");
     watch(open("/proc/self/exe", O_RDONLY), R, "b");
     watch(open("/dev/null", O_WRONLY), W, "c");

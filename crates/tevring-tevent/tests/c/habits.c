@@ -88,7 +88,8 @@ static void chain(int number, siginfo_t *info, void *context) {
 
 TEST(other_code_may_chain_the_sigchld_handler, ANY) {
     catch_signal(SIGCHLD, 0, "child");
-    sigaction(SIGCHLD, &(struct sigaction){.sa_sigaction = chain, .sa_flags = SA_SIGINFO}, &chained);
+    struct sigaction foreign = {.sa_sigaction = chain, .sa_flags = SA_SIGINFO};
+    sigaction(SIGCHLD, &foreign, &chained);
     IN_CHILD {}
     RUN("child");
     EQUAL(foreign_calls, 1);

@@ -1,7 +1,8 @@
 /* talloc names and parents, and freeing things at awkward moments. */
 #include "harness/test.h"
 
-static const char *const types[] = {"tevent_fd", "tevent_timer", "tevent_immediate", "tevent_signal"};
+static const char *const types[] = {"tevent_fd", "tevent_timer", "tevent_immediate",
+                                    "tevent_signal"};
 
 #define OWNED(object, name, parent) \
     (TEXT(talloc_get_name(object), name), CHECK(talloc_parent(object) == (parent)))
@@ -99,7 +100,8 @@ static void check_detaching(void (*detach)(void)) {
     tevent_fd_set_flags(events[FD], W);
     tevent_fd_set_auto_close(events[FD]);
     EQUAL(tevent_fd_get_flags(events[FD]), 0);
-    tevent_threaded_schedule_immediate(threaded, tevent_create_immediate(root), on_immediate, "dead");
+    struct tevent_immediate *im = tevent_create_immediate(root);
+    tevent_threaded_schedule_immediate(threaded, im, on_immediate, "dead");
     QUIET();
     tevent_schedule_immediate(events[IMMEDIATE], ev, on_immediate, "reused");
     PASS("reused");

@@ -59,7 +59,8 @@ TEST(finishing_cancels_the_end_time_and_the_callback_may_free, ANY) {
 }
 
 TEST(posting_repeats_the_finish_from_an_immediate, ANY) {
-    struct tevent_req *finished = request(root, "finished"), *unfinished = request(root, "unfinished");
+    struct tevent_req *finished = request(root, "finished");
+    struct tevent_req *unfinished = request(root, "unfinished");
     tevent_req_done(finished);
     SAW("finished");
     CHECK(tevent_req_post(finished, ev) == finished);
@@ -191,7 +192,8 @@ TEST(requests_print_in_the_stock_form, ONCE) {
                           "finish[" finish "]", (void *)req, state)
     TEXT(tevent_req_print(root, req), FORM("state[1] error[0 (0x0)]", "(null)"));
     _tevent_req_error(req, -2, "end");
-    TEXT(tevent_req_default_print(req, root), FORM("state[3] error[-2 (0xFFFFFFFFFFFFFFFE)]", "end"));
+    TEXT(tevent_req_default_print(req, root),
+         FORM("state[3] error[-2 (0xFFFFFFFFFFFFFFFE)]", "end"));
 }
 
 static const char *describe(const struct tevent_req_profile *profile) {

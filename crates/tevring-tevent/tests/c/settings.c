@@ -41,7 +41,8 @@ static const char *waits_in(const char *name) {
 
 static void need_a_ring(void) {
     struct io_uring_params parameters = {0};
-    if (syscall(SYS_io_uring_setup, 1, &parameters) < 0 || !(parameters.features & IORING_FEAT_EXT_ARG))
+    if (syscall(SYS_io_uring_setup, 1, &parameters) < 0 ||
+        !(parameters.features & IORING_FEAT_EXT_ARG))
         skip("io_uring is blocked or too old here");
 }
 

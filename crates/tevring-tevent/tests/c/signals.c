@@ -85,6 +85,7 @@ TEST(a_handler_may_free_one_for_a_later_signal, ANY) {
     PASS("killer");
 }
 
+/* Stock reads the freed event. */
 TEST(a_handler_may_free_the_next_for_the_same_signal, DIFFERS) {
     victim = catch_signal(SIGHUP, 0, "victim");
     catch_signal(SIGHUP, 0, "killer");

@@ -12,8 +12,8 @@ C_TESTS_ON_DROPIN := $(C_TESTS) dropin target/dropin/libtevent.so.0 $(C_TESTS_ON
 
 # valgrind 3.19 does not know epoll_pwait2.
 C_TESTS_VALGRIND := LD_LIBRARY_PATH=target/dropin TEVRING_DISABLE=epoll_pwait2 \
-	valgrind --quiet --error-exitcode=99 --leak-check=full --fair-sched=try \
-	$(C_TESTS_ON_DROPIN) --valgrind --setup
+	valgrind --quiet --error-exitcode=99 --exit-on-first-error=yes --leak-check=full \
+	--fair-sched=try $(C_TESTS_ON_DROPIN) --valgrind --setup
 
 .PHONY: test-dropin-c test-stock-c
 

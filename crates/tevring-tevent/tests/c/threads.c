@@ -16,7 +16,8 @@ static struct worker {
     int received;
 } workers[WORKERS];
 
-static void receive(UNUSED struct tevent_context *context, struct tevent_immediate *im, void *data) {
+static void receive(UNUSED struct tevent_context *context, struct tevent_immediate *im,
+                    void *data) {
     struct worker *worker = data;
     CHECK(im == worker->messages[worker->received++] && talloc_parent(im) == root);
     talloc_free(im);

@@ -2,17 +2,18 @@
 #include "harness/test.h"
 
 /* Notes attach, detach and before-handler as "+", "-" and ">" before the kind's letter. */
-#define TRACER(kind, type, letter)                                                               \
-    static void trace_##kind(UNUSED type *event, enum tevent_event_trace_point point, void *data) { \
-        CHECK(data == root);                                                                     \
-        note("%c" letter, "+->"[point]);                                                         \
-    }                                                                                            \
-    static void start_tracing_##kind(void) {                                                     \
-        tevent_trace_##kind##_callback_t callback;                                               \
-        void *data;                                                                              \
-        tevent_set_trace_##kind##_callback(ev, trace_##kind, root);                              \
-        tevent_get_trace_##kind##_callback(ev, &callback, &data);                                \
-        CHECK(callback == trace_##kind && data == root);                                         \
+#define TRACER(kind, type, letter)                                                    \
+    static void trace_##kind(UNUSED type *event, enum tevent_event_trace_point point, \
+                             void *data) {                                            \
+        CHECK(data == root);                                                          \
+        note("%c" letter, "+->"[point]);                                              \
+    }                                                                                 \
+    static void start_tracing_##kind(void) {                                          \
+        tevent_trace_##kind##_callback_t callback;                                    \
+        void *data;                                                                   \
+        tevent_set_trace_##kind##_callback(ev, trace_##kind, root);                   \
+        tevent_get_trace_##kind##_callback(ev, &callback, &data);                     \
+        CHECK(callback == trace_##kind && data == root);                              \
     }
 
 TRACER(fd, struct tevent_fd, "f")
@@ -148,7 +149,8 @@ TEST(tags_start_at_zero_and_survive_changes, ONCE) {
 static char message[256];
 
 PRINTF_ATTRIBUTE(3, 0)
-static void on_debug(void *data, enum tevent_debug_level level, const char *format, va_list values) {
+static void on_debug(void *data, enum tevent_debug_level level, const char *format,
+                     va_list values) {
     CHECK(data == root);
     vsnprintf(message, sizeof message, format, values);
     if (level < TEVENT_DEBUG_TRACE || !on_stock)

@@ -109,7 +109,8 @@ TEST(freeing_a_wrapper_detaches_its_events, ANY) {
     struct tevent_threaded_context *threaded = tevent_threaded_context_create(root, wrapper);
     timer(PAST(2), "main");
     EQUAL(talloc_free(wrapper), 0);
-    tevent_threaded_schedule_immediate(threaded, tevent_create_immediate(root), on_immediate, "dead");
+    struct tevent_immediate *im = tevent_create_immediate(root);
+    tevent_threaded_schedule_immediate(threaded, im, on_immediate, "dead");
     PASS("main");
     QUIET();
 }
