@@ -9,7 +9,7 @@ DROPIN_ARCHIVE := target/release/libtevring_tevent.a
 VERSION_SCRIPT := target/libtevent.map
 
 .PHONY: build command dropin test test-rust test-symbols test-dropin-c test-samba
-.PHONY: bench bench-tevent lint setup setup-build samba FORCE
+.PHONY: compare-smb2 bench bench-tevent lint setup setup-build samba FORCE
 
 build: command dropin
 
@@ -54,6 +54,10 @@ test-symbols: setup dropin
 test-samba: build samba target/samba/refuse-io-uring
 	$(DROPIN_CRATE)/tests/samba/run.sh $(SETUPS)
 
+# Every smb2 suite, on stock and on the drop-in. It takes up to 12 minutes.
+compare-smb2: build samba
+	$(DROPIN_CRATE)/tests/samba/compare-smb2.sh $(SUITES)
+
 target/samba/refuse-io-uring: $(DROPIN_CRATE)/tests/samba/refuse-io-uring.c | setup
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -Wall -Wextra -Werror -o $@ $<
@@ -83,5 +87,5 @@ setup: setup-build
 samba: setup
 	@scripts/fetch-samba.sh
 
--include $(DROPIN_CRATE)/tests/c/tests.mk
+include $(DROPIN_CRATE)/tests/c/tests.mk
 include bench/tevent/bench.mk
