@@ -77,6 +77,11 @@ impl Error {
         self
     }
 
+    /// The cause, for an operation to end with.
+    pub(crate) fn errno(&self) -> Errno {
+        self.0.errno.unwrap_or(Errno::OPNOTSUPP)
+    }
+
     /// The class of failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

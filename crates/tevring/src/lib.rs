@@ -30,6 +30,7 @@
 //! | Timer | [`Context::after`], [`Context::at`], [`Context::every`] | [`Timer`] |
 //! | Immediate | [`Context::immediate`] | [`Immediate`] |
 //! | Signal | [`Context::signal`], [`Context::signal_with_info`] | [`SignalWatch`] |
+//! | Completed [operation](op) | [`Context::submit`], [`Context::submit_multishot`] | [`Pending`] |
 //! | Work from another thread | [`Context::remote`] | [`Remote`] |
 //!
 //! On every [`Backend`]:
@@ -38,11 +39,12 @@
 //! - Watches are level-triggered, and ready ones take turns.
 //! - Readiness is [fresh](Readiness): the kernel reported it after the previous handler returned.
 //! - A plain `close()` of a watched descriptor ends the watch and really closes the file.
+//! - An operation completes exactly once, and dropping it loses nothing.
 //! - A timer never fires early.
 //! - Nothing that a forked child does disturbs its parent.
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("tevring runs on Linux only");
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("tevring runs on 64-bit Linux only");
 
 mod arena;
 mod backend;
@@ -53,18 +55,25 @@ mod config;
 pub mod engine;
 mod error;
 mod interest;
+pub mod op;
 mod probe;
+mod resource;
 mod sys;
 
 pub use callback::{
-    Builder, Context, Counters, Deadline, Embedding, EventKind, Immediate, Pass, PostError, Remote,
-    Signal, SignalEvent, SignalInfo, SignalWatch, Tick, Timer, Trace, Watch, WatchEvent,
+    Builder, Context, Counters, Deadline, Embedding, EventKind, Immediate, Pass, Pending,
+    PostError, Remote, Signal, SignalEvent, SignalInfo, SignalWatch, Tick, Timer, Trace, Watch,
+    WatchEvent,
 };
 pub use clock::{Clock, VirtualClock};
 pub use config::{Backend, Feature, Readiness};
 pub use error::{Error, ErrorKind, Result};
 pub use interest::Interest;
+pub use op::Shot;
 pub use probe::{Probe, Support, probe};
+pub use resource::buffer::Buffer;
+pub use resource::descriptor::Descriptor;
+pub use resource::pool::BufferPool;
 
 /// Runs the README's examples as tests.
 #[cfg(doctest)]

@@ -226,11 +226,10 @@ impl Core {
         if flavour == Flavour::PollMt {
             self.waiting.replace(Some(self.engine.bell()?));
         }
-        let news = self.engine.wait(limit, |point| {
-            self.tracers.note(match point {
-                WaitPoint::Before => LoopPoint::BeforeWait,
-                WaitPoint::After => LoopPoint::AfterWait,
-            });
+        let news = self.engine.wait(limit, |point| match point {
+            WaitPoint::Before => self.tracers.note(LoopPoint::BeforeWait),
+            WaitPoint::After => self.tracers.note(LoopPoint::AfterWait),
+            WaitPoint::Submit(_) => {}
         });
         match flavour {
             Flavour::PollMt => drop(self.waiting.take()),

@@ -223,11 +223,7 @@ unsafe fn run(
 /// Acts on what the engine found. Returns whether a handler ran.
 #[inline(always)]
 pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
-    let (Found::Signal(token)
-    | Found::Immediate(token)
-    | Found::Timer(token, _)
-    | Found::Watch(token, ..)
-    | Found::WatchEnded(token)) = found;
+    let token = found.token();
     let Some(event) = core.engine.peek(token, |event| *event) else { return false };
     // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
     unsafe {
@@ -236,7 +232,7 @@ pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
             Found::Immediate(_) => immediate::due(event.cast(), core),
             Found::Timer(..) => timer::due(event.cast(), core, token),
             Found::WatchEnded(_) => fd::closed(&*event.cast(), core),
-            Found::Signal(_) => {}
+            Found::Signal(_) | Found::Shot(_) | Found::Completion(_) => {}
         }
     }
     matches!(found, Found::Immediate(_) | Found::Timer(..))

@@ -11,6 +11,7 @@
 //!   one, and a child makes its own.
 
 mod descriptors;
+mod operations;
 mod portal;
 mod ring_driver;
 mod selection;
@@ -45,6 +46,8 @@ const LARGEST_BATCH: usize = 1024;
 pub(crate) enum News {
     Ready(Key, Interest, Condition),
     Ended(Key),
+    /// Of a watch for operations.
+    Unblocked(Key, Interest),
 }
 
 pub(crate) struct Poller {
@@ -55,6 +58,7 @@ pub(crate) struct Poller {
     in_ring: RingWatches,
     driver: Option<RingDriver>,
     ring_refusal: Option<Error>,
+    ring_is_pinned: bool,
     /// Tells an outer loop that the ring has completions.
     announcer: Option<Rc<PrivateFd>>,
     poll_list: PollList,
@@ -72,6 +76,7 @@ impl Poller {
             in_ring: RingWatches::default(),
             driver: None,
             ring_refusal: None,
+            ring_is_pinned: false,
             announcer: None,
             poll_list: PollList::default(),
             epoll_buffer: EpollBuffer::default(),
@@ -118,7 +123,7 @@ impl Poller {
     ) -> Result<Key> {
         self.notice_fork();
         let key = self.watches.insert(owner, fd, ownership, interest);
-        if ownership != Ownership::Borrowed && self.waits_in_ring() {
+        if matches!(ownership, Ownership::Owned | Ownership::Internal) && self.waits_in_ring() {
             self.in_ring.add(&mut self.watches, key.index());
         } else if let Err(error) = self.set.add(&mut self.watches, key.index()) {
             self.watches.remove(key);
@@ -149,7 +154,7 @@ impl Poller {
         } else {
             (self.generation, self.announcer) = (fork::generation(), None);
         }
-        self.driver = None;
+        (self.driver, self.ring_is_pinned) = (None, false);
         self.in_ring = RingWatches::default();
         self.set.clear();
         self.watches.clear();
@@ -237,8 +242,14 @@ impl Poller {
     pub(crate) fn next(&mut self) -> Option<News> {
         self.notice_fork();
         loop {
-            if let Some(owner) = self.watches.ended.pop_front() {
-                return Some(News::Ended(owner));
+            if let Some(key) = self.watches.ended.pop_front() {
+                match self.watches.all.get(key) {
+                    Some(watch) if watch.ownership == Ownership::Operation => {
+                        return Some(News::Unblocked(watch.owner, watch.interest));
+                    }
+                    Some(watch) => return Some(News::Ended(watch.owner)),
+                    None => continue,
+                }
             }
             let (index, report) = self.watches.pop_ready()?;
             let watch = &self.watches.all[index];
@@ -249,6 +260,9 @@ impl Poller {
             };
             let (owner, fd, wanted) = (watch.owner, watch.fd, watch.wanted());
             let condition = match watch.ownership {
+                Ownership::Operation => {
+                    return Some(News::Unblocked(owner, report.condition.ready_for(wanted)));
+                }
                 _ if trusted => report.condition,
                 Ownership::Internal => report.condition,
                 _ if wanted.is_empty() => continue,
@@ -273,7 +287,7 @@ impl Poller {
         self.notice_fork();
         self.set.settle(&mut self.watches)?;
         // This goes first, because stepping down from the ring can add files to the set.
-        let in_ring = self.wants_ring() && self.keep_ring()?;
+        let in_ring = self.wants_ring() && self.keep_ring()? || self.ring_is_busy();
         if self.set.uses_epoll && self.set.has_polled() {
             self.poll_files()?;
         }
@@ -303,7 +317,10 @@ impl Poller {
     /// One event at a time is fresh for free, and fair as long as epoll has all the watches.
     #[inline]
     fn batch_size(&self) -> usize {
-        let alone = self.in_ring.is_empty() && !self.set.has_polled();
+        let alone = self.in_ring.is_empty()
+            && !self.set.has_polled()
+            && self.wanting(Ownership::Operation) == 0
+            && !self.ring_is_busy();
         match self.config.readiness {
             Readiness::Fresh if alone => 1,
             _ => self.set.len().clamp(1, LARGEST_BATCH),

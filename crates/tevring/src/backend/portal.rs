@@ -29,7 +29,7 @@ impl Portal {
         poller.notice_fork();
         poller.set.require_epoll();
         // With deferred task work, a ring's own descriptor does not turn readable.
-        if poller.waits_in_ring() && poller.announcer.is_none() {
+        if poller.may_use_ring() && poller.announcer.is_none() {
             let announcer = notice::counter().map_err(|errno| Error::os("eventfd", errno))?;
             if let Some(driver) = &poller.driver {
                 driver

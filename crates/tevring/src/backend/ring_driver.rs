@@ -14,7 +14,7 @@ use crate::config::Feature;
 use crate::error::Result;
 use crate::interest::{Condition, Interest};
 use crate::sys::epoll::Epoll;
-use crate::sys::ring::{Cqe, EPOLL_SET, IGNORED, Ring};
+use crate::sys::ring::{Cqe, EPOLL_SET, IGNORED, OPERATION, Ring};
 
 /// How long a cancellation is waited for before it is sent again.
 const CANCEL_PATIENCE: Nanos = 100_000_000;
@@ -96,6 +96,9 @@ pub(super) struct RingDriver {
     buffer: EpollBuffer,
     look_first: LookFirst,
     polls_armed: usize,
+    /// Operations' requests that are outstanding, and their completions that have been reaped.
+    pub(super) operations: usize,
+    pub(super) completions: Vec<Cqe>,
 }
 
 impl RingDriver {
@@ -106,6 +109,8 @@ impl RingDriver {
             buffer: EpollBuffer::default(),
             look_first: LookFirst::default(),
             polls_armed: 0,
+            operations: 0,
+            completions: Vec::new(),
         }
     }
 
@@ -137,7 +142,11 @@ impl RingDriver {
                 continue;
             }
             extra_enters += 1;
-            if self.ring.is_holding_completions() && extra_enters <= MOST_EXTRA_ENTERS {
+            // Operations see their completions first, in case they want a multishot request stopped.
+            if self.ring.is_holding_completions()
+                && self.completions.is_empty()
+                && extra_enters <= MOST_EXTRA_ENTERS
+            {
                 continue;
             }
             // A poll that was cancelled to ask for more still gets its turn in this round.
@@ -211,6 +220,7 @@ impl RingDriver {
         while let Some(cqe) = self.ring.next_completion() {
             any = true;
             match cqe.user_data {
+                tag if tag & OPERATION != 0 => self.completions.push(cqe),
                 IGNORED => {}
                 EPOLL_SET => self.set_completed(targets, cqe, origin),
                 _ => self.poll_completed(targets, cqe, origin),
@@ -223,7 +233,8 @@ impl RingDriver {
     fn poll_completed(&mut self, targets: &mut Targets<'_>, cqe: Cqe, origin: Origin) {
         let Targets { watches, in_ring, set } = targets;
         let index = cqe.user_data as u32;
-        let Place::Ring(poll) = &mut watches.all[index].place else { return };
+        let watch = watches.all.key_at(index).and_then(|key| watches.all.get_mut(key));
+        let Some(Place::Ring(poll)) = watch.map(|watch| &mut watch.place) else { return };
         let Some(armed) = poll.armed.take() else { return };
         self.polls_armed -= 1;
         let condition = Condition(cqe.result.max(0) as u32);
@@ -293,14 +304,20 @@ impl RingDriver {
     }
 
     fn collect(&mut self, targets: &mut Targets<'_>) -> Result<()> {
-        for _ in 0..MOST_EXTRA_ENTERS {
-            self.ring.enter(if self.ring.has_backlog() { CANCEL_PATIENCE } else { 0 })?;
-            self.reap(targets, Origin::Unknown);
-            if !self.ring.has_backlog() && !self.ring.is_holding_completions() {
-                break;
+        self.flush(targets, CANCEL_PATIENCE)
+    }
+
+    /// Submits the whole backlog, waits up to `timeout` for a completion, and reaps.
+    pub(super) fn flush(&mut self, targets: &mut Targets<'_>, mut timeout: Nanos) -> Result<()> {
+        loop {
+            self.ring.enter(timeout)?;
+            if self.reap(targets, Origin::Unknown) {
+                timeout = 0;
+            }
+            if !self.ring.has_backlog() {
+                return Ok(());
             }
         }
-        Ok(())
     }
 }
 

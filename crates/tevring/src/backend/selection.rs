@@ -74,6 +74,9 @@ impl Poller {
     /// as they are, and the next wait tries a new ring.
     #[cold]
     pub(super) fn give_up_ring(&mut self, error: Error) -> Result<()> {
+        if self.ring_is_pinned {
+            return Err(error);
+        }
         HAD_RING_IN.set(None);
         self.drop_ring();
         if !self.config.may_fall_back() {
@@ -91,7 +94,7 @@ impl Poller {
 
     /// Lets go of the ring without entering it.
     pub(super) fn drop_ring(&mut self) {
-        self.driver = None;
+        (self.driver, self.ring_is_pinned) = (None, false);
         for key in self.watches.all.keys() {
             if let Place::Ring(RingPoll { armed, .. }) = &mut self.watches.all[key.index()].place {
                 *armed = None;
@@ -103,7 +106,7 @@ impl Poller {
     /// What the next wait will be in.
     pub(crate) fn backend(&self) -> Backend {
         match self.set.uses_epoll {
-            true if self.waits_in_ring() => Backend::IoUring,
+            true if self.waits_in_ring() || self.ring_is_busy() => Backend::IoUring,
             true => Backend::Epoll,
             false => Backend::Poll,
         }

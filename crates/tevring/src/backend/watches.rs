@@ -15,6 +15,8 @@ pub enum Ownership {
     Borrowed,
     /// A notice of the engine's own, which keeps no loop running and is gone in a forked child.
     Internal,
+    /// Owned, and waited for by operations, which a stale report cannot harm.
+    Operation,
 }
 
 /// Where a watch is waited for.
@@ -91,12 +93,12 @@ pub(super) struct Watches {
     pub(super) all: Arena<Watch>,
     /// Counts passes. Only a report made in this one is fresh.
     pub(super) pass: u64,
-    /// The owners of watches whose descriptors turned out to be closed.
+    /// Watches whose descriptors turned out to be closed.
     pub(super) ended: VecDeque<Key>,
     /// A wait comes only when this is empty, so each ready watch gets one turn in a round.
     ready: VecDeque<Key>,
     /// How many watches of each ownership want something.
-    wanting: [usize; 3],
+    wanting: [usize; 4],
 }
 
 impl Watches {
@@ -130,7 +132,7 @@ impl Watches {
         self.all.take_all().for_each(drop);
         self.ended.clear();
         self.ready.clear();
-        self.wanting = [0; 3];
+        self.wanting = [0; 4];
     }
 
     /// Applies `edit`, and returns whether it changed what the watch wants.
@@ -152,7 +154,11 @@ impl Watches {
     /// Ends a watch whose descriptor is gone. It stays until its owner removes it.
     pub(super) fn end(&mut self, index: u32) {
         self.change(index, |watch| (watch.ended, watch.place) = (true, Place::Nowhere));
-        self.ended.push_back(self.all[index].owner);
+        // A context that never runs must not collect the keys of removed watches for ever.
+        if self.ended.len() > 2 * self.all.len() + 16 {
+            self.ended.retain(|&key| self.all.get(key).is_some());
+        }
+        self.ended.extend(self.all.key_at(index));
     }
 
     pub(super) fn wanting(&self, ownership: Ownership) -> usize {

@@ -76,6 +76,46 @@ impl Builder {
         self
     }
 
+    /// Sets how many completions the ring holds: from its entries to 65,536, and eight times its
+    /// entries by default. Any more wait in the kernel.
+    pub fn completion_entries(mut self, entries: u32) -> Self {
+        self.config.completion_entries = Some(entries);
+        self
+    }
+
+    /// Sets how many direct and registered [`Descriptor`](crate::Descriptor)s there may be: 16,384
+    /// and 1,024 by default. Together they are clamped to the descriptor limit when first needed.
+    pub fn file_table(mut self, direct: u32, registered: u32) -> Self {
+        self.config.file_table = (direct, registered);
+        self
+    }
+
+    /// Caps the threads that wait for disks: the pool's, and each kind of the ring's. It is 1 to
+    /// 1,024, and 8 by default. The kernel's cap is shared by the rings of one thread.
+    pub fn max_workers(mut self, most: u32) -> Self {
+        self.config.max_workers = most;
+        self
+    }
+
+    /// Polls the device for positional reads and writes of `O_DIRECT` files, without sleeping
+    /// while any is in flight. A device that refuses gives an error of kind `Unsupported`.
+    /// Without a ring this has no effect.
+    #[doc(alias = "IOPOLL")]
+    pub fn io_poll(mut self, poll: bool) -> Self {
+        self.config.io_poll = poll;
+        self
+    }
+
+    /// Has a kernel thread submit requests, spinning for `idle` before it sleeps.
+    ///
+    /// That saves system calls, at the cost of a core. A [`Context::step`] may then return before
+    /// that thread has seen what is ready. Without a ring this has no effect.
+    #[doc(alias = "SQPOLL")]
+    pub fn sq_poll(mut self, idle: std::time::Duration) -> Self {
+        self.config.sq_poll = Some(idle.as_millis().clamp(1, i32::MAX as u128) as u32);
+        self
+    }
+
     /// Sets how many posts from [`Remote`](crate::Remote)s may wait to run: 65,536 by default.
     pub fn post_capacity(mut self, capacity: usize) -> Self {
         self.post_capacity = capacity;
@@ -109,6 +149,22 @@ impl Builder {
         let entries = self.config.ring_entries;
         if !(1..=LARGEST_RING).contains(&entries) {
             return invalid(format!("a ring has 1 to {LARGEST_RING} entries, not {entries}"));
+        }
+        if let Some(size) = self
+            .config
+            .completion_entries
+            .filter(|size| !(entries..=2 * LARGEST_RING).contains(size))
+        {
+            return invalid(format!(
+                "this ring holds {entries} to {} completions, not {size}",
+                2 * LARGEST_RING
+            ));
+        }
+        if !(1..=1024).contains(&self.config.max_workers) {
+            return invalid(format!(
+                "there may be 1 to 1024 workers, not {}",
+                self.config.max_workers
+            ));
         }
         if self.post_capacity == 0 {
             return invalid("the post capacity must be at least 1".into());

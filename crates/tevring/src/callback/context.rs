@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 
 /// An event loop: a set of events, and the means to wait for them.
 ///
-/// Each pass runs at most one handler, chosen in this order: signals, immediates, timers, watches.
+/// Each pass runs at most one handler, chosen in this order: signals, immediates, timers, and then
+/// watches and completions, which take turns.
 /// A handler is lent the context, and may add, change or drop any event, including its own. If it
 /// panics, its event is cancelled and the panic leaves the call that ran it; the context stays usable.
 ///

@@ -44,11 +44,13 @@ impl Embedding {
             .shared
             .upgrade()
             .ok_or_else(|| Error::new(ErrorKind::Closed, "the context is gone"))?;
-        Ok(match shared.engine.prepare_portal(&self.portal)? {
-            _ if shared.inbox.has_news() => Some(Duration::ZERO),
-            NEVER => None,
-            timeout => Some(Duration::from_nanos(timeout as u64)),
-        })
+        Ok(
+            match shared.engine.prepare_portal(&self.portal, |point| shared.at_wait_point(point))? {
+                _ if shared.inbox.has_news() => Some(Duration::ZERO),
+                NEVER => None,
+                timeout => Some(Duration::from_nanos(timeout as u64)),
+            },
+        )
     }
 }
 

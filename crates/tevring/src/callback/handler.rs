@@ -7,21 +7,43 @@ use std::rc::{Rc, Weak};
 use smallbox::{SmallBox, smallbox};
 
 use super::context::{Context, Shared};
-use crate::engine::{Engine, Event, Token};
+use crate::engine::{Engine, Event, Finished, Host, Token};
 
 /// Room for a closure of four words, and the mark that it has run.
 type Inline = [usize; 5];
 
 pub(super) type Recurring = Rc<RefCell<dyn FnMut(&Context, Event)>>;
 
+type Completing = SmallBox<dyn FnMut(&Context, Finished), Inline>;
+
 pub(super) enum Handler {
     /// Leaves the engine before it runs.
     Once(SmallBox<dyn FnMut(&Context), Inline>),
     /// Shared with the running pass, so that it outlives being cancelled from within.
     Recurring(Recurring),
+    /// Leaves the engine with its operation.
+    Completion(Completing),
+    /// An operation's handler, behind a hook that has yet to run.
+    Hooked(Box<(Box<dyn FnOnce() -> bool>, Handler)>),
+}
+
+/// What must be known of a handler before it can be taken out of the engine.
+pub(super) enum Class {
+    Single,
+    Recurring(Recurring),
+    Hooked,
 }
 
 impl Handler {
+    #[inline(always)]
+    pub(super) fn classify(&self) -> Class {
+        match self {
+            Self::Recurring(handler) => Class::Recurring(handler.clone()),
+            Self::Hooked(_) => Class::Hooked,
+            Self::Once(_) | Self::Completion(_) => Class::Single,
+        }
+    }
+
     #[inline]
     pub(super) fn once(handler: impl FnOnce(&Context) + 'static) -> Self {
         let mut handler = Some(handler);
@@ -64,7 +86,12 @@ impl Registration {
 impl Drop for Registration {
     #[inline]
     fn drop(&mut self) {
-        self.with(Engine::remove);
+        if let Some(shared) = self.shared.upgrade()
+            && let Some(handler) = shared.engine.remove(self.token)
+        {
+            drop(handler);
+            shared.tidy();
+        }
     }
 }
 

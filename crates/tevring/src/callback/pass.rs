@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::context::{Context, Shared};
-use super::handler::{Handler, Recurring};
+use super::handler::{Class, Handler, Recurring};
+use super::operation::{run_hooks, take_hooks};
 use super::trace::{EventKind, Trace};
 use crate::clock::span_nanos;
-use crate::engine::{Event, NEVER, Nanos, Outlook, TimeBase, Token};
+use crate::engine::{Event, Host, NEVER, Nanos, Outlook, TimeBase, Token, WaitPoint};
 use crate::error::{Error, ErrorKind, Result};
 
 /// How a pass ended.
@@ -33,6 +34,7 @@ impl Context {
     #[doc(alias = "tevent_loop_wait")]
     pub fn run(&self) -> Result<()> {
         self.check_nesting()?;
+        let _tidy = TidyOnExit(&self.shared);
         while !self.shared.stopping.take() && self.pass(NEVER)? != Pass::Empty {}
         Ok(())
     }
@@ -61,6 +63,7 @@ impl Context {
     /// ```
     #[doc(alias = "tevent_loop_until")]
     pub fn run_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        let _tidy = TidyOnExit(&self.shared);
         while !done() {
             if self.pass(NEVER)? == Pass::Empty && !done() {
                 let what = "no event is left, and the condition does not hold";
@@ -73,12 +76,12 @@ impl Context {
     /// Runs one handler, waiting as long as that takes.
     #[doc(alias = "tevent_loop_once")]
     pub fn run_once(&self) -> Result<Pass> {
-        self.pass(NEVER)
+        self.single_pass(NEVER)
     }
 
     /// Runs one handler, waiting at most `timeout` on the context's clock.
     pub fn run_once_timeout(&self, timeout: Duration) -> Result<Pass> {
-        self.pass(span_nanos(timeout))
+        self.single_pass(span_nanos(timeout))
     }
 
     /// Runs one handler if one is ready, and never waits.
@@ -93,7 +96,7 @@ impl Context {
     /// # Ok::<(), tevring::Error>(())
     /// ```
     pub fn step(&self) -> Result<Pass> {
-        self.pass(0)
+        self.single_pass(0)
     }
 
     #[inline]
@@ -105,6 +108,11 @@ impl Context {
             );
         }
         Ok(())
+    }
+
+    fn single_pass(&self, timeout: Nanos) -> Result<Pass> {
+        let _tidy = TidyOnExit(&self.shared);
+        self.pass(timeout)
     }
 
     fn pass(&self, timeout: Nanos) -> Result<Pass> {
@@ -164,7 +172,8 @@ impl Context {
         let hooked = tracer.is_hooked();
         tracer.note(Trace::BeforeWait);
         let emptied = hooked && self.outlook() == Outlook::Empty;
-        let news = engine.wait(if emptied { 0 } else { limit }, |_| {});
+        let news =
+            engine.wait(if emptied { 0 } else { limit }, |point| self.shared.at_wait_point(point));
         tracer.note(Trace::AfterWait);
         news
     }
@@ -185,20 +194,36 @@ impl Context {
             Event::Immediate(token) => (token, EventKind::Immediate),
             Event::Timer(token, _) => (token, EventKind::Timer),
             Event::Watch(token, ..) => (token, EventKind::Watch),
+            Event::Shot(token) | Event::Completion(token) => (token, EventKind::Completion),
             Event::WatchEnded(token) => {
                 self.engine().remove(token);
                 return false;
             }
         };
-        let recurring = self.engine().peek(token, |handler| match handler {
-            Handler::Recurring(handler) => Some(handler.clone()),
-            Handler::Once(_) => None,
-        });
-        if let Some(handler) = recurring.flatten() {
+        let recurring = loop {
+            match self.engine().peek(token, Handler::classify) {
+                Some(Class::Recurring(handler)) => break Some(handler),
+                // It ended before its hooks could run.
+                Some(Class::Hooked) => drop(take_hooks(self.engine(), token)),
+                Some(Class::Single) | None => break None,
+            }
+        };
+        if let Some(handler) = recurring {
             return self.run_recurring(token, &handler, event, kind);
         }
-        let Some(Handler::Once(mut handler)) = self.engine().remove(token) else { return false };
-        self.shared.tracer.around(kind, || handler(self));
+        if kind == EventKind::Completion {
+            let Some((Handler::Completion(mut handler), finished)) =
+                self.engine().finish_operation(token)
+            else {
+                return false;
+            };
+            self.shared.tracer.around(kind, || handler(self, finished));
+        } else {
+            let Some(Handler::Once(mut handler)) = self.engine().remove(token) else {
+                return false;
+            };
+            self.shared.tracer.around(kind, || handler(self));
+        }
         true
     }
 
@@ -216,6 +241,25 @@ impl Context {
         self.shared.tracer.around(kind, || handler(self, event));
         running.returned = true;
         true
+    }
+}
+
+impl Shared {
+    #[inline(always)]
+    pub(super) fn at_wait_point(&self, point: WaitPoint) {
+        if let WaitPoint::Submit(token) = point {
+            run_hooks(&self.engine, token);
+        }
+    }
+}
+
+/// Sees to what handlers dropped, since no further wait may come to do it.
+struct TidyOnExit<'a>(&'a Shared);
+
+impl Drop for TidyOnExit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.tidy();
     }
 }
 

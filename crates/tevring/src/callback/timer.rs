@@ -25,7 +25,7 @@ enum When {
 
 impl Deadline {
     #[inline]
-    fn resolve(self, engine: &Engine<Handler>) -> (TimeBase, Nanos) {
+    pub(super) fn resolve(self, engine: &Engine<Handler>) -> (TimeBase, Nanos) {
         match self.0 {
             When::After(NEVER) => (TimeBase::Monotonic, NEVER),
             When::After(span) => {

@@ -17,6 +17,8 @@ pub enum EventKind {
     Timer,
     /// A descriptor watch.
     Watch,
+    /// An operation's result, or one item of a multishot operation.
+    Completion,
 }
 
 /// A point in a pass. Each `Before` is followed by its `After`, unless a handler panics.

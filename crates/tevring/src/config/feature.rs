@@ -53,6 +53,17 @@ features! {
     RegisteredRing, "registered_ring", "5.18", "entering the ring skips the descriptor table";
     EpollWait, "epoll_wait", "6.15", "the ring reads an epoll set by itself";
     NoIowait, "no_iowait", "6.15", "idle time is not counted as iowait";
+    SocketOp, "socket_op", "5.19", "the ring makes sockets";
+    XattrOps, "xattr_ops", "5.19", "the ring gets and sets extended attributes";
+    SendZc, "send_zc", "6.0", "sends without a copy";
+    MultishotAccept, "multishot_accept", "5.19", "one request accepts many connections";
+    BufferRing, "buffer_ring", "5.19", "the kernel picks a buffer when data comes";
+    MultishotRecv, "multishot_recv", "6.0", "one request receives many times";
+    RegisteredFiles, "registered_files", "5.19", "a file table that can be filled bit by bit";
+    RegisteredBuffers, "registered_buffers", "5.19", "buffers are pinned once";
+    Personality, "personality", "5.11", "a request runs as the user who asked for it";
+    DirectDescriptors, "direct_descriptors", "6.8", "files that exist only in the file table";
+    RwfNosignal, "rwf_nosignal", "6.18", "the ring writes to pipes without SIGPIPE";
     EpollPwait2, "epoll_pwait2", "5.11", "epoll takes sub-millisecond timeouts";
 }
 

@@ -119,6 +119,14 @@ pub struct Config {
     /// Spend a descriptor on waking when the wall clock is set.
     pub follows_clock_steps: bool,
     pub(crate) ring_entries: u32,
+    /// `None` is in proportion to the entries.
+    pub(crate) completion_entries: Option<u32>,
+    /// How long the kernel's submission thread spins, in milliseconds, if there is one.
+    pub(crate) sq_poll: Option<u32>,
+    pub(crate) io_poll: bool,
+    pub(crate) max_workers: u32,
+    /// Slots for direct descriptors, and for registered ones.
+    pub(crate) file_table: (u32, u32),
     pub(crate) time: TimeSource,
 }
 
@@ -132,6 +140,11 @@ impl Default for Config {
             moves_between_threads: false,
             follows_clock_steps: true,
             ring_entries: 256,
+            completion_entries: None,
+            sq_poll: None,
+            io_poll: false,
+            max_workers: 8,
+            file_table: (16_384, 1024),
             time: TimeSource::default(),
         }
     }

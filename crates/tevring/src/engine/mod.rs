@@ -12,6 +12,7 @@
 mod immediates;
 mod mailbox;
 mod notices;
+mod operations;
 mod signals;
 mod timers;
 mod waiting;
@@ -24,10 +25,13 @@ pub use crate::backend::Ownership;
 pub use crate::clock::{NEVER, Nanos, TimeBase};
 pub use crate::config::{Config, FeatureSet, environment};
 pub use crate::interest::Condition;
+pub use crate::resource::Host;
 pub use crate::sys::bell::Bell;
 pub use crate::sys::fork::{ForkSafe, Generation, generation};
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
 pub use mailbox::Mailbox;
+pub use operations::Finished;
+pub(crate) use operations::Pause;
 pub use waiting::WaitPoint;
 
 use crate::arena::Arena;
@@ -38,6 +42,7 @@ use crate::error::{Error, Result};
 use crate::interest::Interest;
 use immediates::Immediates;
 use notices::Notices;
+use operations::Operations;
 use signals::Signals;
 use timers::{Next, Timers};
 
@@ -64,6 +69,25 @@ pub enum Event {
     Watch(Token, Interest, Condition),
     /// Its descriptor was closed, so it will never be ready.
     WatchEnded(Token),
+    /// A multishot operation has an item.
+    Shot(Token),
+    /// An operation has ended.
+    Completion(Token),
+}
+
+impl Event {
+    /// The event that it is about.
+    #[inline(always)]
+    pub fn token(self) -> Token {
+        let (Self::Signal(token)
+        | Self::Immediate(token)
+        | Self::Timer(token, _)
+        | Self::Watch(token, ..)
+        | Self::WatchEnded(token)
+        | Self::Shot(token)
+        | Self::Completion(token)) = self;
+        token
+    }
 }
 
 /// What could still produce an event.
@@ -83,6 +107,7 @@ enum Source {
     Timer(TimeBase),
     Signal,
     Watch(u32),
+    Operation(u32),
 }
 
 struct Slot<P> {
@@ -101,6 +126,7 @@ struct State<P> {
     signals: Signals,
     notices: Notices,
     poller: Option<Box<Poller>>,
+    operations: Option<Box<Operations>>,
 }
 
 /// Events, each with a payload of the layer's choosing.
@@ -119,6 +145,7 @@ impl<P> Engine<P> {
             signals: Signals::default(),
             notices: Notices::default(),
             poller: None,
+            operations: None,
         };
         let config = &state.config;
         if config.backend == Backend::IoUring
@@ -235,9 +262,11 @@ impl<P> Engine<P> {
         }
     }
 
-    /// Holds back a watch or signal event, or lets it go on. Nothing is lost meanwhile.
+    /// Holds back a watch, signal event or operation, or lets it go on. Nothing is lost meanwhile.
     pub fn set_paused(&self, token: Token, paused: bool) {
-        if self.with_watch(token, |poller, index| poller.set_paused(index, paused)).is_none() {
+        if self.with_watch(token, |poller, index| poller.set_paused(index, paused)).is_none()
+            && !self.pause_operation(token, Pause::Nesting, paused)
+        {
             self.0.borrow_mut().signals.set_paused(token, paused);
         }
     }
@@ -251,6 +280,13 @@ impl<P> Engine<P> {
     #[inline]
     pub fn peek<T>(&self, token: Token, look: impl FnOnce(&P) -> T) -> Option<T> {
         self.0.borrow().slots.get(token)?.payload.as_ref().map(look)
+    }
+
+    /// Changes an event's payload. `change` must not call the engine.
+    pub fn replace_payload(&self, token: Token, change: impl FnOnce(P) -> P) {
+        if let Some(slot) = self.0.borrow_mut().slots.get_mut(token) {
+            slot.payload = slot.payload.take().map(change);
+        }
     }
 
     /// Looks at every payload. `look` must not call the engine.
@@ -267,6 +303,9 @@ impl<P> Engine<P> {
     /// Cancels every event and closes every kernel object.
     pub fn clear(&self) -> impl Iterator<Item = P> + use<P> {
         let state = &mut *self.0.borrow_mut();
+        if let Some((operations, poller)) = state.operations() {
+            operations.shut_down(poller);
+        }
         if let Some(poller) = &mut state.poller {
             poller.clear();
         }
@@ -277,14 +316,15 @@ impl<P> Engine<P> {
         state.slots.take_all().filter_map(|slot| slot.payload)
     }
 
-    /// Starts a pass, and gives the first of: a signal, an immediate, a due timer, a ready watch.
+    /// Starts a pass, and gives the first of: a signal, an immediate, a due timer, a completion or
+    /// a ready watch.
     #[inline(always)]
     pub fn begin_pass(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
         if let Some(poller) = &mut state.poller {
             poller.begin_pass();
         }
-        first_of!(state.next_urgent(), state.next_timer(), state.next_watch())
+        first_of!(state.next_urgent(), state.next_timer(), state.next_in_round())
     }
 
     /// What a wait brought. A ready watch goes before a timer that fell due during it, which
@@ -292,14 +332,14 @@ impl<P> Engine<P> {
     #[inline(always)]
     pub fn after_wait(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
-        first_of!(state.next_urgent(), state.next_watch(), state.next_timer())
+        first_of!(state.next_urgent(), state.next_in_round(), state.next_timer())
     }
 
     /// Like [`Engine::after_wait`], but leaves immediates for the next pass.
     #[inline]
     pub fn watch_or_timer(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
-        first_of!(state.next_watch(), state.next_timer())
+        first_of!(state.next_in_round(), state.next_timer())
     }
 
     /// Whether a timer is pending.
@@ -318,6 +358,7 @@ impl<P> Engine<P> {
             || watching(Ownership::Owned)
             || !state.immediates.is_empty()
             || state.signals.any_unpaused()
+            || state.operations.as_ref().is_some_and(|operations| operations.any_wanted())
         {
             Outlook::Busy
         } else if watching(Ownership::Borrowed) {
@@ -410,6 +451,11 @@ impl<P> State<P> {
                 self.notices.listen(!self.signals.is_empty());
             }
             Source::Watch(index) => self.poller().remove(index),
+            Source::Operation(index) => {
+                if let Some((operations, poller)) = self.operations() {
+                    operations.abandon(index, poller);
+                }
+            }
         }
         slot.payload
     }
@@ -437,9 +483,17 @@ impl<P> State<P> {
     }
 
     #[inline(always)]
-    fn next_watch(&mut self) -> Option<Event> {
+    fn next_in_round(&mut self) -> Option<Event> {
         loop {
+            if let Some(event) = self.next_completion() {
+                return Some(event);
+            }
             match self.poller.as_mut().filter(|poller| poller.has_news())?.next()? {
+                News::Unblocked(key, ready) => {
+                    if let Some((operations, poller)) = self.operations() {
+                        operations.became_ready(key, ready, poller);
+                    }
+                }
                 News::Ready(token, ..) if self.notices.acknowledge(token) => {}
                 News::Ready(token, ready, condition) => {
                     return Some(Event::Watch(token, ready, condition));

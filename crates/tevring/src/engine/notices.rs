@@ -61,7 +61,7 @@ impl<P> Engine<P> {
 }
 
 impl<P> State<P> {
-    fn ensure_bell(&mut self) -> Result<Arc<Bell>> {
+    pub(super) fn ensure_bell(&mut self) -> Result<Arc<Bell>> {
         if let Some(bell) = self.notices.bell().filter(|bell| bell.is_ours()) {
             return Ok(bell.clone());
         }

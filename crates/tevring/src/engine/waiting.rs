@@ -11,9 +11,11 @@ use crate::error::Result;
 /// Without word of a stepped wall clock, we look at it this often while a timer depends on it.
 const WALL_CLOCK_RECHECK: Nanos = 1_000_000_000;
 
-/// Either side of a wait.
+/// The moments of a wait at which a layer may call out.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum WaitPoint {
+    /// An operation with a hook is about to start.
+    Submit(super::Token),
     /// The timeout is fixed, and the thread is about to wait.
     Before,
     /// The thread has woken.
@@ -26,9 +28,10 @@ impl<P> Engine<P> {
     /// Returns whether the kernel had anything to say. That need not be an event, and a wait
     /// can also end early without it, so the caller works out afresh what time is left.
     ///
-    /// The calls to `around` pair exactly. Between them, on poll and epoll, the engine is not touched.
+    /// `Before` and `After` pair exactly. Between them, on poll and epoll, the engine is not touched.
     #[inline(always)]
     pub fn wait(&self, limit: Nanos, mut around: impl FnMut(WaitPoint)) -> Result<bool> {
+        let limit = limit.min(self.start_operations(&mut around)?);
         let mut state = self.0.borrow_mut();
         state.renew_bell()?;
         let timeout = state.timeout(limit);
@@ -81,12 +84,14 @@ impl<P> Engine<P> {
         bell.inspect(|bell| bell.wake_up());
         around(WaitPoint::After);
 
+        let mut state = self.0.borrow_mut();
         let news = match in_ring {
-            Some(news) => news?,
-            None if had_poller => self.0.borrow_mut().poller().end_wait(sleep, outcome)?,
-            None => news_count("ppoll", outcome)? > 0,
+            Some(news) => news,
+            None if had_poller => state.poller().end_wait(sleep, outcome),
+            None => news_count("ppoll", outcome).map(|count| count > 0),
         };
-        Ok(news || had_news || rung)
+        let completed = state.gather_operations()?;
+        Ok(news? || completed || had_news || rung)
     }
 
     pub(crate) fn open_portal(&self) -> Result<Portal> {
@@ -94,12 +99,17 @@ impl<P> Engine<P> {
     }
 
     /// Gets ready for an outer loop to wait on `portal`, and returns how long it may.
-    pub(crate) fn prepare_portal(&self, portal: &Portal) -> Result<Nanos> {
+    pub(crate) fn prepare_portal(
+        &self,
+        portal: &Portal,
+        mut around: impl FnMut(WaitPoint),
+    ) -> Result<Nanos> {
         portal.rewind()?;
+        let limit = self.start_operations(&mut around)?;
         let mut state = self.0.borrow_mut();
         state.renew_bell()?;
         state.timer_gap = None;
-        let timeout = state.timeout(NEVER);
+        let timeout = state.timeout(limit);
         if timeout == 0 || state.signals.pending().is_some() || state.poller().has_news() {
             return Ok(0);
         }

@@ -2,9 +2,13 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod address;
 pub(crate) mod bell;
+pub(crate) mod call;
 pub(crate) mod epoll;
 pub(crate) mod fork;
+pub(crate) mod identity;
+pub(crate) mod memory;
 pub(crate) mod notice;
 pub(crate) mod poll;
 pub(crate) mod ring;

@@ -2,6 +2,8 @@
 
 use std::os::fd::RawFd;
 
+pub(super) const SETUP_IOPOLL: u32 = 1;
+pub(super) const SETUP_SQPOLL: u32 = 1 << 1;
 pub(super) const SETUP_CQSIZE: u32 = 1 << 3;
 pub(super) const SETUP_SUBMIT_ALL: u32 = 1 << 7;
 pub(super) const SETUP_COOP_TASKRUN: u32 = 1 << 8;
@@ -17,10 +19,13 @@ pub(super) const FEAT_EXT_ARG: u32 = 1 << 8;
 pub(super) const FEAT_NO_IOWAIT: u32 = 1 << 17;
 
 pub(super) const ENTER_GETEVENTS: u32 = 1;
+pub(super) const ENTER_SQ_WAKEUP: u32 = 1 << 1;
+pub(super) const ENTER_SQ_WAIT: u32 = 1 << 2;
 pub(super) const ENTER_EXT_ARG: u32 = 1 << 3;
 pub(super) const ENTER_REGISTERED_RING: u32 = 1 << 4;
 pub(super) const ENTER_NO_IOWAIT: u32 = 1 << 7;
 
+pub(super) const SQ_NEED_WAKEUP: u32 = 1;
 pub(super) const SQ_CQ_OVERFLOW: u32 = 1 << 1;
 pub(super) const SQ_TASKRUN: u32 = 1 << 2;
 
@@ -34,12 +39,16 @@ pub(super) const UNREGISTER_RING_FDS: u32 = 21;
 
 const OP_POLL_ADD: u8 = 6;
 const OP_ASYNC_CANCEL: u8 = 14;
+const OP_CLOSE: u8 = 19;
+pub(super) const OP_SOCKET: u8 = 45;
+pub(super) const OP_SEND_ZC: u8 = 47;
+pub(super) const OP_FIXED_FD_INSTALL: u8 = 54;
 pub(super) const OP_EPOLL_WAIT: u8 = 59;
 
 /// A request: `struct io_uring_sqe`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub(crate) struct Sqe {
+pub struct Sqe {
     pub(crate) opcode: u8,
     pub(crate) flags: u8,
     pub(crate) ioprio: u16,
@@ -57,13 +66,27 @@ pub(crate) struct Sqe {
 }
 
 impl Sqe {
+    pub(crate) const FIXED_FILE: u8 = 1;
+    pub(crate) const BUFFER_SELECT: u8 = 1 << 5;
+    const SKIP_SUCCESS: u8 = 1 << 6;
+
+    pub(super) fn close_slot(slot: u32, user_data: u64) -> Self {
+        Self {
+            opcode: OP_CLOSE,
+            flags: Self::SKIP_SUCCESS,
+            file_index: slot + 1,
+            user_data,
+            ..Self::default()
+        }
+    }
+
     #[inline]
-    pub(super) fn poll(fd: RawFd, mask: u32, user_data: u64) -> Self {
+    pub(crate) fn poll(fd: RawFd, mask: u32, user_data: u64) -> Self {
         let op_flags = if cfg!(target_endian = "big") { mask.rotate_left(16) } else { mask };
         Self { opcode: OP_POLL_ADD, fd, op_flags, user_data, ..Self::default() }
     }
 
-    pub(super) fn cancel(target: u64, user_data: u64) -> Self {
+    pub(crate) fn cancel(target: u64, user_data: u64) -> Self {
         Self { opcode: OP_ASYNC_CANCEL, fd: -1, addr: target, user_data, ..Self::default() }
     }
 }
@@ -75,6 +98,18 @@ pub(crate) struct Cqe {
     pub(crate) user_data: u64,
     pub(crate) result: i32,
     pub(crate) flags: u32,
+}
+
+impl Cqe {
+    pub(crate) const MORE: u32 = 1 << 1;
+    pub(crate) const NOTIFICATION: u32 = 1 << 3;
+
+    #[inline]
+    pub(crate) fn outcome(self) -> crate::sys::SysResult<usize> {
+        usize::try_from(self.result).map_err(|_| {
+            rustix::io::Errno::from_raw_os_error(self.result.saturating_neg().min(4095))
+        })
+    }
 }
 
 #[derive(Default)]

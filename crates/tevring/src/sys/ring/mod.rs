@@ -3,6 +3,7 @@
 mod abi;
 mod queues;
 mod refusal;
+mod resources;
 mod setup;
 
 use std::ffi::c_void;
@@ -12,6 +13,7 @@ use std::ptr::{self, NonNull};
 use rustix::io::Errno;
 
 pub(crate) use abi::{Cqe, Sqe};
+pub(crate) use resources::BufferQueue;
 pub(crate) use setup::LARGEST_RING;
 
 use super::epoll::EpollEvent;
@@ -27,9 +29,11 @@ use queues::Queues;
 pub(crate) const EPOLL_BATCH: usize = 256;
 
 /// The `user_data` of requests whose completions mean nothing.
-pub(crate) const IGNORED: u64 = u64::MAX;
+pub(crate) const IGNORED: u64 = 1 << 34;
+/// Set in the `user_data` of operations, and in neither of the other two nor in a watch's.
+pub(crate) const OPERATION: u64 = 1 << 33;
 /// The `user_data` of the one wait on an epoll set.
-pub(crate) const EPOLL_SET: u64 = u64::MAX - 1;
+pub(crate) const EPOLL_SET: u64 = 1 << 35;
 
 /// In a forked child a ring must not be used, only dropped.
 pub(crate) struct Ring {
@@ -41,6 +45,8 @@ pub(crate) struct Ring {
     target: RawFd,
     enter_flags: u32,
     features: FeatureSet,
+    opcodes: [u64; 4],
+    has_submission_thread: bool,
     epoll_events: Option<NonNull<[EpollEvent; EPOLL_BATCH]>>,
     kernel_holds_epoll_events: bool,
     fd: PrivateFd,
@@ -55,6 +61,8 @@ impl Ring {
             target: fd.as_raw_fd(),
             enter_flags: abi::ENTER_GETEVENTS,
             features: FeatureSet::default(),
+            opcodes: [0; 4],
+            has_submission_thread: false,
             epoll_events: None,
             kernel_holds_epoll_events: false,
             fd,
@@ -64,6 +72,23 @@ impl Ring {
     #[inline]
     pub(crate) fn has(&self, feature: Feature) -> bool {
         self.features.contains(feature)
+    }
+
+    #[inline]
+    pub(crate) fn supports(&self, opcode: u8) -> bool {
+        self.opcodes[usize::from(opcode / 64)] & 1 << (opcode % 64) != 0
+    }
+
+    /// # Safety
+    ///
+    /// What the request points to must stay valid until its last completion.
+    #[inline]
+    pub(crate) unsafe fn queue(&mut self, request: Sqe) {
+        self.backlog.push(request);
+    }
+
+    pub(crate) fn queue_slot_close(&mut self, slot: u32) {
+        self.backlog.push(Sqe::close_slot(slot, IGNORED));
     }
 
     pub(crate) fn do_without(&mut self, feature: Feature) {
@@ -133,10 +158,16 @@ impl Ring {
     #[inline(always)]
     pub(crate) fn enter(&mut self, timeout: Nanos) -> Result<()> {
         let waiting = &self.backlog[self.submitted..];
-        let offered = self.queues.offer(waiting);
-        let timeout = if offered as usize == waiting.len() { timeout } else { 0 };
-        match self.enter_once(offered, timeout) {
-            Ok(taken) => self.submitted += taken.min(offered as usize),
+        let entered = if self.has_submission_thread {
+            self.feed_submission_thread(timeout)
+        } else {
+            let offered = self.queues.offer(waiting);
+            let timeout = if offered as usize == waiting.len() { timeout } else { 0 };
+            self.enter_once(offered, timeout, 0)
+                .map(|taken| self.submitted += taken.min(offered as usize))
+        };
+        match entered {
+            Ok(()) => {}
             Err(Errno::TIME | Errno::INTR) => {}
             // Older kernels want room in the completion queue first.
             Err(Errno::BUSY | Errno::AGAIN) if self.queues.has_completions() => {}
@@ -149,8 +180,22 @@ impl Ring {
         Ok(())
     }
 
+    #[inline(never)]
+    fn feed_submission_thread(&mut self, timeout: Nanos) -> SysResult<()> {
+        let appended = self.queues.append(&self.backlog[self.submitted..]);
+        self.submitted += appended;
+        let asleep = appended > 0 && self.queues.flags() & abi::SQ_NEED_WAKEUP != 0;
+        let wake = if asleep { abi::ENTER_SQ_WAKEUP } else { 0 };
+        if self.submitted < self.backlog.len() {
+            self.enter_once(0, 0, abi::ENTER_SQ_WAKEUP | abi::ENTER_SQ_WAIT)?;
+        } else if asleep || timeout != 0 || self.is_holding_completions() {
+            self.enter_once(0, timeout, wake)?;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
-    fn enter_once(&self, count: u32, timeout: Nanos) -> SysResult<usize> {
+    fn enter_once(&self, count: u32, timeout: Nanos, extra_flags: u32) -> SysResult<usize> {
         let timespec = Timespec::from_timeout(timeout);
         let address = pointer_or_null(&timespec).expose_provenance();
         let args = WaitArgs { timeout: address as u64, ..WaitArgs::default() };
@@ -167,7 +212,7 @@ impl Ring {
                     self.target as usize,
                     count as usize,
                     wanted,
-                    flags as usize,
+                    (flags | extra_flags) as usize,
                     args.expose_provenance(),
                     size,
                 ],

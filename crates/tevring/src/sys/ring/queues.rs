@@ -102,15 +102,34 @@ impl Queues {
     pub(super) fn offer(&mut self, requests: &[Sqe]) -> u32 {
         let count = requests.len().min(self.sq_entries as usize);
         let head = if self.rewinds { 0 } else { self.sq_head.get().load(Ordering::Acquire) };
-        for (offset, request) in (0..).zip(&requests[..count]) {
-            let index = head.wrapping_add(offset) & (self.sq_entries - 1);
-            // SAFETY: the index is in range, and the kernel reads entries only while we are in it.
-            unsafe { self.sqes.at::<Sqe>(0).add(index as usize).write(*request) };
-        }
+        self.write(head, &requests[..count]);
         if !self.rewinds {
             self.sq_tail.get().store(head.wrapping_add(count as u32), Ordering::Release);
         }
         count as u32
+    }
+
+    /// Hands the kernel's submission thread as many of `requests` as fit, and returns how many.
+    pub(super) fn append(&mut self, requests: &[Sqe]) -> usize {
+        let (head, tail) = (
+            self.sq_head.get().load(Ordering::Acquire),
+            self.sq_tail.get().load(Ordering::Relaxed),
+        );
+        let count = requests.len().min((self.sq_entries - tail.wrapping_sub(head)) as usize);
+        self.write(tail, &requests[..count]);
+        self.sq_tail.get().store(tail.wrapping_add(count as u32), Ordering::Release);
+        // The thread sets its flag and then looks at the tail; we do the reverse.
+        std::sync::atomic::fence(Ordering::SeqCst);
+        count
+    }
+
+    #[inline]
+    fn write(&mut self, position: u32, requests: &[Sqe]) {
+        for (offset, request) in (0..).zip(requests) {
+            let index = position.wrapping_add(offset) & (self.sq_entries - 1);
+            // SAFETY: the index is in range, and our callers write only entries that are not the kernel's.
+            unsafe { self.sqes.at::<Sqe>(0).add(index as usize).write(*request) };
+        }
     }
 
     #[inline]

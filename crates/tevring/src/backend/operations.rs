@@ -1,0 +1,82 @@
+//! Lending the ring to operations.
+
+use super::Poller;
+use crate::clock::Nanos;
+use crate::config::Backend;
+use crate::error::Result;
+use crate::sys::ring::{Cqe, Ring, Sqe};
+
+impl Poller {
+    /// The ring, if operations may use one. From then on it is kept whatever happens, because
+    /// requests, files and buffers depend on it; and so is epoll, which it can wait on.
+    #[inline]
+    pub(crate) fn operation_ring(&mut self) -> Option<&mut Ring> {
+        if !self.ring_is_pinned && self.may_use_ring() {
+            self.pin_ring();
+        }
+        self.pinned_ring()
+    }
+
+    #[inline]
+    pub(super) fn may_use_ring(&self) -> bool {
+        matches!(self.config.backend, Backend::Auto | Backend::IoUring)
+            && self.ring_refusal.is_none()
+            && self.set.uses_epoll
+    }
+
+    #[cold]
+    fn pin_ring(&mut self) {
+        if self.ensure_ring().is_ok()
+            && let Some(driver) = &self.driver
+        {
+            driver.ring.cap_workers(self.config.max_workers);
+            (self.ring_is_pinned, self.set.may_fall_back) = (true, false);
+        }
+    }
+
+    /// The ring, if operations have used it.
+    #[inline]
+    pub(crate) fn pinned_ring(&mut self) -> Option<&mut Ring> {
+        self.driver.as_mut().filter(|_| self.ring_is_pinned).map(|driver| &mut driver.ring)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Ring::queue`].
+    #[inline]
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn queue_operation(&mut self, request: Sqe) {
+        if let Some(driver) = &mut self.driver {
+            // SAFETY: the caller vouches for the request.
+            unsafe { driver.ring.queue(request) };
+            driver.operations += 1;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn operation_left_ring(&mut self) {
+        self.driver.iter_mut().for_each(|driver| driver.operations -= 1);
+    }
+
+    /// Whether the next wait must be in the ring for the sake of operations.
+    #[inline]
+    pub(super) fn ring_is_busy(&self) -> bool {
+        self.driver
+            .as_ref()
+            .is_some_and(|driver| driver.operations > 0 || driver.ring.has_backlog())
+    }
+
+    /// Swaps the operations' completions that have been reaped into `empty`.
+    #[inline]
+    pub(crate) fn swap_completions(&mut self, empty: &mut Vec<Cqe>) {
+        if let Some(driver) = self.driver.as_mut().filter(|driver| !driver.completions.is_empty()) {
+            std::mem::swap(&mut driver.completions, empty);
+        }
+    }
+
+    /// Submits the backlog and reaps, outside a wait.
+    pub(crate) fn flush_ring(&mut self, timeout: Nanos) -> Result<()> {
+        self.ring_parts()
+            .map_or(Ok(()), |(driver, mut targets)| driver.flush(&mut targets, timeout))
+    }
+}

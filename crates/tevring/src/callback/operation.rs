@@ -1,0 +1,193 @@
+//! Submitting [operations](crate::op), and the handle of one.
+
+use std::rc::{Rc, Weak};
+
+use smallbox::smallbox;
+
+use super::context::{Context, Shared};
+use super::handler::{Handler, Registration};
+use super::timer::Deadline;
+use crate::engine::{Engine, Event, Finished, Host, Pause, Token};
+use crate::op::{Multishot, Operation, Shot};
+
+/// The handle of an operation.
+///
+/// Dropping it abandons the operation: it is cancelled, and its handler never runs. Nothing is lost
+/// by that. Bytes and connections that beat the cancel are kept on the [`Descriptor`](crate::Descriptor)
+/// for its next read, receive or accept, and a file that was opened is closed. A write may have
+/// been done in part; [`cancel`](Pending::cancel) it instead to learn how far.
+///
+/// ```
+/// use std::time::Duration;
+/// use tevring::{Context, op};
+///
+/// let ctx = Context::new()?;
+/// let (reader, _writer) = std::io::pipe()?;
+/// let read = op::Read::new(&ctx.descriptor(reader), Vec::with_capacity(64));
+/// let _pending = ctx
+///     .submit(read, |_, (result, _)| assert_eq!(result.unwrap_err().kind(), std::io::ErrorKind::TimedOut))
+///     .deadline(Duration::from_millis(1));
+/// ctx.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping the handle abandons the operation; call detach() to let it run"]
+pub struct Pending(Registration);
+
+impl Pending {
+    /// Lets the operation go on without this handle.
+    #[inline]
+    pub fn detach(self) {
+        self.0.detach();
+    }
+
+    /// Asks the operation to stop. Its handler still runs, with `ECANCELED` or with the result
+    /// that beat the cancel. A multishot one first hands over what has arrived.
+    pub fn cancel(&self) {
+        self.0.with(Engine::cancel_operation);
+    }
+
+    /// Like [`Pending::set_deadline`], for chaining onto the submission.
+    pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
+        self.set_deadline(deadline);
+        self
+    }
+
+    /// Cancels the operation at `deadline`, with `ETIMEDOUT`, in place of any earlier deadline.
+    ///
+    /// A read that can complete at once does so, even if the deadline has already passed.
+    pub fn set_deadline(&self, deadline: impl Into<Deadline>) {
+        let deadline = deadline.into();
+        self.0.with(|engine, token| {
+            let (base, time) = deadline.resolve(engine);
+            engine.set_operation_deadline(token, base, time);
+        });
+    }
+
+    /// Calls `hook` just before the operation goes to the kernel, for instance to take a timestamp.
+    ///
+    /// If it returns false the operation is withdrawn, and ends with `ECANCELED`. Chain this onto
+    /// the submission, since an operation starts at the next wait. It costs an allocation.
+    pub fn before_submit(self, hook: impl FnOnce() -> bool + 'static) -> Self {
+        let mut hook = Some(hook);
+        self.0.with(|engine, token| {
+            engine.hook_operation(token);
+            engine.replace_payload(token, |inner| match hook.take() {
+                Some(hook) => Handler::Hooked(Box::new((Box::new(hook), inner))),
+                None => inner,
+            });
+        });
+        self
+    }
+
+    /// Holds back the handler, and stops a multishot operation from taking any more.
+    pub fn pause(&self) {
+        self.0.with(|engine, token| engine.pause_operation(token, Pause::User, true));
+    }
+
+    /// Undoes [`Pending::pause`], as a cancel or a deadline also does.
+    pub fn resume(&self) {
+        self.0.with(|engine, token| engine.pause_operation(token, Pause::User, false));
+    }
+
+    /// Whether its handler has yet to be called for the last time.
+    pub fn is_pending(&self) -> bool {
+        self.0.exists()
+    }
+}
+
+impl Host for Shared {
+    /// Within a pass, releases go to the kernel with the next wait.
+    #[inline]
+    fn tidy(&self) {
+        self.engine.tidy(!self.in_pass.get());
+    }
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn host(&self) -> impl FnOnce() -> Weak<dyn Host> {
+        || Rc::downgrade(&self.shared) as _
+    }
+
+    /// Starts `operation` at the next wait, and runs `handler` once with its output.
+    ///
+    /// On each descriptor, reads take turns in order, and so do writes. In a forked child, the
+    /// parent's operations end with `ECHILD`. A closure of up to four words is stored without
+    /// allocating. See [`op`](crate::op) for an example.
+    #[inline]
+    pub fn submit<O: Operation>(
+        &self,
+        operation: O,
+        handler: impl FnOnce(&Context, O::Output) + 'static,
+    ) -> Pending {
+        let mut handler = Some(handler);
+        let complete = move |ctx: &Context, finished: Finished| {
+            if let (Some(handler), Some(operation)) = (handler.take(), finished.into_inner::<O>()) {
+                handler(ctx, operation.into_output());
+            }
+        };
+        let token = self.engine().add_operation(
+            self.host(),
+            operation,
+            Handler::Completion(smallbox!(complete)),
+        );
+        Pending(Registration::new(self, token))
+    }
+
+    /// Starts `operation` at the next wait, and runs `handler` for each [`Shot`], one in a pass.
+    ///
+    /// See [`AcceptMany`](crate::op::AcceptMany) and [`RecvMany`](crate::op::RecvMany) for examples.
+    pub fn submit_multishot<M: Multishot>(
+        &self,
+        operation: M,
+        mut handler: impl FnMut(&Context, Shot<M::Item>) + 'static,
+    ) -> Pending {
+        let handler = Handler::recurring(move |ctx, event| {
+            let shot = match event {
+                Event::Shot(token) => ctx.engine().take_shot(token, M::next_shot),
+                Event::Completion(token) => {
+                    let finished = ctx.engine().finish_operation(token);
+                    finished
+                        .and_then(|(_, finished)| finished.into_inner::<M>())
+                        .map(|mut ended| ended.next_shot())
+                }
+                _ => None,
+            };
+            shot.into_iter().for_each(|shot| handler(ctx, shot));
+        });
+        Pending(Registration::new(
+            self,
+            self.engine().add_operation(self.host(), operation, handler),
+        ))
+    }
+}
+
+/// Takes an operation's hooks off its handler, in the order in which they were added.
+#[cold]
+pub(super) fn take_hooks(engine: &Engine<Handler>, token: Token) -> Vec<Box<dyn FnOnce() -> bool>> {
+    let mut hooks = Vec::new();
+    engine.replace_payload(token, |mut handler| {
+        while let Handler::Hooked(hooked) = handler {
+            hooks.insert(0, hooked.0);
+            handler = hooked.1;
+        }
+        handler
+    });
+    hooks
+}
+
+/// Runs an operation's hooks, and withdraws it if one says so or panics.
+#[cold]
+pub(super) fn run_hooks(engine: &Engine<Handler>, token: Token) {
+    struct Withdraw<'a>(&'a Engine<Handler>, Token);
+    impl Drop for Withdraw<'_> {
+        fn drop(&mut self) {
+            self.0.cancel_operation(self.1);
+        }
+    }
+    let withdraw = Withdraw(engine, token);
+    if take_hooks(engine, token).into_iter().all(|hook| hook()) {
+        std::mem::forget(withdraw);
+    }
+}

@@ -1,0 +1,109 @@
+//! A context's descriptors, file table and buffers.
+
+use std::os::fd::OwnedFd;
+
+use super::Context;
+use crate::error::Result;
+use crate::resource::buffer::Buffer;
+use crate::resource::descriptor::Descriptor;
+use crate::resource::pool::BufferPool;
+
+impl Context {
+    /// Takes over a file, socket or pipe for this context's [operations](crate::op).
+    ///
+    /// It may be blocking or not. An operation that is submitted to another context gives `EBADF`.
+    pub fn descriptor(&self, fd: impl Into<OwnedFd>) -> Descriptor {
+        let fd = fd.into();
+        Descriptor::new(&self.engine().hub(self.host()), Some(fd), None, None, None)
+    }
+
+    /// Takes over some files, and [registers](Context::register) each. If one fails, all are closed.
+    ///
+    /// ```
+    /// let ctx = tevring::Context::new()?;
+    /// let files = ctx.register_files([std::fs::File::open("/dev/zero")?])?;
+    /// assert!(files[0].is_registered());
+    /// ctx.replace(&files[0], std::fs::File::open("/dev/null")?)?;
+    /// ctx.unregister(&files[0])?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn register_files(
+        &self,
+        files: impl IntoIterator<Item = impl Into<OwnedFd>>,
+    ) -> Result<Vec<Descriptor>> {
+        files
+            .into_iter()
+            .map(|file| self.descriptor(file))
+            .map(|fd| self.register(&fd).map(|()| fd))
+            .collect()
+    }
+
+    /// Puts a descriptor in the file table, which spares each operation on it a look-up.
+    ///
+    /// Fails if the [table](crate::Builder::file_table) is full, or the descriptor has operations.
+    pub fn register(&self, fd: &Descriptor) -> Result<()> {
+        self.engine()
+            .with_operations(self.host(), |operations, poller| operations.register(fd, poller))
+    }
+
+    /// Takes a descriptor out of the file table. Fails if it has operations.
+    pub fn unregister(&self, fd: &Descriptor) -> Result<()> {
+        self.engine()
+            .with_operations(self.host(), |operations, poller| operations.unregister(fd, poller))
+    }
+
+    /// Puts another file behind a descriptor, and in its slot, and closes the old one.
+    ///
+    /// Fails if it has operations, or is direct.
+    pub fn replace(&self, fd: &Descriptor, file: impl Into<OwnedFd>) -> Result<()> {
+        let file = file.into();
+        self.engine()
+            .with_operations(self.host(), |operations, poller| operations.replace(fd, file, poller))
+    }
+
+    /// How many direct descriptors the file table holds, given the descriptor limit.
+    pub fn direct_slots(&self) -> u32 {
+        self.engine().with_operations(self.host(), |operations, poller| {
+            operations.table(poller).direct_slots
+        })
+    }
+
+    /// [Cancels](crate::Pending::cancel) every operation on a descriptor, and returns how many there were.
+    pub fn cancel_all(&self, fd: &Descriptor) -> usize {
+        self.engine()
+            .with_operations(self.host(), |operations, poller| operations.cancel_all(fd, poller))
+    }
+
+    /// Cancels a descriptor's operations, collects them and closes it, for all its clones.
+    ///
+    /// When this returns, a socket's peer sees the end and its port is free. A file that a disk
+    /// is still working on closes when that is done. The cancelled handlers run in later passes.
+    pub fn close(&self, fd: &Descriptor) {
+        self.engine()
+            .with_operations(self.host(), |operations, poller| operations.close(fd, poller));
+    }
+
+    /// Makes 1 to 32,768 buffers of `size` bytes for [`RecvMany`](crate::op::RecvMany) to pick from.
+    pub fn buffer_pool(&self, count: u16, size: usize) -> Result<BufferPool> {
+        BufferPool::new(&self.engine().hub(self.host()), count, size)
+    }
+
+    /// Makes empty buffers, up to 1 GiB in all, that the kernel pins once rather than for each
+    /// read or write. The first is page-aligned, and the others follow it without gaps.
+    ///
+    /// Where they cannot be pinned, as beyond the locked-memory limit, they work as plain ones.
+    ///
+    /// ```
+    /// let ctx = tevring::Context::new()?;
+    /// let buffer = ctx.register_buffers(1, 4096)?.remove(0);
+    /// let read = tevring::op::Read::new(&ctx.descriptor(std::fs::File::open("/dev/zero")?), buffer);
+    /// let _pending = ctx.submit(read, |_, (_, buffer)| assert_eq!(buffer[..], [0; 4096]));
+    /// ctx.run()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn register_buffers(&self, count: usize, size: usize) -> Result<Vec<Buffer>> {
+        self.engine().with_operations(self.host(), |operations, poller| {
+            operations.register_buffers(count, size, poller)
+        })
+    }
+}

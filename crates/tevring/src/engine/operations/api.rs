@@ -1,0 +1,217 @@
+//! The engine's calls for operations.
+
+use std::any::Any;
+use std::rc::{Rc, Weak};
+
+use rustix::io::Errno;
+
+use super::{Operations, Pause};
+use crate::backend::Poller;
+use crate::clock::{NEVER, Nanos, TimeBase};
+use crate::engine::{Engine, Event, Source, State, Token, WaitPoint};
+use crate::error::Result;
+use crate::op::describe::Describe;
+use crate::resource::{Host, Hub};
+use crate::sys::fork;
+use crate::sys::memory::Recycled;
+
+/// An operation that has left the engine with its result.
+pub struct Finished(Recycled<dyn Describe>);
+
+impl Finished {
+    /// The operation, if it is an `O`.
+    #[inline]
+    pub fn into_inner<O: Any>(self) -> Option<O> {
+        let any: &dyn Any = &*self.0;
+        // SAFETY: the type has just been checked.
+        any.is::<O>().then(|| unsafe { self.0.into_inner() })
+    }
+}
+
+impl<P> State<P> {
+    /// The operations, if there have ever been any, brought up to date with a fork.
+    #[inline(always)]
+    pub(in crate::engine) fn operations(&mut self) -> Option<(&mut Operations, &mut Poller)> {
+        let (operations, poller) = (self.operations.as_deref_mut()?, self.poller.as_deref_mut()?);
+        if operations.generation != fork::generation() {
+            operations.restart_in_child(poller);
+        }
+        Some((operations, poller))
+    }
+
+    #[inline(always)]
+    fn operations_for(
+        &mut self,
+        host: impl FnOnce() -> Weak<dyn Host>,
+    ) -> (&mut Operations, &mut Poller) {
+        let poller = self.poller.get_or_insert_with(|| Poller::new(&self.config));
+        let operations = self
+            .operations
+            .get_or_insert_with(|| Box::new(Operations::new(Hub::new(host()), &self.config)));
+        if operations.generation != fork::generation() {
+            operations.restart_in_child(poller);
+        }
+        (operations, poller)
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn next_completion(&mut self) -> Option<Event> {
+        self.operations()?.0.next_event()
+    }
+
+    /// Takes in what a wait brought, and returns whether there is news.
+    #[inline(always)]
+    pub(in crate::engine) fn gather_operations(&mut self) -> Result<bool> {
+        let Some((operations, poller)) = self.operations() else { return Ok(false) };
+        let gathered = operations.gather(poller);
+        operations.begin_round();
+        gathered.map(|()| operations.has_news())
+    }
+}
+
+impl<P> Engine<P> {
+    /// Runs `work` on the operations. `host` is asked for the first time that there are any.
+    pub(crate) fn with_operations<T>(
+        &self,
+        host: impl FnOnce() -> Weak<dyn Host>,
+        work: impl FnOnce(&mut Operations, &mut Poller) -> T,
+    ) -> T {
+        let state = &mut *self.0.borrow_mut();
+        let (operations, poller) = state.operations_for(host);
+        work(operations, poller)
+    }
+
+    pub(crate) fn hub(&self, host: impl FnOnce() -> Weak<dyn Host>) -> Rc<Hub> {
+        self.with_operations(host, |operations, _| operations.hub.clone())
+    }
+
+    /// Queues an operation, which starts at the next wait. Removing its token abandons it.
+    #[inline]
+    pub fn add_operation(
+        &self,
+        host: impl FnOnce() -> Weak<dyn Host>,
+        op: impl Describe,
+        payload: P,
+    ) -> Token {
+        // SAFETY: the closure only coerces.
+        let op = unsafe { Recycled::<dyn Describe>::new(op, |pointer| pointer) };
+        let state = &mut *self.0.borrow_mut();
+        let token = state.insert(payload, Source::Operation(0));
+        let (operations, poller) = state.operations_for(host);
+        let index = operations.submit(op, token, poller);
+        state.slots[token.index()].source = Source::Operation(index);
+        token
+    }
+
+    #[inline]
+    fn with_operation<T>(
+        &self,
+        token: Token,
+        work: impl FnOnce(&mut Operations, u32, &mut Poller) -> T,
+    ) -> Option<T> {
+        let state = &mut *self.0.borrow_mut();
+        let Source::Operation(index) = state.slots.get(token)?.source else { return None };
+        state.operations().map(|(operations, poller)| work(operations, index, poller))
+    }
+
+    /// Takes the item that an [`Event::Shot`] announced out of an operation of type `O`.
+    #[inline]
+    pub fn take_shot<O: Any, T>(&self, token: Token, take: impl FnOnce(&mut O) -> T) -> Option<T> {
+        self.with_operation(token, |operations, index, _| {
+            let any: &mut dyn Any = &mut *operations.records[index].op;
+            any.downcast_mut().map(take)
+        })?
+    }
+
+    /// Removes an operation whose [`Event::Completion`] has come.
+    #[inline]
+    pub fn finish_operation(&self, token: Token) -> Option<(P, Finished)> {
+        let op = self.with_operation(token, |operations, index, _| {
+            (operations.records[index].stage == super::Stage::Done)
+                .then(|| operations.take(index))?
+        })??;
+        Some((self.0.borrow_mut().slots.remove(token)?.payload?, Finished(op)))
+    }
+
+    /// Ends an operation with `ECANCELED`, unless a result gets in first.
+    pub fn cancel_operation(&self, token: Token) {
+        self.with_operation(token, |operations, index, poller| {
+            operations.cancel(index, Errno::CANCELED, poller)
+        });
+    }
+
+    /// Ends an operation with `ETIMEDOUT` at that time, unless a result gets in first.
+    pub fn set_operation_deadline(&self, token: Token, base: TimeBase, deadline: Nanos) {
+        self.with_operation(token, |operations, index, _| {
+            if !matches!(
+                operations.records[index].stage,
+                super::Stage::Done | super::Stage::Lingering
+            ) {
+                operations.set_deadline(index, base, deadline);
+            }
+        });
+    }
+
+    /// Asks for a [`WaitPoint::Submit`] just before the operation starts.
+    pub fn hook_operation(&self, token: Token) {
+        self.with_operation(token, |operations, index, _| operations.records[index].hooked = true);
+    }
+
+    /// False if there is no such operation.
+    pub(crate) fn pause_operation(&self, token: Token, why: Pause, paused: bool) -> bool {
+        let found = self.with_operation(token, |operations, index, poller| match paused {
+            // One that is ending must be able to say so.
+            true if matches!(why, Pause::User) && operations.records[index].stop.is_some() => {}
+            true => operations.pause(index, why, poller),
+            false => operations.resume(index, why),
+        });
+        found.is_some()
+    }
+
+    /// Releases what dropped resources have left. With `collect` it also waits for the ring to let
+    /// go of them, which the next wait would otherwise see to. It does nothing within the engine.
+    #[inline]
+    pub fn tidy(&self, collect: bool) {
+        if let Ok(mut state) = self.0.try_borrow_mut()
+            && let Some((operations, poller)) = state.operations()
+        {
+            if collect { operations.collect(poller) } else { operations.release_remains(poller) }
+        }
+    }
+
+    /// Starts the queued operations, and returns how long the coming wait may last for their sake.
+    #[inline(always)]
+    pub(in crate::engine) fn start_operations(
+        &self,
+        around: &mut impl FnMut(WaitPoint),
+    ) -> Result<Nanos> {
+        loop {
+            let mut state = self.0.borrow_mut();
+            let Some((operations, poller)) = state.operations() else { return Ok(NEVER) };
+            operations.gather(poller)?;
+            operations.forget_collected();
+            if let Some(owner) = operations.start_queued(poller) {
+                drop(state);
+                around(WaitPoint::Submit(owner));
+                continue;
+            }
+            if operations.workers.has_staged() {
+                state.dispatch_jobs()?;
+            }
+            return Ok(state
+                .operations()
+                .map_or(NEVER, |(operations, poller)| operations.expire(poller)));
+        }
+    }
+}
+
+impl<P> State<P> {
+    #[inline(never)]
+    fn dispatch_jobs(&mut self) -> Result<()> {
+        let (bell, most) =
+            (self.ensure_bell().map_err(|error| error.errno()), self.config.max_workers);
+        let Some((operations, poller)) = self.operations() else { return Ok(()) };
+        operations.workers.dispatch(bell, most as usize);
+        operations.gather(poller)
+    }
+}

@@ -1,0 +1,384 @@
+//! Carrying operations from submission to their handlers, whatever they are.
+//!
+//! An operation starts at the first wait after it reaches the head of its descriptor's lane. Its
+//! results wait in `upcoming` until that wait is over, and so take their turns in the same rounds
+//! as watches.
+
+#![allow(unsafe_code)]
+
+mod api;
+mod lanes;
+mod readiness;
+mod registering;
+mod running;
+mod stopping;
+mod workers;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+pub use api::Finished;
+
+use super::timers::{Next, Timers};
+use super::{Event, Token};
+use crate::arena::{Arena, Key};
+use crate::backend::Poller;
+use crate::clock::{NEVER, Nanos, TimeBase};
+use crate::config::{Config, Feature};
+use crate::op::describe::{Describe, Lane};
+use crate::op::env::Registry;
+use crate::resource::Hub;
+use crate::resource::descriptor::Descriptor;
+use crate::sys::fork::{self, Generation};
+use crate::sys::identity::{self, Identity};
+use crate::sys::memory::Recycled;
+use crate::sys::ring::{Cqe, Ring};
+use readiness::Watched;
+use workers::Workers;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Stage {
+    /// Behind another in its lane.
+    Behind,
+    /// To be planned at the next wait.
+    Queued,
+    InRing,
+    /// The ring is polling its descriptor.
+    RingWait,
+    InPolledRing,
+    InPool,
+    /// A watch is waiting for its descriptor.
+    Watching,
+    /// Until a nudge, the end of a sleep, or a resume.
+    Parked,
+    /// Done, but the kernel has yet to let go of its buffer.
+    Lingering,
+    Done,
+}
+
+impl Stage {
+    /// Whether something other than this thread may touch the operation's memory or descriptor.
+    fn is_in_flight(self) -> bool {
+        matches!(self, Self::InRing | Self::RingWait | Self::InPolledRing | Self::InPool)
+    }
+}
+
+/// Why an operation is held back.
+#[derive(Clone, Copy)]
+pub(crate) enum Pause {
+    User = 1,
+    /// Its handler is running a nested pass.
+    Nesting = 2,
+}
+
+struct Record {
+    op: Recycled<dyn Describe>,
+    /// `None` once it has been abandoned.
+    owner: Option<Token>,
+    stage: Stage,
+    target: Option<Descriptor>,
+    second: Option<Descriptor>,
+    lane: Lane,
+    /// Its neighbours on its target's list.
+    previous: Option<u32>,
+    next: Option<u32>,
+    listed: bool,
+    /// The error that it is to end with, unless a result gets in first.
+    stop: Option<Errno>,
+    cancel_sent: bool,
+    /// Ring requests that have yet to give their last completion.
+    requests: u32,
+    /// Items that its handler has yet to see.
+    shots: u32,
+    /// Turns that came up while it was paused.
+    turns_owed: u32,
+    pauses: u8,
+    hooked: bool,
+    deadline: Option<TimeBase>,
+    /// Whether it must run as who asked for it: the ring's name for them, and the pool's.
+    has_identity: bool,
+    personality: u16,
+    identity: Option<Arc<Identity>>,
+}
+
+pub(crate) struct Operations {
+    hub: Rc<Hub>,
+    config: Config,
+    generation: Generation,
+    records: Arena<Record>,
+    /// Records that have an owner.
+    wanted: usize,
+    to_start: VecDeque<Key>,
+    /// One entry for each item and each end, in the order in which they came.
+    upcoming: VecDeque<Key>,
+    this_round: VecDeque<Key>,
+    /// Cancelled requests that hold a socket or pipe open, and whether a slot's close is queued.
+    uncollected: Vec<Key>,
+    closes_queued: bool,
+    /// Slot `2n` is record n's deadline, and `2n + 1` its sleep.
+    timers: Timers,
+    watched: Arena<Watched>,
+    registry: Registry,
+    completions: Vec<Cqe>,
+    polled_ring: Option<Ring>,
+    polled_in_flight: usize,
+    workers: Workers,
+    identity_can_change: Option<bool>,
+}
+
+impl Operations {
+    fn new(hub: Rc<Hub>, config: &Config) -> Self {
+        Self {
+            hub,
+            config: config.clone(),
+            generation: fork::generation(),
+            records: Arena::default(),
+            wanted: 0,
+            to_start: VecDeque::new(),
+            upcoming: VecDeque::new(),
+            this_round: VecDeque::new(),
+            uncollected: Vec::new(),
+            closes_queued: false,
+            timers: Timers::default(),
+            watched: Arena::default(),
+            registry: Registry::default(),
+            completions: Vec::new(),
+            polled_ring: None,
+            polled_in_flight: 0,
+            workers: Workers::default(),
+            identity_can_change: None,
+        }
+    }
+
+    #[inline]
+    fn submit(&mut self, op: Recycled<dyn Describe>, owner: Token, poller: &mut Poller) -> u32 {
+        let key = self.records.insert(Record {
+            op,
+            owner: Some(owner),
+            stage: Stage::Behind,
+            target: None,
+            second: None,
+            lane: Lane::Free,
+            previous: None,
+            next: None,
+            listed: false,
+            stop: None,
+            cancel_sent: false,
+            requests: 0,
+            shots: 0,
+            turns_owed: 0,
+            pauses: 0,
+            hooked: false,
+            deadline: None,
+            has_identity: false,
+            personality: 0,
+            identity: None,
+        });
+        let index = key.index();
+        self.wanted += 1;
+        if self.records[index].op.any_step_needs_identity() {
+            self.capture_identity(index, poller);
+        }
+        if self.join_lane(index) {
+            self.queue(index);
+        }
+        index
+    }
+
+    /// The kernel takes credentials when a request runs, and the program may change user before then.
+    fn capture_identity(&mut self, index: u32, poller: &mut Poller) {
+        if !*self.identity_can_change.get_or_insert_with(identity::can_change) {
+            return;
+        }
+        let record = &mut self.records[index];
+        let ring = poller.operation_ring().filter(|ring| ring.has(Feature::Personality));
+        let in_ring = ring.as_ref().is_some_and(|ring| record.op.facts().opcode_in(ring).is_some());
+        let may_leave = record.op.may_leave_ring();
+        record.has_identity = true;
+        record.personality = ring
+            .filter(|_| in_ring || may_leave)
+            .and_then(|ring| ring.remember_identity().ok())
+            .unwrap_or(0);
+        if record.personality == 0 || may_leave {
+            record.identity = Identity::current().ok().map(Arc::new);
+        }
+    }
+
+    #[inline]
+    fn queue(&mut self, index: u32) {
+        self.records[index].stage = Stage::Queued;
+        self.to_start.extend(self.records.key_at(index));
+    }
+
+    pub(super) fn any_wanted(&self) -> bool {
+        self.wanted > 0
+    }
+
+    /// Starts what is queued. It stops at an operation whose hook must run first, and names its owner.
+    #[inline]
+    fn start_queued(&mut self, poller: &mut Poller) -> Option<Token> {
+        loop {
+            self.take_nudges();
+            let key = self.to_start.pop_front()?;
+            let Some(record) =
+                self.records.get_mut(key).filter(|record| record.stage == Stage::Queued)
+            else {
+                continue;
+            };
+            if std::mem::take(&mut record.hooked) && record.owner.is_some() {
+                self.to_start.push_front(key);
+                return record.owner;
+            }
+            self.run(key.index(), poller, None, false);
+        }
+    }
+
+    #[inline]
+    fn take_nudges(&mut self) {
+        if self.to_start.is_empty() && !self.hub.nudged.borrow().is_empty() {
+            let hub = self.hub.clone();
+            hub.nudged.borrow_mut().drain(..).for_each(|key| self.unpark(key));
+        }
+    }
+
+    fn unpark(&mut self, key: Key) {
+        if self.records.get(key).is_some_and(|record| record.stage == Stage::Parked) {
+            self.queue(key.index());
+        }
+    }
+
+    /// Acts on deadlines and sleeps that are over, and returns how long the coming wait may last.
+    #[inline]
+    fn expire(&mut self, poller: &mut Poller) -> Nanos {
+        let mut gap = NEVER;
+        while !self.timers.is_empty() {
+            match self.timers.next(&self.config.time) {
+                Next::Due { slot, .. } if slot % 2 == 0 => {
+                    self.cancel(slot / 2, Errno::TIMEDOUT, poller)
+                }
+                Next::Due { slot, .. } => self.sleep_is_over(slot / 2, poller),
+                Next::In(next) => {
+                    gap = next;
+                    break;
+                }
+            }
+        }
+        self.release_remains(poller);
+        if self.has_news() || self.polled_in_flight > 0 { 0 } else { gap }
+    }
+
+    /// Whether there is something to do without waiting.
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        !(self.upcoming.is_empty()
+            && self.this_round.is_empty()
+            && self.to_start.is_empty()
+            && self.hub.nudged.borrow().is_empty())
+    }
+
+    fn set_deadline(&mut self, index: u32, base: TimeBase, deadline: Nanos) {
+        if let Some(earlier) = self.records[index].deadline.replace(base) {
+            self.timers.remove(2 * index, earlier);
+        }
+        self.timers.insert(2 * index, base, deadline);
+    }
+
+    fn sleep(&mut self, index: u32, span: Nanos) {
+        self.cut_sleep(index);
+        let end = self.config.time.read(TimeBase::Monotonic).saturating_add(span);
+        self.timers.insert(2 * index + 1, TimeBase::Monotonic, end);
+    }
+
+    #[inline]
+    fn cut_sleep(&mut self, index: u32) {
+        if self.timers.contains(2 * index + 1) {
+            self.timers.remove(2 * index + 1, TimeBase::Monotonic);
+        }
+    }
+
+    /// Gives the handler one more turn, if there is a handler.
+    #[inline]
+    fn announce(&mut self, index: u32) {
+        if self.records[index].owner.is_some() {
+            self.upcoming.extend(self.records.key_at(index));
+        }
+    }
+
+    /// The operation has its result.
+    #[inline]
+    fn conclude(&mut self, index: u32, poller: &mut Poller) {
+        self.cut_sleep(index);
+        let record = &mut self.records[index];
+        if let Some(base) = record.deadline.take() {
+            self.timers.remove(2 * index, base);
+        }
+        if record.personality != 0
+            && let Some(ring) = poller.operation_ring()
+        {
+            ring.forget_identity(std::mem::take(&mut record.personality));
+        }
+        if record.requests > 0 {
+            record.stage = Stage::Lingering;
+            return self.leave_lane(index);
+        }
+        record.stage = Stage::Done;
+        match record.owner {
+            Some(_) => self.announce(index),
+            None => self.discard(index),
+        }
+    }
+
+    /// Removes a finished operation that nobody wants.
+    fn discard(&mut self, index: u32) {
+        self.records[index].op.dispose();
+        self.take(index);
+    }
+
+    /// Removes a finished operation. Only now may the next in its lane start: until its result has
+    /// been handed over, that could yet be put back.
+    #[inline]
+    fn take(&mut self, index: u32) -> Option<Recycled<dyn Describe>> {
+        self.leave_lane(index);
+        let record = self.records.key_at(index).and_then(|key| self.records.remove(key))?;
+        self.wanted -= usize::from(record.owner.is_some());
+        Some(record.op)
+    }
+
+    /// Lets what has come so far take its turns.
+    #[inline]
+    fn begin_round(&mut self) {
+        if self.this_round.is_empty() {
+            std::mem::swap(&mut self.this_round, &mut self.upcoming);
+        } else {
+            self.this_round.append(&mut self.upcoming);
+        }
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<Event> {
+        loop {
+            let key = self.this_round.pop_front()?;
+            let Some(record @ &mut Record { owner: Some(owner), .. }) = self.records.get_mut(key)
+            else {
+                continue;
+            };
+            if record.pauses != 0 {
+                record.turns_owed += 1;
+            } else if record.shots > 0 {
+                record.shots -= 1;
+                return Some(Event::Shot(owner));
+            } else if record.stage == Stage::Done {
+                return Some(Event::Completion(owner));
+            }
+        }
+    }
+}
+
+impl Drop for Operations {
+    fn drop(&mut self) {
+        self.leak_unfinished();
+    }
+}

@@ -1,0 +1,110 @@
+//! Operations that wait for readiness, on one watch for each descriptor.
+
+use rustix::io::Errno;
+
+use super::{Operations, Stage};
+use crate::arena::Key;
+use crate::backend::{Ownership, Poller};
+use crate::interest::Interest;
+use crate::op::describe::Wait;
+use crate::sys::SysResult;
+use crate::sys::ring::Sqe;
+
+pub(super) struct Watched {
+    watch: u32,
+    /// Left as it is when a waiter goes, since another usually follows. It shrinks when it fires in vain.
+    interest: Interest,
+    waiters: Vec<(Key, Interest)>,
+}
+
+impl Operations {
+    pub(super) fn await_readiness(
+        &mut self,
+        index: u32,
+        poller: &mut Poller,
+        wait: Wait,
+    ) -> SysResult<()> {
+        let record = &self.records[index];
+        let fd = &if wait.on_second { &record.second } else { &record.target }
+            .as_ref()
+            .ok_or(Errno::BADF)?
+            .0;
+        let notes = fd.notes();
+        if let Some(slot) = notes.slot.get().filter(|_| fd.raw() < 0) {
+            let request = Sqe {
+                flags: Sqe::FIXED_FILE,
+                ..Sqe::poll(slot as i32, wait.interest.to_mask(), 0)
+            };
+            self.send_to_ring(index, poller, request, Stage::RingWait);
+            return Ok(());
+        }
+        let key = match notes.watch.get() {
+            Some(key) => key,
+            None => {
+                let key = self.watched.insert(Watched {
+                    watch: 0,
+                    interest: wait.interest,
+                    waiters: Vec::with_capacity(1),
+                });
+                let added = poller.add(key, fd.raw(), Ownership::Operation, wait.interest);
+                let watch = added
+                    .inspect_err(|_| drop(self.watched.remove(key)))
+                    .map_err(|error| error.errno())?;
+                self.watched[key.index()].watch = watch.index();
+                notes.watch.set(Some(key));
+                key
+            }
+        };
+        let watched = &mut self.watched[key.index()];
+        watched.interest |= wait.interest;
+        if !poller.set_interest(watched.watch, watched.interest) {
+            return Err(Errno::BADF);
+        }
+        let is_watching = |key: Key| {
+            key.index() != index
+                && self.records.get(key).is_some_and(|record| record.stage == Stage::Watching)
+        };
+        watched.waiters.retain(|&(key, _)| is_watching(key));
+        watched.waiters.extend(self.records.key_at(index).map(|key| (key, wait.interest)));
+        self.records[index].stage = Stage::Watching;
+        Ok(())
+    }
+
+    /// Runs the operations that were waiting for `ready`.
+    pub(in crate::engine) fn became_ready(
+        &mut self,
+        key: Key,
+        ready: Interest,
+        poller: &mut Poller,
+    ) {
+        let Some(watched) = self.watched.get_mut(key) else { return };
+        let awaited =
+            watched.waiters.iter().fold(Interest::NONE, |all, &(_, interest)| all | interest);
+        if !(ready - awaited).is_empty() {
+            watched.interest -= ready - awaited;
+            poller.set_interest(watched.watch, watched.interest);
+        }
+        // One that waits again goes to the back, and so is not among those counted here.
+        for _ in 0..watched.waiters.len() {
+            let Some(watched) =
+                self.watched.get_mut(key).filter(|watched| !watched.waiters.is_empty())
+            else {
+                break;
+            };
+            let (waiter, interest) = watched.waiters.remove(0);
+            if (interest & ready).is_empty() {
+                watched.waiters.push((waiter, interest));
+            } else if self.records.get(waiter).is_some_and(|record| record.stage == Stage::Watching)
+            {
+                self.run(waiter.index(), poller, None, true);
+            }
+        }
+        self.begin_round();
+    }
+
+    pub(super) fn unwatch(&mut self, key: Key, poller: &mut Poller) {
+        if let Some(watched) = self.watched.remove(key) {
+            poller.remove(watched.watch);
+        }
+    }
+}

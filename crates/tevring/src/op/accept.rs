@@ -1,0 +1,321 @@
+//! Accepting connections, one or many.
+
+use std::collections::VecDeque;
+use std::io;
+
+use rustix::io::Errno;
+
+use super::Fallback::Readiness;
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
+use super::env::{Destination, Env, made};
+use super::net::{Backoff, unblocked};
+use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
+use crate::config::Feature;
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::leftovers::Leftover;
+use crate::sys::call::{address, listen_backlog};
+use crate::sys::ring::Sqe;
+
+pub(super) const ACCEPT: Facts = Facts::new("Accept", 13, "5.11", Readiness);
+pub(super) const ACCEPT_MANY: Facts =
+    Facts::new("AcceptMany", 13, "5.19", Readiness).needing(Feature::MultishotAccept).multishot();
+
+const MULTISHOT: u16 = 1;
+
+fn plan_accept(
+    env: &Env<'_>,
+    common: &Common,
+    destination: &Destination,
+    peer: Option<&mut Address>,
+) -> Plan {
+    let (name, len) =
+        peer.map_or((0, 0), |peer| (address(&raw mut peer.storage), address(&raw mut peer.len)));
+    let (flags, file_index) = (destination.flags(0), destination.file_index());
+    let request =
+        Sqe { addr: name as u64, off: len as u64, op_flags: flags, file_index, ..Sqe::default() };
+    let call = SystemCall::new(libc::SYS_accept4, [common.raw(), name, len, flags as usize]);
+    unblocked(env.either(&ACCEPT, common, request, call), common)
+}
+
+fn kind_of(listener: &Common) -> Option<Kind> {
+    listener.fd.as_ref().map(|listener| listener.0.kind())
+}
+
+/// Accepts one connection, as `accept4(2)` does, and gives its peer's address.
+///
+/// If an abandoned operation left one behind, that comes first, direct or not as it was accepted.
+pub struct Accept {
+    common: Common,
+    destination: Destination,
+    peer: Address,
+    connection: Option<Descriptor>,
+}
+
+impl Accept {
+    /// Accepts from `listener`.
+    pub fn new(listener: &Descriptor) -> Self {
+        Self {
+            common: Common::on(listener),
+            destination: Destination::default(),
+            peer: Address::blank(),
+            connection: None,
+        }
+    }
+
+    /// Makes it a direct descriptor. A full file table gives `ENFILE`, and leaves the client waiting.
+    pub fn direct(mut self) -> Self {
+        self.destination.direct = true;
+        self
+    }
+}
+
+// SAFETY: the plans point only to the address, which is in the operation.
+unsafe impl Describe for Accept {
+    described_by!(ACCEPT);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        match self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection()) {
+            Some(Ok((connection, peer))) => {
+                self.peer = peer.map_or_else(|| Address::of_peer(connection.0.raw()), |peer| *peer);
+                (self.common.result, self.connection) = (Ok(0), Some(connection));
+                Plan::Done
+            }
+            Some(Err(errno)) => Plan::Fail(errno),
+            None if !self.destination.prepare(env) => Plan::Fail(Errno::NFILE),
+            None => plan_accept(env, &self.common, &self.destination, Some(&mut self.peer)),
+        }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        // SAFETY: a success is the new connection.
+        self.connection =
+            unsafe { self.destination.finish(&self.common, kind_of(&self.common), env) };
+        Progress::Done
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Input
+    }
+
+    fn dispose(&mut self) {
+        if let (Some(listener), Some(connection), Ok(_)) =
+            (&self.common.fd, self.connection.take(), self.common.result)
+        {
+            listener
+                .0
+                .leftovers
+                .put_back(Leftover::Connection(connection, Some(Box::new(self.peer))));
+        }
+    }
+}
+
+impl Operation for Accept {
+    type Output = io::Result<(Descriptor, Address)>;
+
+    fn into_output(self) -> Self::Output {
+        made(&self.common, self.connection.map(|connection| (connection, self.peer)))
+    }
+}
+
+/// A multishot operation's results that its handler has yet to see.
+pub(super) struct Shots<T> {
+    /// An error is a shortage.
+    queue: VecDeque<Result<T, Errno>>,
+    stalled: bool,
+}
+
+impl<T> Shots<T> {
+    pub(super) fn new() -> Self {
+        Self { queue: VecDeque::new(), stalled: false }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, item: T, env: &mut Env<'_>) {
+        // Most never hold a second item, and there may be very many of them.
+        self.queue.reserve_exact(usize::from(self.queue.capacity() == 0));
+        self.queue.push_back(Ok(item));
+        self.stalled = false;
+        env.shots += 1;
+    }
+
+    /// Reports a shortage, unless it is the one last reported.
+    pub(super) fn stall(&mut self, errno: Errno, env: &mut Env<'_>) {
+        if !std::mem::replace(&mut self.stalled, true) {
+            self.queue.push_back(Err(errno));
+            env.shots += 1;
+        }
+    }
+
+    #[inline]
+    pub(super) fn next(&mut self, common: &Common) -> Shot<T> {
+        match self.queue.pop_front() {
+            Some(Ok(item)) => Shot::Item(item),
+            Some(Err(errno)) => Shot::Stalled(errno.into()),
+            None => Shot::End(common.count().map(drop)),
+        }
+    }
+
+    /// Takes the items out, newest first.
+    pub(super) fn unwind(&mut self) -> impl Iterator<Item = T> {
+        self.queue.drain(..).rev().flatten()
+    }
+}
+
+/// Accepts connections until it is cancelled.
+///
+/// ```
+/// use std::net::{TcpListener, TcpStream};
+/// use tevring::{Context, Shot, op};
+///
+/// let listener = TcpListener::bind("127.0.0.1:0")?;
+/// let _client = TcpStream::connect(listener.local_addr()?)?;
+/// let ctx = Context::new()?;
+/// let accept = op::AcceptMany::new(&ctx.descriptor(listener)).direct();
+/// let _accepting = ctx.submit_multishot(accept, |ctx, shot| {
+///     assert!(matches!(shot, Shot::Item(connection) if connection.is_direct()));
+///     ctx.stop();
+/// });
+/// ctx.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct AcceptMany {
+    common: Common,
+    destination: Destination,
+    shots: Shots<Descriptor>,
+    backoff: Backoff,
+    /// How many connections the kernel might take before we can stop it.
+    burst: Option<u32>,
+    /// Whether the reservation is for a burst rather than for one connection.
+    reserved_burst: bool,
+}
+
+impl AcceptMany {
+    /// Accepts from `listener`.
+    pub fn new(listener: &Descriptor) -> Self {
+        Self {
+            common: Common::on(listener),
+            destination: Destination::default(),
+            shots: Shots::new(),
+            backoff: Backoff::default(),
+            burst: None,
+            reserved_burst: false,
+        }
+    }
+
+    /// Makes the connections direct descriptors. While the file table is full, clients wait.
+    pub fn direct(mut self) -> Self {
+        self.destination.direct = true;
+        self
+    }
+
+    /// A multishot request drops a client that it has no slot for. So it runs only with a whole
+    /// backlog's worth in reserve, and only where the kernel accepts nothing between our waits.
+    fn reserve_burst(&mut self, env: &mut Env<'_>) -> bool {
+        if !(env.has(Feature::DeferTaskrun) && env.table().direct_in_ring) {
+            return false;
+        }
+        let listener = self.common.fd.as_ref().map(|fd| fd.0.raw()).filter(|&fd| fd >= 0);
+        let burst =
+            *self.burst.get_or_insert_with(|| listen_backlog(listener).min(1 << 20) * 3 / 2 + 2);
+        if env.table().direct_free() >= 2 * burst {
+            self.destination.reservation = env.table().reserve(burst);
+        }
+        self.destination.reservation.is_some()
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for AcceptMany {
+    described_by!(ACCEPT_MANY);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        self.destination.reservation = None;
+        while let Some(leftover) =
+            self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection())
+        {
+            leftover.into_iter().for_each(|(connection, _)| self.shots.push(connection, env));
+        }
+        if let Some(sleep) = self.backoff.sleep() {
+            return sleep;
+        }
+        // Without the ring, one connection a round is fair and needs no call that fails.
+        if env.ring.is_none() && !env.woken && self.common.result.is_ok() {
+            return Plan::Wait(Wait::READ);
+        }
+        let multishot = env.has(Feature::MultishotAccept)
+            && (!self.destination.direct || self.reserve_burst(env));
+        self.reserved_burst = multishot && self.destination.direct;
+        if !self.destination.prepare(env) {
+            self.shots.stall(Errno::NFILE, env);
+            let key = env.key;
+            env.table().waiters.add(key);
+            return Plan::Park;
+        }
+        match plan_accept(env, &self.common, &self.destination, None) {
+            Plan::Ring(request) if multishot => Plan::Ring(Sqe { ioprio: MULTISHOT, ..request }),
+            plan => plan,
+        }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        match outcome.result {
+            Ok(number) => {
+                let keep_free = self.burst.unwrap_or(0) / 2;
+                let spare = (self.reserved_burst && env.table().direct_free() > keep_free)
+                    .then(|| env.table().reserve(1))
+                    .flatten();
+                let running_low = self.reserved_burst && spare.is_none();
+                let slot = spare.or_else(|| {
+                    self.destination.reservation.as_mut().map(|reserved| reserved.split_one())
+                });
+                // SAFETY: a success is the new connection.
+                self.shots.push(
+                    unsafe { self.destination.adopt(number, slot, kind_of(&self.common), env) },
+                    env,
+                );
+                (self.backoff, self.common.result) = (Backoff::default(), Ok(0));
+                return if running_low { Progress::Interrupt } else { Progress::Again };
+            }
+            Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => {
+                self.shots.stall(errno, env);
+                self.backoff.failed();
+            }
+            // These belong to one client, which has gone.
+            Err(Errno::CONNABORTED | Errno::PROTO) => {}
+            Err(errno) => {
+                self.common.result = Err(errno);
+                self.destination.reservation = None;
+                if let Some(table) = &env.registry.table {
+                    table.waiters.remove(env.key);
+                }
+                return Progress::Done;
+            }
+        }
+        Progress::Again
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Input
+    }
+
+    fn dispose(&mut self) {
+        if let Some(listener) = &self.common.fd {
+            self.shots.unwind().for_each(|connection| {
+                listener.0.leftovers.put_back(Leftover::Connection(connection, None))
+            });
+        }
+    }
+
+    fn disown(&mut self, errno: Errno) {
+        (self.shots, self.common.result) = (Shots::new(), Err(errno));
+    }
+}
+
+impl Multishot for AcceptMany {
+    type Item = Descriptor;
+
+    fn next_shot(&mut self) -> Shot<Descriptor> {
+        self.shots.next(&self.common)
+    }
+}

@@ -1,0 +1,133 @@
+//! Chains. The engine runs the links itself, on the ring too, so that each can retry a short
+//! write or fall back like any other operation.
+
+use rustix::io::Errno;
+
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait};
+use super::env::Env;
+use super::{Facts, Operation};
+use crate::resource::descriptor::Descriptor;
+
+/// Two operations that run in turn, with one handler for both: see [`Operation::then`].
+///
+/// A write that is cut short counts as a failure; a short read does not.
+///
+/// ```
+/// use tevring::op::{self, Operation};
+///
+/// let ctx = tevring::Context::new()?;
+/// let chain = op::Unlink::new("/no/such/file").then(op::Mkdir::new("/no/such/folder", 0o777));
+/// let _pending = ctx.submit(chain, |_, (unlinked, made)| {
+///     assert_eq!(unlinked.unwrap_err().kind(), std::io::ErrorKind::NotFound);
+///     assert_eq!(made.unwrap_err().raw_os_error(), Some(125)); // ECANCELED
+/// });
+/// ctx.run()?;
+/// # Ok::<(), tevring::Error>(())
+/// ```
+pub struct Chain<A, B> {
+    first: A,
+    next: B,
+    hard: bool,
+    on_next: bool,
+}
+
+impl<A: Operation, B: Operation> Chain<A, B> {
+    pub(super) fn new(first: A, next: B, hard: bool) -> Self {
+        Self { first, next, hard, on_next: false }
+    }
+
+    fn link(&self) -> &dyn Describe {
+        if self.on_next { &self.next } else { &self.first }
+    }
+
+    fn link_mut(&mut self) -> &mut dyn Describe {
+        if self.on_next { &mut self.next } else { &mut self.first }
+    }
+
+    /// Called when a link is done. Returns whether another follows.
+    fn move_on(&mut self) -> bool {
+        if self.on_next {
+            return false;
+        }
+        self.on_next = self.hard || self.first.succeeded();
+        if !self.on_next {
+            self.next.disown(Errno::CANCELED);
+        }
+        self.on_next
+    }
+}
+
+// SAFETY: each link keeps its own promises, and stays in place within the chain.
+unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
+    fn facts(&self) -> &'static Facts {
+        self.link().facts()
+    }
+
+    fn common(&self) -> &Common {
+        self.link().common()
+    }
+
+    fn common_mut(&mut self) -> &mut Common {
+        self.link_mut().common_mut()
+    }
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        match self.link_mut().plan(env) {
+            Plan::Done if self.move_on() => Plan::Again,
+            plan => plan,
+        }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        match self.link_mut().absorb(outcome, env) {
+            Progress::Done if self.move_on() => Progress::Again,
+            progress => progress,
+        }
+    }
+
+    fn lane(&self) -> Lane {
+        self.link().lane()
+    }
+
+    fn second(&self) -> Option<&Descriptor> {
+        self.link().second()
+    }
+
+    fn blocked_on(&mut self) -> Option<Wait> {
+        self.link_mut().blocked_on()
+    }
+
+    fn needs_identity(&self) -> bool {
+        self.link().needs_identity()
+    }
+
+    fn any_step_needs_identity(&self) -> bool {
+        self.first.any_step_needs_identity() || self.next.any_step_needs_identity()
+    }
+
+    fn may_leave_ring(&self) -> bool {
+        true
+    }
+
+    fn succeeded(&self) -> bool {
+        self.link().succeeded()
+    }
+
+    fn dispose(&mut self) {
+        self.next.dispose();
+        self.first.dispose();
+    }
+
+    fn disown(&mut self, errno: Errno) {
+        self.first.disown(errno);
+        self.next.disown(errno);
+    }
+}
+
+impl<A: Operation, B: Operation> Operation for Chain<A, B> {
+    type Output = (A::Output, B::Output);
+
+    fn into_output(self) -> Self::Output {
+        (self.first.into_output(), self.next.into_output())
+    }
+}

@@ -1,0 +1,187 @@
+//! Operations of the user's own.
+
+use std::io;
+use std::os::fd::RawFd;
+
+use super::describe::{Common, Describe, Lane, Plan, Wait, described_by};
+use super::env::Env;
+use super::{Facts, Fallback, Operation, SystemCall};
+use crate::interest::Interest;
+use crate::resource::descriptor::Descriptor;
+use crate::sys::call::Care;
+use crate::sys::ring::Sqe;
+
+/// The fields of an `io_uring_sqe` that are an operation's to set. The context sets the rest.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct RingRequest {
+    /// An `IORING_OP_*` number.
+    pub opcode: u8,
+    /// `ioprio`, which some opcodes use for flags.
+    pub ioprio: u16,
+    /// `off`, or `addr2`.
+    pub off: u64,
+    /// `addr`.
+    pub addr: u64,
+    /// `len`.
+    pub len: u32,
+    /// The opcode's own flags: `rw_flags`, `msg_flags` and so on.
+    pub op_flags: u32,
+    /// `addr3`.
+    pub addr3: u64,
+}
+
+impl RingRequest {
+    /// A request with this opcode, and zero in every other field.
+    pub fn new(opcode: u8) -> Self {
+        Self { opcode, ..Self::default() }
+    }
+}
+
+/// An operation that the library does not have. Run it as a [`Custom`].
+///
+/// It describes one call twice, for the ring and as a system call, and the context picks. It is
+/// `Send` so that its methods, which run inside the loop, cannot reach the context.
+///
+/// ```
+/// use std::{io, os::fd::RawFd};
+/// use tevring::op::{Custom, Definition, RingRequest, SystemCall};
+///
+/// struct Truncate(u64);
+///
+/// // SAFETY: neither form points to any memory.
+/// unsafe impl Definition for Truncate {
+///     type Output = io::Result<()>;
+///
+///     fn ring_request(&mut self) -> Option<RingRequest> {
+///         let mut request = RingRequest::new(55); // IORING_OP_FTRUNCATE
+///         request.off = self.0;
+///         Some(request)
+///     }
+///
+///     fn system_call(&mut self, fd: RawFd) -> SystemCall {
+///         SystemCall::new(libc::SYS_ftruncate, [fd as usize, self.0 as usize])
+///     }
+///
+///     fn finish(self, result: io::Result<usize>) -> Self::Output {
+///         result.map(drop)
+///     }
+/// }
+///
+/// let path = std::env::temp_dir().join(format!("truncate-{}", std::process::id()));
+/// let ctx = tevring::Context::new()?;
+/// let file = ctx.descriptor(std::fs::File::create(&path)?);
+/// ctx.submit(Custom::new(Truncate(100)).on(&file), |_, result| result.unwrap()).detach();
+/// ctx.run()?;
+/// assert_eq!(std::fs::metadata(&path)?.len(), 100);
+/// # std::fs::remove_file(path)
+/// ```
+///
+/// # Safety
+///
+/// Both forms must be sound to run, on any thread, and give exactly one completion. Memory that
+/// they point to must be in the value or owned by it. The value does not move, and none of its
+/// methods is called, from the making of a form until its result is in.
+pub unsafe trait Definition: Send + 'static {
+    /// What its handler is given.
+    type Output;
+
+    /// The ring form, or `None` if there is none. It is used if the kernel lists the opcode.
+    fn ring_request(&mut self) -> Option<RingRequest>;
+
+    /// The plain form. `fd` is the descriptor, or `AT_FDCWD` if the operation has none.
+    fn system_call(&mut self, fd: RawFd) -> SystemCall;
+
+    /// With [`Interest::NONE`], the default, the plain form runs on the pool as the user who asked.
+    ///
+    /// With `READ` or `WRITE` it runs on the loop's thread, in order with the descriptor's other
+    /// reads or writes. It must not block; after `EAGAIN` it is tried again on that readiness.
+    fn waits_for(&self) -> Interest {
+        Interest::NONE
+    }
+
+    /// Makes the output from the call's result.
+    fn finish(self, result: io::Result<usize>) -> Self::Output;
+
+    /// Releases a result that nobody wants, such as a new descriptor.
+    fn dispose(&mut self, result: usize) {
+        let _ = result;
+    }
+}
+
+const CUSTOM: Facts = Facts::without_opcode("Custom", Fallback::Pool);
+
+/// Runs a [`Definition`].
+pub struct Custom<D> {
+    common: Common,
+    interest: Interest,
+    definition: D,
+}
+
+impl<D: Definition> Custom<D> {
+    /// An operation on no descriptor.
+    pub fn new(definition: D) -> Self {
+        Self { common: Common::new(None), interest: definition.waits_for(), definition }
+    }
+
+    /// Runs it on `fd`. A direct descriptor needs the ring form; without that it gives `EBADF`.
+    pub fn on(mut self, fd: &Descriptor) -> Self {
+        self.common = Common::on(fd);
+        self
+    }
+}
+
+// SAFETY: the definition promises the same.
+unsafe impl<D: Definition> Describe for Custom<D> {
+    described_by!(CUSTOM);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let in_ring = self.definition.ring_request().and_then(|request| {
+            let RingRequest { opcode, ioprio, off, addr, len, op_flags, addr3 } = request;
+            let request = Sqe { ioprio, off, addr, len, op_flags, addr3, ..Sqe::default() };
+            env.in_ring(&Facts::new("Custom", opcode, "", Fallback::Pool), &self.common, request)
+        });
+        in_ring.map(Plan::Ring).unwrap_or_else(|| {
+            let call = self.definition.system_call(self.common.raw() as RawFd);
+            if self.interest.is_empty() {
+                Plan::Pool(call)
+            } else {
+                Plan::Inline(call, Care::default())
+            }
+        })
+    }
+
+    fn lane(&self) -> Lane {
+        match self.interest {
+            Interest::READ => Lane::Input,
+            Interest::WRITE => Lane::Output,
+            _ => Lane::Free,
+        }
+    }
+
+    fn blocked_on(&mut self) -> Option<Wait> {
+        (!self.interest.is_empty()).then_some(Wait { interest: self.interest, on_second: false })
+    }
+
+    fn needs_identity(&self) -> bool {
+        self.interest.is_empty()
+    }
+
+    fn may_leave_ring(&self) -> bool {
+        true
+    }
+
+    fn dispose(&mut self) {
+        if let Ok(result) = self.common.result {
+            self.definition.dispose(result);
+        }
+    }
+}
+
+impl<D: Definition> Operation for Custom<D> {
+    type Output = D::Output;
+
+    fn into_output(self) -> D::Output {
+        self.definition.finish(self.common.count())
+    }
+}

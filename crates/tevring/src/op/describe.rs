@@ -1,0 +1,237 @@
+//! How an operation describes itself to the engine, which knows none of them by name.
+//!
+//! The engine asks for a [`Plan`], carries it out, and gives the operation the [`Outcome`]; and so
+//! on until the operation says that it is done.
+
+use std::any::Any;
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::io::Errno;
+
+use super::env::Env;
+use super::facts::{Facts, Fallback};
+use crate::clock::Nanos;
+use crate::interest::Interest;
+use crate::resource::descriptor::Descriptor;
+use crate::sys::SysResult;
+use crate::sys::call::{Care, SystemCall};
+use crate::sys::ring::Sqe;
+
+/// The queue that an operation joins on its descriptor.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Lane {
+    /// One at a time, so that what an abandoned one took can be put back in order.
+    Input,
+    /// One at a time, so that bytes keep their order.
+    Output,
+    /// No waiting for others.
+    Free,
+}
+
+/// Readiness to wait for.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub(crate) interest: Interest,
+    pub(crate) on_second: bool,
+}
+
+impl Wait {
+    pub(crate) const READ: Self = Self { interest: Interest::READ, on_second: false };
+    pub(crate) const WRITE: Self = Self { interest: Interest::WRITE, on_second: false };
+}
+
+/// An operation's next step.
+pub enum Plan {
+    Ring(Sqe),
+    /// For the `IOPOLL` ring.
+    Polled(Sqe),
+    Inline(SystemCall, Care),
+    Pool(SystemCall),
+    Wait(Wait),
+    Sleep(Nanos),
+    /// Do nothing until it is nudged.
+    Park,
+    /// Cancel the descriptor's other operations, and go on when the kernel has let go of it.
+    Drain,
+    Fail(Errno),
+    /// Plan again: it may be on another descriptor now.
+    Again,
+    Done,
+}
+
+/// What came of a step.
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub(crate) result: SysResult<usize>,
+    /// The completion's flags, if the ring made it.
+    pub(crate) flags: u32,
+}
+
+impl From<SysResult<usize>> for Outcome {
+    #[inline]
+    fn from(result: SysResult<usize>) -> Self {
+        Self { result, flags: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Progress {
+    Done,
+    Again,
+    /// Take a multishot request back from the kernel, and then plan again.
+    Interrupt,
+}
+
+/// What every operation holds.
+pub struct Common {
+    pub(crate) fd: Option<Descriptor>,
+    pub(crate) result: SysResult<usize>,
+}
+
+impl Common {
+    pub(super) fn new(fd: Option<&Descriptor>) -> Self {
+        Self { fd: fd.cloned(), result: Err(Errno::CANCELED) }
+    }
+
+    #[inline]
+    pub(super) fn on(fd: &Descriptor) -> Self {
+        Self::new(Some(fd))
+    }
+
+    /// The descriptor as a system call's argument. With none, paths start at the working directory.
+    #[inline]
+    pub(super) fn raw(&self) -> usize {
+        self.fd.as_ref().map_or(libc::AT_FDCWD, |fd| fd.0.raw()) as usize
+    }
+
+    #[inline]
+    pub(super) fn count(&self) -> io::Result<usize> {
+        self.result.map_err(io::Error::from)
+    }
+}
+
+/// # Safety
+///
+/// Whatever a plan points to must stay valid, and be left alone, until its outcome has been
+/// absorbed. The engine keeps the operation at one address for that long. After the errors
+/// `ECANCELED`, `ETIMEDOUT` and `EBADF`, `absorb` must come to [`Progress::Done`].
+pub unsafe trait Describe: Any {
+    fn facts(&self) -> &'static Facts;
+    fn common(&self) -> &Common;
+    fn common_mut(&mut self) -> &mut Common;
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan;
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        self.common_mut().result = outcome.result;
+        Progress::Done
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Free
+    }
+
+    fn second(&self) -> Option<&Descriptor> {
+        None
+    }
+
+    /// What to wait for after `EAGAIN`, or `None` to absorb it.
+    fn blocked_on(&mut self) -> Option<Wait> {
+        match self.lane() {
+            Lane::Input => Some(Wait::READ),
+            Lane::Output => Some(Wait::WRITE),
+            Lane::Free => None,
+        }
+    }
+
+    /// Whether it must run as the user who asked for it.
+    fn needs_identity(&self) -> bool {
+        self.facts().fallback == Fallback::Pool
+    }
+
+    /// The same, for the whole of a chain.
+    fn any_step_needs_identity(&self) -> bool {
+        self.needs_identity()
+    }
+
+    /// Whether it might use the pool although its facts say that the ring can run it.
+    fn may_leave_ring(&self) -> bool {
+        false
+    }
+
+    /// Whether a soft chain goes on after it.
+    fn succeeded(&self) -> bool {
+        self.common().result.is_ok()
+    }
+
+    /// Nobody wants the result: puts back what was taken from the descriptor.
+    fn dispose(&mut self) {}
+
+    /// Ends with `errno`, whatever it had achieved.
+    fn disown(&mut self, errno: Errno) {
+        self.common_mut().result = Err(errno);
+    }
+}
+
+/// The methods of [`Describe`] that only name fields.
+macro_rules! described_by {
+    (|$this:ident| $facts:expr) => {
+        fn facts(&self) -> &'static super::Facts {
+            let $this = self;
+            $facts
+        }
+
+        #[inline]
+        fn common(&self) -> &super::describe::Common {
+            &self.common
+        }
+
+        #[inline]
+        fn common_mut(&mut self) -> &mut super::describe::Common {
+            &mut self.common
+        }
+    };
+    ($facts:ident) => {
+        described_by!(|_this| &$facts);
+    };
+}
+pub(super) use described_by;
+
+/// Makes operations of types whose result is only success or failure.
+macro_rules! without_output {
+    ($($operation:ty),*) => {$(
+        impl super::Operation for $operation {
+            type Output = std::io::Result<()>;
+
+            fn into_output(self) -> Self::Output {
+                self.common.count().map(drop)
+            }
+        }
+    )*};
+}
+pub(super) use without_output;
+
+/// A path or name for the kernel. One with a NUL byte in it fails its operation with `EINVAL`.
+pub(super) struct Name(Option<CString>);
+
+impl Name {
+    pub(super) fn new(name: impl AsRef<OsStr>) -> Self {
+        Self(CString::new(name.as_ref().as_bytes()).ok())
+    }
+
+    pub(super) fn address(&self) -> Option<usize> {
+        self.0.as_ref().map(|name| name.as_ptr().expose_provenance())
+    }
+}
+
+/// The address of a [`Name`], or an early return from `plan`.
+macro_rules! name_address {
+    ($name:expr) => {
+        match $name.address() {
+            Some(address) => address,
+            None => return super::describe::Plan::Fail(rustix::io::Errno::INVAL),
+        }
+    };
+}
+pub(super) use name_address;

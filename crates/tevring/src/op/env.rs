@@ -1,0 +1,187 @@
+//! What an operation may ask of its context while it plans.
+
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::rc::Rc;
+
+use slab::Slab;
+
+use super::describe::{Common, Plan};
+use super::facts::{Facts, Fallback};
+use crate::arena::Key;
+use crate::config::{Config, Feature};
+use crate::resource::Hub;
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::pool::Pool;
+use crate::resource::table::{Reservation, Table};
+use crate::sys::call::{Care, SystemCall};
+use crate::sys::ring::{Ring, Sqe};
+
+/// What has been registered with the present ring, or stands in for that.
+#[derive(Default)]
+pub(crate) struct Registry {
+    pub(crate) table: Option<Rc<Table>>,
+    pub(crate) buffer_groups: Slab<()>,
+    /// `None` until the ring has a buffer table.
+    pub(crate) buffer_slots: Option<Slab<()>>,
+}
+
+impl Registry {
+    pub(crate) fn table(
+        &mut self,
+        hub: &Rc<Hub>,
+        config: &Config,
+        ring: Option<&Ring>,
+    ) -> &Rc<Table> {
+        self.table.get_or_insert_with(|| Table::new(hub, config, ring))
+    }
+}
+
+pub struct Env<'a> {
+    pub(crate) ring: Option<&'a Ring>,
+    pub(crate) hub: &'a Rc<Hub>,
+    pub(crate) config: &'a Config,
+    pub(crate) registry: &'a mut Registry,
+    /// The operation's own key, by which it can be nudged.
+    pub(crate) key: Key,
+    /// The ring could not be told who asked, so what depends on that must go to the pool.
+    pub(crate) ring_lacks_identity: bool,
+    /// It has just waited for readiness.
+    pub(crate) woken: bool,
+    /// How many items a multishot operation has queued during this call.
+    pub(crate) shots: u32,
+}
+
+impl Env<'_> {
+    #[inline]
+    pub(super) fn has(&self, feature: Feature) -> bool {
+        self.ring.is_some_and(|ring| ring.has(feature))
+    }
+
+    /// `request` with its opcode and descriptor filled in, if the ring can run it.
+    #[inline]
+    pub(super) fn in_ring(&self, facts: &Facts, common: &Common, request: Sqe) -> Option<Sqe> {
+        let opcode = facts.opcode_in(self.ring.filter(|_| !self.ring_lacks_identity)?)?;
+        let slot = common
+            .fd
+            .as_ref()
+            .filter(|_| !facts.refuses_direct)
+            .and_then(|fd| fd.0.notes().slot.get());
+        Some(match slot {
+            Some(slot) => {
+                Sqe { opcode, fd: slot as i32, flags: request.flags | Sqe::FIXED_FILE, ..request }
+            }
+            None => Sqe { opcode, fd: common.raw() as i32, ..request },
+        })
+    }
+
+    /// The ring form where that works, and otherwise the plain call.
+    #[inline]
+    pub(super) fn either(
+        &self,
+        facts: &Facts,
+        common: &Common,
+        request: Sqe,
+        call: SystemCall,
+    ) -> Plan {
+        match self.in_ring(facts, common, request) {
+            Some(request) => Plan::Ring(request),
+            None if facts.fallback == Fallback::Pool => Plan::Pool(call),
+            None => Plan::Inline(call, Care::default()),
+        }
+    }
+
+    pub(super) fn table(&mut self) -> &Rc<Table> {
+        self.registry.table(self.hub, self.config, self.ring)
+    }
+
+    /// The kernel's number for a pool, if the kernel picks from it.
+    pub(super) fn buffer_group(&mut self, pool: &Pool) -> Option<u16> {
+        pool.group(|count| {
+            let ring = self.ring.filter(|ring| ring.has(Feature::BufferRing))?;
+            let entry = self.registry.buffer_groups.vacant_entry();
+            let group = u16::try_from(entry.key()).ok()?;
+            let queue = ring.make_buffer_group(group, count).ok()?;
+            entry.insert(());
+            Some((group, queue))
+        })
+    }
+}
+
+/// Where an operation's new descriptor goes.
+#[derive(Default)]
+pub(super) struct Destination {
+    pub(super) direct: bool,
+    pub(super) reservation: Option<Reservation>,
+    /// Whether the request that is under way asks the kernel for a slot.
+    in_kernel_table: bool,
+}
+
+impl Destination {
+    /// Reserves a slot if one is needed. False if the table is full.
+    pub(super) fn prepare(&mut self, env: &mut Env<'_>) -> bool {
+        if self.direct && self.reservation.is_none() {
+            self.reservation = env.table().reserve(1);
+        }
+        let table = self.reservation.as_ref().map(|reservation| &reservation.table);
+        self.in_kernel_table =
+            table.is_some_and(|table| table.direct_in_ring) && !env.ring_lacks_identity;
+        !self.direct || self.reservation.is_some()
+    }
+
+    /// The request's `file_index`.
+    pub(super) fn file_index(&self) -> u32 {
+        if self.in_kernel_table { u32::MAX } else { 0 }
+    }
+
+    /// `flags` with close-on-exec, which the kernel refuses for a slot.
+    pub(super) fn flags(&self, flags: i32) -> u32 {
+        (if self.in_kernel_table { flags & !libc::O_CLOEXEC } else { flags | libc::O_CLOEXEC })
+            as u32
+    }
+
+    /// Gives the kernel's result an owner at once, so that it cannot leak.
+    ///
+    /// # Safety
+    ///
+    /// `number` must be the new descriptor or slot that the request returned.
+    pub(super) unsafe fn adopt(
+        &self,
+        number: usize,
+        reservation: Option<Reservation>,
+        kind: Option<Kind>,
+        env: &Env<'_>,
+    ) -> Descriptor {
+        if self.in_kernel_table {
+            return Descriptor::new(env.hub, None, Some(number as u32), reservation, kind);
+        }
+        // SAFETY: the caller vouches that it is new, so nothing else owns it.
+        Descriptor::new(
+            env.hub,
+            Some(unsafe { OwnedFd::from_raw_fd(number as RawFd) }),
+            None,
+            reservation,
+            kind,
+        )
+    }
+
+    /// [`Destination::adopt`] for an operation with one result, which may be a failure.
+    ///
+    /// # Safety
+    ///
+    /// As for `adopt`.
+    pub(super) unsafe fn finish(
+        &mut self,
+        common: &Common,
+        kind: Option<Kind>,
+        env: &Env<'_>,
+    ) -> Option<Descriptor> {
+        let reservation = self.reservation.take();
+        // SAFETY: the caller vouches for the result.
+        common.result.ok().map(|number| unsafe { self.adopt(number, reservation, kind, env) })
+    }
+}
+
+/// The output of an operation that makes something.
+pub(super) fn made<T>(common: &Common, value: Option<T>) -> std::io::Result<T> {
+    common.count().and_then(|_| value.ok_or_else(|| rustix::io::Errno::CANCELED.into()))
+}

@@ -1,0 +1,311 @@
+//! `sendmsg` and `recvmsg`: addresses, and passing descriptors.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::io::Errno;
+
+use super::Fallback::Readiness;
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, described_by};
+use super::env::{Env, made};
+use super::write::Written;
+use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
+use crate::resource::buffer::fill;
+use crate::resource::descriptor::Descriptor;
+use crate::resource::leftovers::{Leftover, Received};
+use crate::sys::call::address;
+use crate::sys::ring::Sqe;
+
+pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", 9, "5.11", Readiness);
+pub(super) const RECV_MSG: Facts = Facts::new("RecvMsg", 10, "5.11", Readiness);
+
+/// The kernel's limit on descriptors in one message.
+const MOST_FDS: usize = 253;
+
+/// `struct iovec`.
+pub(super) type Span = [usize; 2];
+
+/// The kernel's `struct user_msghdr`.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Header {
+    name: usize,
+    name_len: u32,
+    spans: usize,
+    span_count: usize,
+    control: usize,
+    control_len: usize,
+    flags: i32,
+}
+
+impl Header {
+    pub(super) fn of(spans: &[Span]) -> Self {
+        Self { spans: address(spans), span_count: spans.len(), ..Self::default() }
+    }
+
+    /// The header must stay in place until the plan's outcome.
+    pub(super) fn plan_send(&self, env: &Env<'_>, common: &Common) -> Plan {
+        plan_message(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), libc::MSG_NOSIGNAL)
+    }
+}
+
+fn plan_message(
+    env: &Env<'_>,
+    facts: &Facts,
+    common: &Common,
+    number: libc::c_long,
+    header: usize,
+    flags: i32,
+) -> Plan {
+    let request = Sqe { addr: header as u64, len: 1, op_flags: flags as u32, ..Sqe::default() };
+    env.either(
+        facts,
+        common,
+        request,
+        SystemCall::new(number, [common.raw(), header, (flags | libc::MSG_DONTWAIT) as usize]),
+    )
+}
+
+/// Control messages are a length, a level, a type and then data, each message aligned to a word.
+const CONTROL_HEADER: usize = size_of::<usize>() + 2 * size_of::<i32>();
+
+fn rights_tag() -> Vec<u8> {
+    [libc::SOL_SOCKET, libc::SCM_RIGHTS].iter().flat_map(|field| field.to_ne_bytes()).collect()
+}
+
+/// Sends a whole buffer like [`Send`](super::Send), with an address or descriptors.
+pub struct SendMsg<B> {
+    common: Common,
+    buffer: B,
+    written: Written,
+    to: Address,
+    fds: Vec<OwnedFd>,
+    control: Vec<u8>,
+    span: [Span; 1],
+    header: Header,
+}
+
+impl<B: Source> SendMsg<B> {
+    /// Sends `buffer`, after the sends that are queued on `socket`.
+    pub fn new(socket: &Descriptor, buffer: B) -> Self {
+        let written = Written::of(buffer.bytes().len());
+        Self {
+            common: Common::on(socket),
+            buffer,
+            written,
+            to: Address::default(),
+            fds: Vec::new(),
+            control: Vec::new(),
+            span: [[0; 2]],
+            header: Header::default(),
+        }
+    }
+
+    /// Addresses a datagram.
+    pub fn to(mut self, peer: impl Into<Address>) -> Self {
+        self.to = peer.into();
+        self
+    }
+
+    /// Passes up to 253 descriptors with the first byte, and closes them here when it is done.
+    pub fn with_fds(mut self, fds: Vec<OwnedFd>) -> Self {
+        self.control.clear();
+        if !fds.is_empty() {
+            self.control.extend((CONTROL_HEADER + fds.len() * size_of::<RawFd>()).to_ne_bytes());
+            self.control.extend(rights_tag());
+            self.control.extend(fds.iter().flat_map(|fd| fd.as_raw_fd().to_ne_bytes()));
+        }
+        self.fds = fds;
+        self
+    }
+}
+
+// SAFETY: the plans point only to the operation's own fields, and to what they own.
+unsafe impl<B: Source> Describe for SendMsg<B> {
+    described_by!(SEND_MSG);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let rest = &self.buffer.bytes()[self.written.so_far..];
+        self.span = [[address(rest), rest.len()]];
+        self.header = Header::of(&self.span);
+        if self.to.len > 0 {
+            (self.header.name, self.header.name_len) = (address(&self.to.storage), self.to.len);
+        }
+        if self.written.so_far == 0 && !self.fds.is_empty() {
+            (self.header.control, self.header.control_len) =
+                (address(&self.control[..]), self.control.len());
+        }
+        self.header.plan_send(env, &self.common)
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        self.written.absorb(&mut self.common, outcome)
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Output
+    }
+
+    fn succeeded(&self) -> bool {
+        self.written.is_whole(&self.common)
+    }
+}
+
+impl<B: Source> Operation for SendMsg<B> {
+    type Output = Done<B>;
+
+    fn into_output(self) -> Done<B> {
+        (self.common.count(), self.buffer)
+    }
+}
+
+/// What [`RecvMsg`] received, beside the bytes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Message {
+    /// How many bytes are in the buffer.
+    pub len: usize,
+    /// The sender, where the protocol names it.
+    pub from: Address,
+    /// The descriptors that came with it, close-on-exec.
+    pub fds: Vec<OwnedFd>,
+    /// The datagram was longer than the buffer, and the rest is gone.
+    pub truncated: bool,
+    /// More descriptors came than there was room for, and the rest are closed.
+    pub fds_truncated: bool,
+}
+
+/// Receives like [`Recv`](super::Recv), with the sender's address and any descriptors.
+pub struct RecvMsg<B> {
+    common: Common,
+    buffer: B,
+    from: Address,
+    fds: Vec<OwnedFd>,
+    control: Vec<u8>,
+    span: [Span; 1],
+    header: Header,
+}
+
+impl<B: Sink> RecvMsg<B> {
+    /// Receives into `buffer`. One with no capacity gives `EINVAL`.
+    pub fn new(socket: &Descriptor, buffer: B) -> Self {
+        Self {
+            common: Common::on(socket),
+            buffer,
+            from: Address::default(),
+            fds: Vec::new(),
+            control: Vec::new(),
+            span: [[0; 2]],
+            header: Header::default(),
+        }
+    }
+
+    /// Makes room for this many descriptors, up to 253. By default there is none.
+    pub fn max_fds(mut self, count: usize) -> Self {
+        self.control = vec![0; CONTROL_HEADER + count.min(MOST_FDS) * size_of::<RawFd>()];
+        self
+    }
+
+    /// The descriptor numbers in the control messages that the kernel wrote.
+    fn passed_numbers(&self) -> Vec<RawFd> {
+        let (mut numbers, mut rest) = (Vec::new(), &self.control[..]);
+        while let Some(len) = rest.first_chunk().map(|len| usize::from_ne_bytes(*len))
+            && let Some(data) = rest.get(CONTROL_HEADER..len)
+        {
+            if rest[size_of::<usize>()..CONTROL_HEADER] == rights_tag() {
+                numbers
+                    .extend(data.as_chunks().0.iter().map(|number| RawFd::from_ne_bytes(*number)));
+            }
+            rest = rest.get(len.next_multiple_of(size_of::<usize>())..).unwrap_or_default();
+        }
+        numbers
+    }
+}
+
+// SAFETY: the plans point only to the operation's own fields, and to what they own.
+unsafe impl<B: Sink> Describe for RecvMsg<B> {
+    described_by!(RECV_MSG);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let (start, room) = self.buffer.room();
+        let Some(socket) = self.common.fd.as_ref().filter(|_| room > 0) else {
+            return Plan::Fail(Errno::INVAL);
+        };
+        match socket.0.leftovers.take_data(room, || socket.0.kind().has_messages()) {
+            Some(Ok(Received { bytes, from, fds, cut })) => {
+                fill(&mut self.buffer, &bytes);
+                (self.from, self.fds, self.header.flags) =
+                    (from.map(|from| *from).unwrap_or_default(), fds, cut);
+                self.common.result = Ok(bytes.len());
+                return Plan::Done;
+            }
+            Some(Err(errno)) => return Plan::Fail(errno),
+            None => {}
+        }
+        (self.span, self.from) = ([[address(start), room]], Address::blank());
+        self.header = Header {
+            name: address(&raw mut self.from.storage),
+            name_len: self.from.len,
+            control: if self.control.is_empty() { 0 } else { address(self.control.as_mut_ptr()) },
+            control_len: self.control.len(),
+            ..Header::of(&self.span)
+        };
+        plan_message(
+            env,
+            &RECV_MSG,
+            &self.common,
+            libc::SYS_recvmsg,
+            address(&raw mut self.header),
+            libc::MSG_CMSG_CLOEXEC,
+        )
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        if let Ok(len) = outcome.result {
+            self.from.len = self.header.name_len;
+            // SAFETY: the kernel wrote that many bytes, and installed those descriptors for us alone.
+            unsafe {
+                self.buffer.filled(len);
+                self.fds =
+                    self.passed_numbers().into_iter().map(|fd| OwnedFd::from_raw_fd(fd)).collect();
+            }
+        }
+        Progress::Done
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Input
+    }
+
+    fn dispose(&mut self) {
+        let Some(socket) = &self.common.fd else { return };
+        match self.common.result {
+            Ok(len) if len > 0 || socket.0.kind().has_messages() => {
+                socket.0.leftovers.put_back(Leftover::Data(Received {
+                    bytes: self.buffer.bytes().to_vec(),
+                    from: Some(Box::new(self.from)),
+                    fds: std::mem::take(&mut self.fds),
+                    cut: self.header.flags,
+                }))
+            }
+            Ok(_) => {}
+            Err(errno) => socket.0.leftovers.put_back_error(errno),
+        }
+    }
+}
+
+impl<B: Sink> Operation for RecvMsg<B> {
+    type Output = (io::Result<Message>, B);
+
+    fn into_output(self) -> Self::Output {
+        let message = Message {
+            len: self.common.result.unwrap_or(0),
+            from: self.from,
+            fds: self.fds,
+            truncated: self.header.flags & libc::MSG_TRUNC != 0,
+            fds_truncated: self.header.flags & libc::MSG_CTRUNC != 0,
+        };
+        (made(&self.common, Some(message)), self.buffer)
+    }
+}

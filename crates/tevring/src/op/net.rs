@@ -1,0 +1,369 @@
+//! Making, connecting and shutting down sockets, and plain sends and receives.
+
+use std::io;
+
+use rustix::io::Errno;
+
+use super::Fallback::{Inline, Readiness};
+use super::describe::{
+    Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by, without_output,
+};
+use super::env::{Destination, Env, made};
+use super::read::{absorb_into, keep_unread, start_read};
+use super::write::Written;
+use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
+use crate::clock::Nanos;
+use crate::config::Feature;
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::sys::call::address;
+use crate::sys::ring::Sqe;
+
+pub(super) const SOCKET: Facts =
+    Facts::new("Socket", 45, "5.19", Inline).needing(Feature::SocketOp);
+pub(super) const CONNECT: Facts = Facts::new("Connect", 16, "5.11", Readiness);
+pub(super) const RECV: Facts = Facts::new("Recv", 27, "5.11", Readiness);
+pub(super) const SEND: Facts = Facts::new("Send", 26, "5.11", Readiness);
+pub(super) const SEND_ZERO_COPY: Facts =
+    Facts::new("Send::zero_copy", 47, "6.0", Readiness).needing(Feature::SendZc);
+pub(super) const SHUTDOWN: Facts = Facts::new("Shutdown", 34, "5.11", Inline);
+
+/// Makes a close-on-exec socket, as `socket(2)` does.
+pub struct Socket {
+    common: Common,
+    arguments: [i32; 3],
+    destination: Destination,
+    socket: Option<Descriptor>,
+}
+
+impl Socket {
+    /// For instance `AF_INET`, `SOCK_STREAM` and 0.
+    pub fn new(domain: i32, kind: i32, protocol: i32) -> Self {
+        Self {
+            common: Common::new(None),
+            arguments: [domain, kind, protocol],
+            destination: Destination::default(),
+            socket: None,
+        }
+    }
+
+    /// Makes it a direct descriptor. A full file table gives `ENFILE`.
+    pub fn direct(mut self) -> Self {
+        self.destination.direct = true;
+        self
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Socket {
+    described_by!(SOCKET);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        if !self.destination.prepare(env) {
+            return Plan::Fail(Errno::NFILE);
+        }
+        let [domain, kind, protocol] = self.arguments;
+        let (kind, file_index) = (self.destination.flags(kind), self.destination.file_index());
+        let request = Sqe { off: kind.into(), len: protocol as u32, file_index, ..Sqe::default() };
+        let call =
+            SystemCall::new(libc::SYS_socket, [domain as usize, kind as usize, protocol as usize]);
+        match env.either(&SOCKET, &self.common, request, call) {
+            Plan::Ring(request) => Plan::Ring(Sqe { fd: domain, ..request }),
+            plan => plan,
+        }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        // SAFETY: a success is the new socket.
+        self.socket = unsafe {
+            self.destination.finish(&self.common, Some(Kind::of_socket(self.arguments[1])), env)
+        };
+        Progress::Done
+    }
+}
+
+impl Operation for Socket {
+    type Output = io::Result<Descriptor>;
+
+    fn into_output(self) -> Self::Output {
+        made(&self.common, self.socket)
+    }
+}
+
+/// Waits that grow from a millisecond to a quarter of a second, for shortages that no event ends.
+#[derive(Default)]
+pub(super) struct Backoff {
+    next: Nanos,
+    due: bool,
+}
+
+impl Backoff {
+    pub(super) fn failed(&mut self) {
+        (self.next, self.due) = ((self.next * 2).clamp(1_000_000, 250_000_000), true);
+    }
+
+    pub(super) fn sleep(&mut self) -> Option<Plan> {
+        std::mem::take(&mut self.due).then_some(Plan::Sleep(self.next))
+    }
+}
+
+/// Connects a socket, as `connect(2)` does. Cancelling it does not stop the handshake.
+pub struct Connect {
+    common: Common,
+    peer: Address,
+    /// The handshake is under way, and whether we have yet to wait for it.
+    begun: bool,
+    must_wait: bool,
+    backoff: Backoff,
+}
+
+impl Connect {
+    /// Connects `socket` to `peer`.
+    pub fn new(socket: &Descriptor, peer: impl Into<Address>) -> Self {
+        Self {
+            common: Common::on(socket),
+            peer: peer.into(),
+            begun: false,
+            must_wait: false,
+            backoff: Backoff::default(),
+        }
+    }
+}
+
+// SAFETY: the plans point only to the address, which is in the operation.
+unsafe impl Describe for Connect {
+    described_by!(CONNECT);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        if std::mem::take(&mut self.must_wait) {
+            return Plan::Wait(Wait::WRITE);
+        }
+        let (peer, len) = (address(&self.peer.storage), self.peer.len as usize);
+        let request = Sqe { addr: peer as u64, off: len as u64, ..Sqe::default() };
+        let call = SystemCall::new(libc::SYS_connect, [self.common.raw(), peer, len]);
+        self.backoff.sleep().unwrap_or_else(|| {
+            unblocked(env.either(&CONNECT, &self.common, request, call), &self.common)
+        })
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        match outcome.result {
+            // Calling again when the socket turns writable gives the verdict.
+            Err(Errno::INPROGRESS | Errno::ALREADY) => (self.begun, self.must_wait) = (true, true),
+            // A Unix listener's queue is full, and nothing will tell us when it is not.
+            Err(Errno::AGAIN) => self.backoff.failed(),
+            result => {
+                self.common.result =
+                    if self.begun && result == Err(Errno::ISCONN) { Ok(0) } else { result };
+                return Progress::Done;
+            }
+        }
+        Progress::Again
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Output
+    }
+
+    fn blocked_on(&mut self) -> Option<Wait> {
+        None
+    }
+}
+
+/// Makes the socket non-blocking if `plan` is a call with no flag of its own for that.
+pub(super) fn unblocked(plan: Plan, common: &Common) -> Plan {
+    if let (Plan::Inline(..), Some(fd)) = (&plan, &common.fd)
+        && fd.0.kind().is_socket()
+    {
+        fd.0.make_nonblocking();
+    }
+    plan
+}
+
+/// Shuts down one or both directions of a socket, after the sends that are queued on it.
+pub struct Shutdown {
+    common: Common,
+    how: i32,
+}
+
+impl Shutdown {
+    /// As `shutdown(2)`.
+    pub fn new(socket: &Descriptor, how: std::net::Shutdown) -> Self {
+        let how = match how {
+            std::net::Shutdown::Read => libc::SHUT_RD,
+            std::net::Shutdown::Write => libc::SHUT_WR,
+            std::net::Shutdown::Both => libc::SHUT_RDWR,
+        };
+        Self { common: Common::on(socket), how }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Shutdown {
+    described_by!(SHUTDOWN);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let call = SystemCall::new(libc::SYS_shutdown, [self.common.raw(), self.how as usize]);
+        env.either(&SHUTDOWN, &self.common, Sqe { len: self.how as u32, ..Sqe::default() }, call)
+    }
+
+    fn lane(&self) -> Lane {
+        if self.how == libc::SHUT_RD { Lane::Free } else { Lane::Output }
+    }
+}
+
+without_output!(Connect, Shutdown);
+
+/// The plan for receiving into `room` bytes at `start`.
+#[inline]
+pub(super) fn plan_recv(
+    env: &Env<'_>,
+    common: &Common,
+    start: *mut u8,
+    room: usize,
+    flags: i32,
+) -> Plan {
+    let (start, room) = (address(start), room.min(i32::MAX as usize));
+    let request =
+        Sqe { addr: start as u64, len: room as u32, op_flags: flags as u32, ..Sqe::default() };
+    let call = SystemCall::new(
+        libc::SYS_recvfrom,
+        [common.raw(), start, room, libc::MSG_DONTWAIT as usize],
+    );
+    env.either(&RECV, common, request, call)
+}
+
+/// Receives from a socket, as `recv(2)` does. A count of 0 on a stream is its end.
+pub struct Recv<B> {
+    common: Common,
+    buffer: B,
+}
+
+impl<B: Sink> Recv<B> {
+    /// Receives into `buffer`. One with no capacity gives `EINVAL`.
+    pub fn new(socket: &Descriptor, buffer: B) -> Self {
+        Self { common: Common::on(socket), buffer }
+    }
+}
+
+// SAFETY: the plans point only to the buffer, which the operation owns.
+unsafe impl<B: Sink> Describe for Recv<B> {
+    described_by!(RECV);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        start_read(&mut self.common, std::slice::from_mut(&mut self.buffer), true).unwrap_or_else(
+            || {
+                let (start, room) = self.buffer.room();
+                plan_recv(env, &self.common, start, room, 0)
+            },
+        )
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        // SAFETY: a success is the count that the kernel wrote.
+        unsafe { absorb_into(&mut self.common, std::slice::from_mut(&mut self.buffer), outcome) }
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Input
+    }
+
+    fn dispose(&mut self) {
+        keep_unread(&self.common, std::slice::from_ref(&self.buffer));
+    }
+}
+
+impl<B: Sink> Operation for Recv<B> {
+    type Output = Done<B>;
+
+    fn into_output(self) -> Done<B> {
+        (self.common.count(), self.buffer)
+    }
+}
+
+/// The plan for sending `bytes`.
+#[inline]
+pub(super) fn plan_send(env: &Env<'_>, facts: &Facts, common: &Common, bytes: &[u8]) -> Plan {
+    let (start, len) = (address(bytes), bytes.len().min(i32::MAX as usize));
+    let request = Sqe {
+        addr: start as u64,
+        len: len as u32,
+        op_flags: libc::MSG_NOSIGNAL as u32,
+        ..Sqe::default()
+    };
+    let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
+    env.either(
+        facts,
+        common,
+        request,
+        SystemCall::new(libc::SYS_sendto, [common.raw(), start, len, flags as usize]),
+    )
+}
+
+/// Sends a whole buffer, as a blocking `send(2)` does, but never raises `SIGPIPE`.
+///
+/// If it is cancelled or fails part-way, its result is the count so far.
+pub struct Send<B> {
+    common: Common,
+    buffer: B,
+    written: Written,
+    zero_copy: bool,
+}
+
+impl<B: Source> Send<B> {
+    /// Sends `buffer`, after the sends that are queued on `socket`.
+    pub fn new(socket: &Descriptor, buffer: B) -> Self {
+        Self {
+            common: Common::on(socket),
+            written: Written::of(buffer.bytes().len()),
+            buffer,
+            zero_copy: false,
+        }
+    }
+
+    /// Lets the network card read the buffer in place, which pays for large ones. The result then
+    /// comes when the kernel has finished with it. Where that cannot be done, the bytes are copied.
+    pub fn zero_copy(mut self) -> Self {
+        self.zero_copy = true;
+        self
+    }
+}
+
+// SAFETY: the plans point only to the buffer, which the operation owns. The engine keeps it until
+// a zero-copy request's notification.
+unsafe impl<B: Source> Describe for Send<B> {
+    described_by!(SEND);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        self.zero_copy &= env.has(Feature::SendZc);
+        let facts = if self.zero_copy { &SEND_ZERO_COPY } else { &SEND };
+        plan_send(env, facts, &self.common, &self.buffer.bytes()[self.written.so_far..])
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        let refused = matches!(
+            outcome.result,
+            Err(Errno::OPNOTSUPP | Errno::NOMEM | Errno::NOBUFS | Errno::MSGSIZE)
+        );
+        if refused && std::mem::take(&mut self.zero_copy) {
+            return Progress::Again;
+        }
+        self.written.absorb(&mut self.common, outcome)
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Output
+    }
+
+    fn succeeded(&self) -> bool {
+        self.written.is_whole(&self.common)
+    }
+}
+
+impl<B: Source> Operation for Send<B> {
+    type Output = Done<B>;
+
+    fn into_output(self) -> Done<B> {
+        (self.common.count(), self.buffer)
+    }
+}

@@ -1,0 +1,228 @@
+//! Opening and closing descriptors.
+
+use std::io;
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use rustix::io::Errno;
+
+use super::Fallback::{Inline, Pool, ReadinessOrPool};
+use super::describe::{
+    Common, Describe, Name, Outcome, Plan, Progress, described_by, name_address, without_output,
+};
+use super::env::{Destination, Env, made};
+use super::fs::relative_to;
+use super::{Facts, Operation, SystemCall};
+use crate::config::Feature;
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::sys::call::{Care, address};
+use crate::sys::ring::Sqe;
+
+pub(super) const OPEN: Facts = Facts::new("Open", 18, "5.11", Pool).refusing_direct();
+pub(super) const OPEN_RESOLVING: Facts =
+    Facts::new("Open::resolve", 28, "5.11", Pool).refusing_direct();
+pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool).unstoppable();
+pub(super) const INSTALL: Facts =
+    Facts::new("Install", 54, "6.8", Inline).needing(Feature::DirectDescriptors);
+
+/// Opens a file, close-on-exec, as `openat(2)` does.
+///
+/// ```
+/// use tevring::{Context, op};
+///
+/// let ctx = Context::new()?;
+/// let open = op::Open::new("/dev/null", libc::O_WRONLY).direct();
+/// let _pending = ctx.submit(open, |ctx, file| {
+///     let write = op::Write::new(&file.unwrap(), "gone");
+///     ctx.submit(write, |_, (written, _)| assert_eq!(written.unwrap(), 4)).detach();
+/// });
+/// ctx.run()?;
+/// # Ok::<(), tevring::Error>(())
+/// ```
+#[doc(alias = "openat2")]
+pub struct Open {
+    common: Common,
+    path: Name,
+    flags: i32,
+    mode: Option<u32>,
+    resolve: Option<u64>,
+    /// `struct open_how`.
+    how: [u64; 3],
+    destination: Destination,
+    file: Option<Descriptor>,
+}
+
+impl Open {
+    /// Opens `path` with `O_*` flags.
+    pub fn new(path: impl AsRef<Path>, flags: i32) -> Self {
+        Self {
+            common: Common::new(None),
+            path: Name::new(path.as_ref()),
+            flags,
+            mode: None,
+            resolve: None,
+            how: [0; 3],
+            destination: Destination::default(),
+            file: None,
+        }
+    }
+
+    /// Sets the permissions of a new file, before the umask. The default is 0o666.
+    pub fn mode(mut self, mode: u32) -> Self {
+        self.mode = Some(mode);
+        self
+    }
+
+    /// Restricts the path with `RESOLVE_*` flags, as `openat2(2)` does.
+    pub fn resolve(mut self, flags: u64) -> Self {
+        self.resolve = Some(flags);
+        self
+    }
+
+    /// Makes it a direct descriptor. A full file table gives `ENFILE`.
+    pub fn direct(mut self) -> Self {
+        self.destination.direct = true;
+        self
+    }
+}
+
+relative_to!(Open);
+
+// SAFETY: the plans point only to the operation's own fields, and to the path that it owns.
+unsafe impl Describe for Open {
+    described_by!(|this| if this.resolve.is_some() { &OPEN_RESOLVING } else { &OPEN });
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let path = name_address!(self.path);
+        if !self.destination.prepare(env) {
+            return Plan::Fail(Errno::NFILE);
+        }
+        let creates =
+            self.flags & libc::O_CREAT != 0 || self.flags & libc::O_TMPFILE == libc::O_TMPFILE;
+        let (flags, mode) = (
+            self.destination.flags(self.flags),
+            self.mode.unwrap_or(if creates { 0o666 } else { 0 }),
+        );
+        let (folder, request) = (
+            self.common.raw(),
+            Sqe { addr: path as u64, file_index: self.destination.file_index(), ..Sqe::default() },
+        );
+        let (request, call) = match self.resolve {
+            None => (
+                Sqe { len: mode, op_flags: flags, ..request },
+                SystemCall::new(libc::SYS_openat, [folder, path, flags as usize, mode as usize]),
+            ),
+            Some(resolve) => {
+                self.how = [flags.into(), mode.into(), resolve];
+                let (how, size) = (address(&self.how), size_of_val(&self.how));
+                (
+                    Sqe { off: how as u64, len: size as u32, ..request },
+                    SystemCall::new(libc::SYS_openat2, [folder, path, how, size]),
+                )
+            }
+        };
+        env.either(self.facts(), &self.common, request, call)
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        // SAFETY: a success is the new file.
+        self.file = unsafe { self.destination.finish(&self.common, None, env) };
+        Progress::Done
+    }
+}
+
+impl Operation for Open {
+    type Output = io::Result<Descriptor>;
+
+    fn into_output(self) -> Self::Output {
+        made(&self.common, self.file)
+    }
+}
+
+/// Cancels a descriptor's other operations, waits for them, and closes it for all its clones.
+///
+/// Unlike dropping it, this keeps a slow close off the loop's thread and reports its error.
+pub struct Close {
+    common: Common,
+    drained: bool,
+}
+
+impl Close {
+    /// Closes `fd`.
+    pub fn new(fd: &Descriptor) -> Self {
+        Self { common: Common::on(fd), drained: false }
+    }
+}
+
+// SAFETY: the plans point to no memory, and close a number that nothing else owns.
+unsafe impl Describe for Close {
+    described_by!(CLOSE);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let Some(fd) = self.common.fd.as_ref().map(|fd| &fd.0) else {
+            return Plan::Fail(Errno::BADF);
+        };
+        if !std::mem::replace(&mut self.drained, true) || fd.is_in_flight() {
+            return Plan::Drain;
+        }
+        let may_block = fd.kind() == Kind::File;
+        let Some(number) = fd.take_fd().map(IntoRawFd::into_raw_fd) else {
+            // It was only a slot, which is released ahead of any later request.
+            self.common.result = Ok(0);
+            return Plan::Done;
+        };
+        let call = SystemCall::new(libc::SYS_close, [number as usize]);
+        match env.in_ring(&CLOSE, &self.common, Sqe::default()) {
+            Some(request) => Plan::Ring(Sqe { fd: number, ..request }),
+            None if may_block => Plan::Pool(call),
+            None => Plan::Inline(call, Care::default()),
+        }
+    }
+}
+
+without_output!(Close);
+
+/// Makes an ordinary close-on-exec descriptor for the file behind a direct one, or any other.
+pub struct Install {
+    common: Common,
+    installed: Option<OwnedFd>,
+}
+
+impl Install {
+    /// `fd` itself stays as it is.
+    pub fn new(fd: &Descriptor) -> Self {
+        Self { common: Common::on(fd), installed: None }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Install {
+    described_by!(INSTALL);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let call = SystemCall::new(
+            libc::SYS_fcntl,
+            [self.common.raw(), libc::F_DUPFD_CLOEXEC as usize, 0],
+        );
+        let in_table = env
+            .in_ring(&INSTALL, &self.common, Sqe::default())
+            .filter(|request| request.flags & Sqe::FIXED_FILE != 0);
+        in_table.map_or(Plan::Inline(call, Care::default()), Plan::Ring)
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        // SAFETY: a success is a new descriptor, which nothing else owns.
+        self.installed = outcome.result.ok().map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
+        Progress::Done
+    }
+}
+
+impl Operation for Install {
+    type Output = io::Result<OwnedFd>;
+
+    fn into_output(self) -> Self::Output {
+        made(&self.common, self.installed)
+    }
+}

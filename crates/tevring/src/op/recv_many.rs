@@ -1,0 +1,218 @@
+//! Multishot receive into a buffer pool.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use rustix::io::Errno;
+
+use super::Fallback::Readiness;
+use super::accept::Shots;
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
+use super::env::Env;
+use super::net::{RECV, plan_recv};
+use super::{Facts, Multishot, Shot};
+use crate::config::Feature;
+use crate::resource::buffer::Buffer;
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::leftovers::{Leftover, Received};
+use crate::resource::pool::{BufferPool, Held, Loan, Share};
+use crate::sys::ring::Sqe;
+
+pub(super) const RECV_MANY: Facts =
+    Facts::new("RecvMany", 27, "6.0", Readiness).needing(Feature::MultishotRecv).multishot();
+
+const POLL_FIRST: u16 = 1;
+const MULTISHOT: u16 = 2;
+const HAS_BUFFER: u32 = 1;
+const BUFFER_ID_SHIFT: u32 = 16;
+
+/// Receives from a socket into pool buffers, until the stream ends or it is cancelled.
+///
+/// It pauses while its consumer holds its [share](RecvMany::share) of the buffers, and goes on when
+/// one is dropped. So sending each buffer on is all the back-pressure that a proxy needs.
+///
+/// ```
+/// use tevring::{Context, Shot, op};
+///
+/// let (ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
+/// std::io::Write::write_all(&mut theirs, b"hello")?;
+/// drop(theirs);
+/// let ctx = Context::new()?;
+/// let receive = op::RecvMany::new(&ctx.descriptor(ours), &ctx.buffer_pool(64, 4096)?);
+/// let _receiving = ctx.submit_multishot(receive, |_, shot| match shot {
+///     Shot::Item(buffer) => assert_eq!(&buffer[..], b"hello"),
+///     other => assert!(matches!(other, Shot::End(Ok(())))),
+/// });
+/// ctx.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct RecvMany {
+    common: Common,
+    pool: BufferPool,
+    share: Rc<Share>,
+    most_held: u32,
+    shots: Shots<Buffer>,
+    /// The buffer that we picked for the call under way, if the kernel does not pick.
+    picked: Option<Loan>,
+    /// Data is waiting, and the pool was empty.
+    starved: bool,
+}
+
+impl RecvMany {
+    /// Receives from `socket`. A pool of another context gives `EINVAL`.
+    pub fn new(socket: &Descriptor, pool: &BufferPool) -> Self {
+        Self {
+            common: Common::on(socket),
+            pool: pool.clone(),
+            share: Rc::new(Share {
+                hub: pool.0.hub.clone(),
+                held: Cell::new(0),
+                waiter: Cell::new(None),
+            }),
+            most_held: u32::from(pool.0.count() / 4).clamp(1, 16),
+            shots: Shots::new(),
+            picked: None,
+            starved: false,
+        }
+    }
+
+    /// Sets how many buffers its consumer may hold: by default a quarter of the pool, at most 16.
+    ///
+    /// What the kernel delivers beyond that, before it can be stopped, is copied out of the pool.
+    pub fn share(mut self, buffers: u32) -> Self {
+        self.most_held = buffers.max(1);
+        self
+    }
+
+    #[inline]
+    fn is_over_share(&self) -> bool {
+        self.share.held.get() >= self.most_held
+    }
+
+    fn park_for_pool(&mut self, env: &mut Env<'_>) -> Plan {
+        self.starved = true;
+        self.shots.stall(Errno::NOBUFS, env);
+        self.pool.0.starved.add(env.key);
+        Plan::Park
+    }
+}
+
+// SAFETY: the plans point only into the pool, which the operation keeps alive.
+unsafe impl Describe for RecvMany {
+    described_by!(RECV_MANY);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        self.picked = None;
+        if !Rc::ptr_eq(&self.pool.0.hub, env.hub) {
+            return Plan::Fail(Errno::INVAL);
+        }
+        while let Some(socket) = self.common.fd.as_ref().filter(|_| !self.is_over_share())
+            && let Some(leftover) =
+                socket.0.leftovers.take_data(self.pool.0.size, || socket.0.kind().has_messages())
+        {
+            match leftover {
+                Ok(received) => {
+                    self.shots.push(Buffer::on_heap(received.bytes, Held::new(&self.share)), env)
+                }
+                Err(errno) => return Plan::Fail(errno),
+            }
+        }
+        if self.is_over_share() {
+            self.share.waiter.set(Some(env.key));
+            return Plan::Park;
+        }
+        let (starved, empty) = (std::mem::take(&mut self.starved), self.pool.available() == 0);
+        if empty && (starved || env.woken) {
+            return self.park_for_pool(env);
+        }
+        if let Some(group) = env.buffer_group(&self.pool.0) {
+            // An idle socket must not be told that the pool is empty.
+            let ioprio = u16::from(empty) * POLL_FIRST
+                + u16::from(env.has(Feature::MultishotRecv)) * MULTISHOT;
+            let request =
+                Sqe { flags: Sqe::BUFFER_SELECT, ioprio, buf_index: group, ..Sqe::default() };
+            return env
+                .in_ring(&RECV, &self.common, request)
+                .map_or(Plan::Fail(Errno::OPNOTSUPP), Plan::Ring);
+        }
+        if !(env.woken || starved) {
+            return Plan::Wait(Wait::READ);
+        }
+        self.picked = self.pool.0.pick();
+        match &self.picked {
+            Some(loan) => {
+                plan_recv(env, &self.common, loan.start(), self.pool.0.size, libc::MSG_DONTWAIT)
+            }
+            None => self.park_for_pool(env),
+        }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        let loan = match outcome.flags & HAS_BUFFER {
+            0 => self.picked.take(),
+            _ => self.pool.0.claim((outcome.flags >> BUFFER_ID_SHIFT) as u16),
+        };
+        let is_connectionless =
+            || self.common.fd.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Datagrams);
+        match outcome.result {
+            Ok(len) if len > 0 || is_connectionless() => {
+                let over_share = self.is_over_share();
+                let held = || Held::new(&self.share);
+                let buffer = match loan.map(|loan| Buffer::pooled(loan, len, held())) {
+                    Some(buffer) if !over_share => buffer,
+                    surplus => {
+                        Buffer::on_heap(surplus.as_deref().unwrap_or_default().to_vec(), held())
+                    }
+                };
+                self.shots.push(buffer, env);
+                if self.is_over_share() { Progress::Interrupt } else { Progress::Again }
+            }
+            Err(Errno::NOBUFS) => {
+                self.starved = true;
+                Progress::Again
+            }
+            result => {
+                if self.starved {
+                    self.pool.0.starved.remove(env.key);
+                }
+                self.common.result = result;
+                Progress::Done
+            }
+        }
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Input
+    }
+
+    fn blocked_on(&mut self) -> Option<Wait> {
+        self.picked = None;
+        Some(Wait::READ)
+    }
+
+    fn dispose(&mut self) {
+        let Some(socket) = &self.common.fd else { return };
+        if let Err(errno) = self.common.result {
+            socket.0.leftovers.put_back_error(errno);
+        }
+        for buffer in self.shots.unwind() {
+            socket.0.leftovers.put_back(Leftover::Data(Received {
+                bytes: buffer.to_vec(),
+                ..Received::default()
+            }));
+        }
+    }
+
+    fn disown(&mut self, errno: Errno) {
+        (self.shots, self.common.result) = (Shots::new(), Err(errno));
+    }
+}
+
+impl Multishot for RecvMany {
+    type Item = Buffer;
+
+    #[inline]
+    fn next_shot(&mut self) -> Shot<Buffer> {
+        self.shots.next(&self.common)
+    }
+}

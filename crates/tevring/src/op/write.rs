@@ -1,0 +1,192 @@
+//! Writing to files, pipes and anything else.
+
+use super::Fallback::ReadinessOrPool;
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, described_by};
+use super::env::Env;
+use super::message::{Header, Span};
+use super::net::{SEND, plan_send};
+use super::transfer::{Direction, Spans, Transfer};
+use super::{Done, Facts, Operation, Source};
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::sys::call::address;
+
+pub(super) const WRITE: Facts = Facts::new("Write", 23, "5.11", ReadinessOrPool);
+pub(super) const WRITE_VECTORED: Facts = Facts::new("WriteVectored", 2, "5.11", ReadinessOrPool);
+
+const WRITING: Direction = Direction {
+    single: &WRITE,
+    vectored: &WRITE_VECTORED,
+    fixed_opcode: 5,
+    call: libc::SYS_pwritev2,
+    lane: Lane::Output,
+};
+
+/// Carries a write on after a short count, as a blocking call would.
+pub(super) struct Written {
+    pub(super) so_far: usize,
+    whole: usize,
+}
+
+impl Written {
+    #[inline]
+    pub(super) fn of(whole: usize) -> Self {
+        Self { so_far: 0, whole }
+    }
+
+    #[inline]
+    pub(super) fn absorb(&mut self, common: &mut Common, outcome: Outcome) -> Progress {
+        let count = outcome.result.unwrap_or(0);
+        self.so_far = self.whole.min(self.so_far + count);
+        if count > 0 && self.so_far < self.whole {
+            return Progress::Again;
+        }
+        common.result = if self.so_far > 0 { Ok(self.so_far) } else { outcome.result };
+        Progress::Done
+    }
+
+    pub(super) fn is_whole(&self, common: &Common) -> bool {
+        common.result == Ok(self.whole)
+    }
+}
+
+#[inline]
+fn kind_of(common: &Common) -> Option<Kind> {
+    common.fd.as_ref().map(|fd| fd.0.kind())
+}
+
+/// Only a send can be told not to raise `SIGPIPE` on every kernel.
+#[inline]
+fn is_a_send(common: &Common, transfer: &Transfer) -> bool {
+    transfer.offset.is_none() && kind_of(common).is_some_and(Kind::is_socket)
+}
+
+/// The parts of `Describe` and `Operation` that do not depend on how many buffers there are.
+macro_rules! writing {
+    ($operation:ident, $output:ty, $facts:ident, |$this:ident, $env:ident| $plan:block) => {
+        impl<B: Source> $operation<B> {
+            /// Writes at `offset`, as `pwrite(2)` does, without waiting for the file's other writes.
+            pub fn at(mut self, offset: u64) -> Self {
+                self.transfer.offset = Some(offset);
+                self
+            }
+        }
+
+        // SAFETY: the plans point only to the operation's own fields, and to buffers that it owns.
+        unsafe impl<B: Source> Describe for $operation<B> {
+            described_by!($facts);
+
+            fn plan(&mut self, $env: &mut Env<'_>) -> Plan {
+                let $this = self;
+                $plan
+            }
+
+            fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+                if self.transfer.must_retry(&self.common, outcome) {
+                    return Progress::Again;
+                }
+                self.written.absorb(&mut self.common, outcome)
+            }
+
+            fn lane(&self) -> Lane {
+                self.transfer.lane(&WRITING)
+            }
+
+            /// Quotas, and whether a set-uid bit survives, depend on who writes.
+            fn needs_identity(&self) -> bool {
+                kind_of(&self.common) == Some(Kind::File)
+            }
+
+            fn succeeded(&self) -> bool {
+                self.written.is_whole(&self.common)
+            }
+        }
+
+        impl<B: Source> Operation for $operation<B> {
+            type Output = Done<$output>;
+
+            fn into_output(self) -> Self::Output {
+                (self.transfer.count(&self.common), self.buffers)
+            }
+        }
+    };
+}
+
+/// Writes a whole buffer, as a blocking `write(2)` does, but never raises `SIGPIPE`.
+///
+/// If it is cancelled or fails part-way, its result is the count so far.
+pub struct Write<B> {
+    common: Common,
+    buffers: B,
+    written: Written,
+    transfer: Transfer,
+    span: [Span; 1],
+}
+
+impl<B: Source> Write<B> {
+    /// Writes `buffer`, after the writes that are queued on `fd`.
+    pub fn new(fd: &Descriptor, buffer: B) -> Self {
+        let written = Written::of(buffer.bytes().len());
+        Self {
+            common: Common::on(fd),
+            buffers: buffer,
+            written,
+            transfer: Transfer::default(),
+            span: [[0; 2]],
+        }
+    }
+}
+
+writing!(Write, B, WRITE, |this, env| {
+    let rest = &this.buffers.bytes()[this.written.so_far..];
+    if is_a_send(&this.common, &this.transfer) {
+        return plan_send(env, &SEND, &this.common, rest);
+    }
+    this.span = [[address(rest), rest.len()]];
+    this.transfer.plan(
+        env,
+        &WRITING,
+        &this.common,
+        &this.span,
+        this.buffers.region(),
+        this.written.so_far,
+    )
+});
+
+/// Writes up to 1,024 buffers in turn, like [`Write`].
+pub struct WriteVectored<B> {
+    common: Common,
+    buffers: Vec<B>,
+    written: Written,
+    transfer: Transfer,
+    spans: Spans,
+    header: Header,
+}
+
+impl<B: Source> WriteVectored<B> {
+    /// Writes `buffers`, after the writes that are queued on `fd`.
+    pub fn new(fd: &Descriptor, buffers: Vec<B>) -> Self {
+        let written = Written::of(buffers.iter().map(|buffer| buffer.bytes().len()).sum());
+        Self {
+            common: Common::on(fd),
+            buffers,
+            written,
+            transfer: Transfer::default(),
+            spans: Spans::default(),
+            header: Header::default(),
+        }
+    }
+}
+
+writing!(WriteVectored, Vec<B>, WRITE_VECTORED, |this, env| {
+    let mut skip = this.written.so_far;
+    let spans = this.spans.set(this.buffers.iter().map(|buffer| {
+        let (gone, rest) = buffer.bytes().split_at(skip.min(buffer.bytes().len()));
+        skip -= gone.len();
+        [address(rest), rest.len()]
+    }));
+    if is_a_send(&this.common, &this.transfer) {
+        this.header = Header::of(spans);
+        return this.header.plan_send(env, &this.common);
+    }
+    this.transfer.plan(env, &WRITING, &this.common, spans, None, this.written.so_far)
+});

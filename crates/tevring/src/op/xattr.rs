@@ -1,0 +1,330 @@
+//! Extended attributes, by path or on an open file.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+use super::Fallback::Pool;
+use super::describe::{
+    Common, Describe, Name, Outcome, Plan, Progress, described_by, name_address, without_output,
+};
+use super::env::{Env, made};
+use super::read::absorb_into;
+use super::{Done, Facts, Operation, Source, SystemCall};
+use crate::config::Feature::XattrOps;
+use crate::resource::buffer::Room;
+use crate::resource::descriptor::Descriptor;
+use crate::sys::call::address;
+use crate::sys::ring::Sqe;
+
+pub(super) const GET_OF_PATH: Facts =
+    Facts::new("GetXattr::path", 44, "5.19", Pool).needing(XattrOps);
+pub(super) const GET_OF_FILE: Facts =
+    Facts::new("GetXattr::of", 43, "5.19", Pool).needing(XattrOps);
+pub(super) const SET_OF_PATH: Facts =
+    Facts::new("SetXattr::path", 42, "5.19", Pool).needing(XattrOps);
+pub(super) const SET_OF_FILE: Facts =
+    Facts::new("SetXattr::of", 41, "5.19", Pool).needing(XattrOps);
+pub(super) const LIST: Facts = Facts::without_opcode("ListXattr", Pool).refusing_direct();
+pub(super) const REMOVE: Facts = Facts::without_opcode("RemoveXattr", Pool).refusing_direct();
+
+const FIRST_GUESS: usize = 256;
+/// The kernel's limit on a value, and on a list of names.
+const LARGEST: usize = 64 << 10;
+
+/// The path, for the calls that take one in place of a descriptor.
+struct Subject(Option<Name>);
+
+impl Subject {
+    fn path(path: &Path) -> (Common, Self) {
+        (Common::new(None), Self(Some(Name::new(path))))
+    }
+
+    fn file(file: &Descriptor) -> (Common, Self) {
+        (Common::on(file), Self(None))
+    }
+
+    fn pick<T>(&self, of_path: T, of_file: T) -> T {
+        if self.0.is_some() { of_path } else { of_file }
+    }
+
+    /// The plan for the call that takes the subject and then `rest`.
+    fn plan(
+        &self,
+        env: &Env<'_>,
+        facts: &Facts,
+        common: &Common,
+        calls: (libc::c_long, libc::c_long),
+        rest: [usize; 4],
+    ) -> Plan {
+        let path = match &self.0 {
+            Some(path) => name_address!(path),
+            None => 0,
+        };
+        let [name, value, len, flags] = rest;
+        let request = Sqe {
+            addr: name as u64,
+            off: value as u64,
+            len: len as u32,
+            op_flags: flags as u32,
+            addr3: path as u64,
+            ..Sqe::default()
+        };
+        let call = SystemCall::new(
+            self.pick(calls.0, calls.1),
+            [self.pick(path, common.raw()), name, value, len, flags],
+        );
+        env.either(facts, common, request, call)
+    }
+}
+
+/// Gives `buffer` some room, and returns its address and size.
+fn room_in(buffer: &mut Vec<u8>) -> (usize, usize) {
+    if buffer.capacity() == 0 {
+        buffer.reserve_exact(FIRST_GUESS);
+    }
+    let (start, room) = buffer.room();
+    (address(start), room.min(LARGEST))
+}
+
+/// A size that we asked for could change before we read. The largest possible one cannot.
+///
+/// # Safety
+///
+/// A success must be the count that the kernel wrote into `buffer`.
+unsafe fn absorb_or_grow(common: &mut Common, buffer: &mut Vec<u8>, outcome: Outcome) -> Progress {
+    if outcome.result == Err(Errno::RANGE) && buffer.capacity() < LARGEST {
+        *buffer = Vec::with_capacity(LARGEST);
+        return Progress::Again;
+    }
+    // SAFETY: the caller vouches for the count.
+    unsafe { absorb_into(common, std::slice::from_mut(buffer), outcome) }
+}
+
+/// Reads an attribute's whole value, whatever its size. A missing one gives `ENODATA`.
+///
+/// ```
+/// use tevring::op::GetXattr;
+///
+/// let ctx = tevring::Context::new()?;
+/// let _pending = ctx.submit(GetXattr::path("/", "user.no-such-thing"), |_, value| assert!(value.is_err()));
+/// ctx.run()?;
+/// # Ok::<(), tevring::Error>(())
+/// ```
+#[doc(alias("getxattr", "fgetxattr"))]
+pub struct GetXattr {
+    common: Common,
+    subject: Subject,
+    name: Name,
+    value: Vec<u8>,
+}
+
+impl GetXattr {
+    fn new((common, subject): (Common, Subject), name: &OsStr) -> Self {
+        Self { common, subject, name: Name::new(name), value: Vec::new() }
+    }
+
+    /// Reads `name` of the file at `path`.
+    pub fn path(path: impl AsRef<Path>, name: impl AsRef<OsStr>) -> Self {
+        Self::new(Subject::path(path.as_ref()), name.as_ref())
+    }
+
+    /// Reads `name` of an open file.
+    pub fn of(file: &Descriptor, name: impl AsRef<OsStr>) -> Self {
+        Self::new(Subject::file(file), name.as_ref())
+    }
+
+    /// Reads into `buffer` if the value fits, in place of a new one of 256 bytes.
+    pub fn reusing(mut self, buffer: Vec<u8>) -> Self {
+        self.value = buffer;
+        self
+    }
+}
+
+// SAFETY: the plans point only to the names and the buffer, which the operation owns.
+unsafe impl Describe for GetXattr {
+    described_by!(|this| this.subject.pick(&GET_OF_PATH, &GET_OF_FILE));
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let (name, (value, room)) = (name_address!(self.name), room_in(&mut self.value));
+        self.subject.plan(
+            env,
+            self.facts(),
+            &self.common,
+            (libc::SYS_getxattr, libc::SYS_fgetxattr),
+            [name, value, room, 0],
+        )
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        // SAFETY: the buffer was not empty, so a success is the count that the kernel wrote.
+        unsafe { absorb_or_grow(&mut self.common, &mut self.value, outcome) }
+    }
+}
+
+impl Operation for GetXattr {
+    type Output = io::Result<Vec<u8>>;
+
+    fn into_output(self) -> Self::Output {
+        made(&self.common, Some(self.value))
+    }
+}
+
+/// Sets an attribute to a value of up to 64 KiB. Its count is the value's length.
+#[doc(alias("setxattr", "fsetxattr"))]
+pub struct SetXattr<B> {
+    common: Common,
+    subject: Subject,
+    name: Name,
+    value: B,
+    flags: i32,
+}
+
+impl<B: Source> SetXattr<B> {
+    fn new((common, subject): (Common, Subject), name: &OsStr, value: B) -> Self {
+        Self { common, subject, name: Name::new(name), value, flags: 0 }
+    }
+
+    /// Sets `name` of the file at `path`.
+    pub fn path(path: impl AsRef<Path>, name: impl AsRef<OsStr>, value: B) -> Self {
+        Self::new(Subject::path(path.as_ref()), name.as_ref(), value)
+    }
+
+    /// Sets `name` of an open file.
+    pub fn of(file: &Descriptor, name: impl AsRef<OsStr>, value: B) -> Self {
+        Self::new(Subject::file(file), name.as_ref(), value)
+    }
+
+    /// Fails with `EEXIST` if the attribute is there already.
+    pub fn create(mut self) -> Self {
+        self.flags = libc::XATTR_CREATE;
+        self
+    }
+
+    /// Fails with `ENODATA` if the attribute is not there yet.
+    pub fn replace(mut self) -> Self {
+        self.flags = libc::XATTR_REPLACE;
+        self
+    }
+}
+
+// SAFETY: the plans point only to the names and the value, which the operation owns.
+unsafe impl<B: Source> Describe for SetXattr<B> {
+    described_by!(|this| this.subject.pick(&SET_OF_PATH, &SET_OF_FILE));
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let (name, value) = (name_address!(self.name), self.value.bytes());
+        // One byte over the limit is refused like any more, and fits the request's field.
+        let rest = [name, address(value), value.len().min(LARGEST + 1), self.flags as usize];
+        self.subject.plan(
+            env,
+            self.facts(),
+            &self.common,
+            (libc::SYS_setxattr, libc::SYS_fsetxattr),
+            rest,
+        )
+    }
+}
+
+impl<B: Source> Operation for SetXattr<B> {
+    type Output = Done<B>;
+
+    fn into_output(self) -> Done<B> {
+        (self.common.count().map(|_| self.value.bytes().len()), self.value)
+    }
+}
+
+/// Lists the names of a file's attributes.
+#[doc(alias("listxattr", "flistxattr"))]
+pub struct ListXattr {
+    common: Common,
+    subject: Subject,
+    names: Vec<u8>,
+}
+
+impl ListXattr {
+    /// Lists those of the file at `path`.
+    pub fn path(path: impl AsRef<Path>) -> Self {
+        let (common, subject) = Subject::path(path.as_ref());
+        Self { common, subject, names: Vec::new() }
+    }
+
+    /// Lists those of an open file. A direct descriptor gives `EBADF`.
+    pub fn of(file: &Descriptor) -> Self {
+        let (common, subject) = Subject::file(file);
+        Self { common, subject, names: Vec::new() }
+    }
+}
+
+// SAFETY: the plans point only to the path and the buffer, which the operation owns.
+unsafe impl Describe for ListXattr {
+    described_by!(LIST);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let (names, room) = room_in(&mut self.names);
+        self.subject.plan(
+            env,
+            &LIST,
+            &self.common,
+            (libc::SYS_listxattr, libc::SYS_flistxattr),
+            [names, room, 0, 0],
+        )
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        // SAFETY: the buffer was not empty, so a success is the count that the kernel wrote.
+        unsafe { absorb_or_grow(&mut self.common, &mut self.names, outcome) }
+    }
+}
+
+impl Operation for ListXattr {
+    type Output = io::Result<Vec<OsString>>;
+
+    fn into_output(self) -> Self::Output {
+        let names = self.names.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+        self.common.count().map(|_| names.map(|name| OsStr::from_bytes(name).to_owned()).collect())
+    }
+}
+
+/// Removes an attribute. A missing one gives `ENODATA`.
+#[doc(alias("removexattr", "fremovexattr"))]
+pub struct RemoveXattr {
+    common: Common,
+    subject: Subject,
+    name: Name,
+}
+
+impl RemoveXattr {
+    /// Removes `name` from the file at `path`.
+    pub fn path(path: impl AsRef<Path>, name: impl AsRef<OsStr>) -> Self {
+        let (common, subject) = Subject::path(path.as_ref());
+        Self { common, subject, name: Name::new(name) }
+    }
+
+    /// Removes `name` from an open file. A direct descriptor gives `EBADF`.
+    pub fn of(file: &Descriptor, name: impl AsRef<OsStr>) -> Self {
+        let (common, subject) = Subject::file(file);
+        Self { common, subject, name: Name::new(name) }
+    }
+}
+
+// SAFETY: the plans point only to the names, which the operation owns.
+unsafe impl Describe for RemoveXattr {
+    described_by!(REMOVE);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let rest = [name_address!(self.name), 0, 0, 0];
+        self.subject.plan(
+            env,
+            &REMOVE,
+            &self.common,
+            (libc::SYS_removexattr, libc::SYS_fremovexattr),
+            rest,
+        )
+    }
+}
+
+without_output!(RemoveXattr);

@@ -1,0 +1,248 @@
+//! The memory that operations read into and write from.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::pool::{Held, Loan};
+use super::{Hub, Remains};
+use crate::sys::memory::Pages;
+
+/// Memory that may be pinned under an index of the ring's.
+pub struct Region {
+    pub(crate) hub: Rc<Hub>,
+    pub(crate) pages: Pages,
+    /// The epoch and the index.
+    pub(crate) registration: Option<(u32, u16)>,
+}
+
+impl Region {
+    /// The index by which `hub`'s present ring knows it.
+    #[inline]
+    pub(crate) fn index_in(&self, hub: &Rc<Hub>) -> Option<u16> {
+        let (epoch, index) = self.registration?;
+        (Rc::ptr_eq(&self.hub, hub) && epoch == hub.epoch()).then_some(index)
+    }
+
+    /// Cuts it into buffers of `size` bytes.
+    pub(crate) fn divide(self, size: usize) -> Vec<Buffer> {
+        let region = Rc::new(self);
+        let buffer = |offset| Buffer {
+            start: region.pages.at(offset),
+            len: 0,
+            capacity: size,
+            home: Home::Region(region.clone()),
+        };
+        (0..region.pages.size() / size).map(|index| buffer(index * size)).collect()
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if let Some((epoch, index)) = self.registration {
+            self.hub.release(epoch, Remains::BufferSlot(index));
+        }
+    }
+}
+
+/// Keeps a buffer's memory alive.
+enum Home {
+    Pool { _loan: Loan, _held: Held },
+    Heap { _bytes: Vec<u8>, _held: Held },
+    Region(Rc<Region>),
+}
+
+/// Bytes in a pool buffer or a registered one. It derefs to the part that is filled.
+pub struct Buffer {
+    start: *mut u8,
+    len: usize,
+    /// All of it is initialised.
+    capacity: usize,
+    home: Home,
+}
+
+impl Buffer {
+    #[inline]
+    pub(crate) fn pooled(loan: Loan, len: usize, held: Held) -> Self {
+        let capacity = loan.pool.size;
+        Self {
+            start: loan.start(),
+            len: len.min(capacity),
+            capacity,
+            home: Home::Pool { _loan: loan, _held: held },
+        }
+    }
+
+    /// Stands in for a pool buffer.
+    pub(crate) fn on_heap(mut bytes: Vec<u8>, held: Held) -> Self {
+        let len = bytes.len();
+        Self {
+            start: bytes.as_mut_ptr(),
+            len,
+            capacity: len,
+            home: Home::Heap { _bytes: bytes, _held: held },
+        }
+    }
+
+    /// How many bytes it can hold.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Sets how many bytes count as filled, up to the capacity. Bytes that this uncovers are as
+    /// their last user left them.
+    pub fn set_len(&mut self, len: usize) {
+        self.len = len.min(self.capacity);
+    }
+
+    /// Whether the kernel has it pinned. If not, it works all the same.
+    pub fn is_registered(&self) -> bool {
+        self.region().is_some_and(|region| region.index_in(&region.hub).is_some())
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the memory is initialised, ours alone, and kept alive by its home.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len).field("capacity", &self.capacity).finish()
+    }
+}
+
+/// Bytes that stay where they are when their owner moves.
+pub trait Bytes: 'static {
+    fn bytes(&self) -> &[u8];
+
+    #[inline]
+    fn region(&self) -> Option<&Region> {
+        None
+    }
+}
+
+/// Room that stays where it is when its owner moves.
+pub trait Room: Bytes {
+    /// Empties the buffer, and gives its start and size.
+    fn room(&mut self) -> (*mut u8, usize);
+
+    /// # Safety
+    ///
+    /// That many bytes must have been written at the start of the room.
+    unsafe fn filled(&mut self, len: usize);
+}
+
+/// What an operation can write from: `Vec<u8>`, `Box<[u8]>`, `String`, `Rc<[u8]>`, `Arc<[u8]>`,
+/// `&'static [u8]`, `&'static str` and [`Buffer`].
+pub trait Source: Bytes {}
+
+/// What an operation can read into: `Vec<u8>` and [`Buffer`].
+///
+/// A read overwrites it from the start, up to its capacity, and sets its length.
+pub trait Sink: Room {}
+
+macro_rules! sources {
+    ($($source:ty),*) => {$(
+        impl Source for $source {}
+
+        impl Bytes for $source {
+            #[inline]
+            fn bytes(&self) -> &[u8] {
+                self.as_ref()
+            }
+        }
+    )*};
+}
+
+sources!(Vec<u8>, Box<[u8]>, String, Rc<[u8]>, Arc<[u8]>, &'static [u8], &'static str);
+
+impl<const N: usize> Source for &'static [u8; N] {}
+
+impl<const N: usize> Bytes for &'static [u8; N] {
+    fn bytes(&self) -> &[u8] {
+        *self
+    }
+}
+
+impl Source for Buffer {}
+
+impl Bytes for Buffer {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    #[inline]
+    fn region(&self) -> Option<&Region> {
+        match &self.home {
+            Home::Region(region) => Some(region),
+            _ => None,
+        }
+    }
+}
+
+impl Sink for Vec<u8> {}
+
+impl Room for Vec<u8> {
+    #[inline]
+    fn room(&mut self) -> (*mut u8, usize) {
+        self.clear();
+        (self.as_mut_ptr(), self.capacity())
+    }
+
+    #[inline]
+    unsafe fn filled(&mut self, len: usize) {
+        // SAFETY: the caller vouches that they are initialised.
+        unsafe { self.set_len(len.min(self.capacity())) };
+    }
+}
+
+impl Sink for Buffer {}
+
+impl Room for Buffer {
+    #[inline]
+    fn room(&mut self) -> (*mut u8, usize) {
+        self.len = 0;
+        (self.start, self.capacity)
+    }
+
+    #[inline]
+    unsafe fn filled(&mut self, len: usize) {
+        self.set_len(len);
+    }
+}
+
+/// Replaces the contents of `buffer` with as much of `bytes` as fits, and returns the rest.
+pub(crate) fn fill<'a>(buffer: &mut impl Room, bytes: &'a [u8]) -> &'a [u8] {
+    let (start, room) = buffer.room();
+    let (head, rest) = bytes.split_at(bytes.len().min(room));
+    // SAFETY: the room is writable, holds that much, and is borrowed apart from `bytes`.
+    unsafe {
+        start.copy_from_nonoverlapping(head.as_ptr(), head.len());
+        buffer.filled(head.len());
+    }
+    rest
+}

@@ -1,0 +1,332 @@
+//! A descriptor that operations can be run on.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::rc::Rc;
+
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
+use rustix::net::{SocketType, sockopt::socket_type};
+
+use super::leftovers::Leftovers;
+use super::table::Reservation;
+use super::{Hub, Remains};
+use crate::arena::Key;
+
+/// What sort of file it is, which decides how to keep a call on it from blocking.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Kind {
+    /// Always ready, but may wait for a disk.
+    File,
+    Pipe,
+    Stream,
+    Datagrams,
+    /// Messages on a connection.
+    Packets,
+    /// Terminals, eventfds and the like.
+    Other,
+}
+
+impl Kind {
+    pub(crate) fn of_socket(kind: i32) -> Self {
+        match kind & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+            libc::SOCK_STREAM => Self::Stream,
+            libc::SOCK_SEQPACKET => Self::Packets,
+            _ => Self::Datagrams,
+        }
+    }
+
+    fn of(fd: BorrowedFd<'_>) -> Self {
+        match fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            Ok(FileType::Socket) => {
+                Self::of_socket(socket_type(fd).unwrap_or(SocketType::STREAM).as_raw() as i32)
+            }
+            Ok(FileType::Fifo) => Self::Pipe,
+            Ok(FileType::CharacterDevice | FileType::Unknown) => Self::Other,
+            _ => Self::File,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_socket(self) -> bool {
+        matches!(self, Self::Stream | Self::Datagrams | Self::Packets)
+    }
+
+    pub(crate) fn has_messages(self) -> bool {
+        matches!(self, Self::Datagrams | Self::Packets)
+    }
+}
+
+/// The first and last operation on one of a descriptor's lists.
+pub(crate) type Ends = Option<(u32, u32)>;
+
+/// The engine's notes on a descriptor, which lapse with the epoch.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// Its place in the ring's table.
+    pub(crate) slot: Cell<Option<u32>>,
+    pub(crate) registered: Cell<Option<u32>>,
+    pub(crate) watch: Cell<Option<Key>>,
+}
+
+pub(crate) struct Inner {
+    pub(crate) hub: Rc<Hub>,
+    fd: RefCell<Option<OwnedFd>>,
+    epoch: Cell<u32>,
+    notes: Notes,
+    direct: bool,
+    reservation: Cell<Option<Reservation>>,
+    kind: Cell<Option<Kind>>,
+    /// No further operation may start. The file closes once none is in flight.
+    pub(crate) closed: Cell<bool>,
+    /// A close operation that is waiting for that.
+    pub(crate) closer: Cell<Option<Key>>,
+    /// Uses of its number or slot that are under way.
+    in_flight: Cell<u32>,
+    pub(crate) lanes: [Cell<Ends>; 3],
+    /// Operations that have it as their second descriptor, and so are on none of its lists.
+    pub(crate) guests: Cell<u32>,
+    /// The flags that it had before we made it non-blocking, or found that it was.
+    flags_before: Cell<Option<OFlags>>,
+    unbuffered: Cell<Option<bool>>,
+    pub(crate) refuses_nowait: Cell<bool>,
+    pub(crate) leftovers: Leftovers,
+}
+
+/// An open file that one context's operations can use: an ordinary descriptor, a registered one,
+/// or a *direct* one that exists only as a slot in the context's file table.
+///
+/// Clones are the same descriptor. It closes when the last clone and the last operation on it are
+/// gone, or at [`Context::close`](crate::Context::close).
+///
+/// ```
+/// let ctx = tevring::Context::new()?;
+/// let socket = ctx.descriptor(std::net::UdpSocket::bind("127.0.0.1:0")?);
+/// assert!(!socket.is_direct());
+/// let socket = std::net::UdpSocket::from(socket.into_fd().expect("nothing else has it"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Descriptor(pub(crate) Rc<Inner>);
+
+impl Descriptor {
+    /// With a reservation it is direct, and really so if it has a slot rather than a descriptor.
+    pub(crate) fn new(
+        hub: &Rc<Hub>,
+        fd: Option<OwnedFd>,
+        slot: Option<u32>,
+        reservation: Option<Reservation>,
+        kind: Option<Kind>,
+    ) -> Self {
+        Self(Rc::new(Inner {
+            hub: hub.clone(),
+            fd: RefCell::new(fd),
+            epoch: Cell::new(hub.epoch()),
+            notes: Notes { slot: Cell::new(slot), ..Notes::default() },
+            direct: reservation.is_some(),
+            reservation: Cell::new(reservation),
+            kind: Cell::new(kind),
+            closed: Cell::new(false),
+            closer: Cell::new(None),
+            in_flight: Cell::new(0),
+            lanes: Default::default(),
+            guests: Cell::new(0),
+            flags_before: Cell::new(None),
+            unbuffered: Cell::new(None),
+            refuses_nowait: Cell::new(false),
+            leftovers: Leftovers::default(),
+        }))
+    }
+
+    /// Lends out the ordinary descriptor, for instance to set a socket option. `None` if this one
+    /// is direct or closed.
+    pub fn with_fd<T>(&self, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
+        struct Loan<'a>(&'a Inner);
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.land();
+            }
+        }
+        if self.is_direct() || self.is_closed() {
+            return None;
+        }
+        self.0.take_off();
+        let _loan = Loan(&self.0);
+        self.0.fd.borrow().as_ref().map(|fd| work(fd.as_fd()))
+    }
+
+    /// Gives the ordinary descriptor back.
+    ///
+    /// Fails if it is direct or closed, has a clone or an operation, or holds something that an
+    /// abandoned operation received.
+    pub fn into_fd(self) -> Result<OwnedFd, Self> {
+        if Rc::strong_count(&self.0) > 1
+            || self.is_direct()
+            || self.is_closed()
+            || !self.0.leftovers.is_empty()
+        {
+            return Err(self);
+        }
+        let fd = self.0.take_fd().ok_or_else(|| self.clone())?;
+        if let Some(flags) = self.0.flags_before.get() {
+            let _ = fcntl_setfl(&fd, flags);
+        }
+        Ok(fd)
+    }
+
+    /// Whether it exists only in the context's file table.
+    pub fn is_direct(&self) -> bool {
+        self.0.direct
+    }
+
+    /// Whether it is an ordinary descriptor that is in the file table too.
+    pub fn is_registered(&self) -> bool {
+        self.0.notes().registered.get().is_some()
+    }
+
+    /// Whether it has been closed, through this clone or another.
+    pub fn is_closed(&self) -> bool {
+        self.0.notes();
+        self.0.closed.get()
+    }
+}
+
+impl Inner {
+    #[inline]
+    pub(crate) fn notes(&self) -> &Notes {
+        if self.epoch.get() != self.hub.epoch() {
+            self.lapse();
+        }
+        &self.notes
+    }
+
+    /// The ring is gone, and a direct descriptor with it.
+    #[cold]
+    fn lapse(&self) {
+        self.epoch.set(self.hub.epoch());
+        let Notes { slot, registered, watch } = &self.notes;
+        (slot.take(), registered.take(), watch.take());
+        if self.direct {
+            self.close();
+        }
+    }
+
+    /// The number, or -1 if it has none.
+    #[inline]
+    pub(crate) fn raw(&self) -> RawFd {
+        self.fd.borrow().as_ref().map_or(-1, AsRawFd::as_raw_fd)
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind.get().unwrap_or_else(|| {
+            let kind = self.fd.borrow().as_ref().map_or(Kind::File, |fd| Kind::of(fd.as_fd()));
+            self.kind.set(Some(kind));
+            kind
+        })
+    }
+
+    /// Whether it was opened with `O_DIRECT`.
+    pub(crate) fn is_unbuffered(&self) -> bool {
+        let ask = || self.flags().is_some_and(|flags| flags.contains(OFlags::DIRECT));
+        let unbuffered = self.unbuffered.get().unwrap_or_else(ask);
+        self.unbuffered.set(Some(unbuffered));
+        unbuffered
+    }
+
+    fn flags(&self) -> Option<OFlags> {
+        fcntl_getfl(self.fd.borrow().as_ref()?).ok()
+    }
+
+    /// For calls that have no flag of their own against blocking.
+    pub(crate) fn make_nonblocking(&self) {
+        if self.flags_before.get().is_none()
+            && let (Some(flags), Some(fd)) = (self.flags(), &*self.fd.borrow())
+            && fcntl_setfl(fd, flags | OFlags::NONBLOCK).is_ok()
+        {
+            self.flags_before.set(Some(flags));
+        }
+    }
+
+    /// Whether no operation refers to it.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.in_flight.get() == 0
+            && self.guests.get() == 0
+            && self.lanes.iter().all(|lane| lane.get().is_none())
+    }
+
+    /// Puts another file behind an idle descriptor, and returns the old one.
+    pub(crate) fn swap_fd(&self, fd: OwnedFd) -> Option<OwnedFd> {
+        (
+            self.kind.take(),
+            self.flags_before.take(),
+            self.unbuffered.take(),
+            self.refuses_nowait.take(),
+        );
+        self.leftovers.clear();
+        self.fd.replace(Some(fd))
+    }
+
+    #[inline]
+    pub(crate) fn take_off(&self) {
+        self.in_flight.set(self.in_flight.get() + 1);
+    }
+
+    #[inline]
+    pub(crate) fn land(&self) {
+        self.in_flight.set(self.in_flight.get() - 1);
+        if self.closed.get() {
+            self.close();
+        }
+    }
+
+    pub(crate) fn is_in_flight(&self) -> bool {
+        self.in_flight.get() > 0
+    }
+
+    /// Closes the file now if nothing is using its number, and otherwise when that ends.
+    pub(crate) fn close(&self) {
+        self.closed.set(true);
+        match self.closer.get() {
+            _ if self.is_in_flight() => {}
+            Some(closer) => self.hub.nudged.borrow_mut().push(closer),
+            None => self.release(self.fd.take()),
+        }
+    }
+
+    /// Takes the descriptor out, releasing all else.
+    pub(crate) fn take_fd(&self) -> Option<OwnedFd> {
+        self.release(None);
+        self.fd.take()
+    }
+
+    fn release(&self, fd: Option<OwnedFd>) {
+        let (notes, epoch) = (&self.notes, self.epoch.get());
+        self.leftovers.clear();
+        match (notes.registered.take(), notes.slot.take()) {
+            (Some(slot), _) => self.hub.release(epoch, Remains::RegisteredSlot(slot)),
+            (None, Some(slot)) => self.hub.release(epoch, Remains::DirectSlot(slot)),
+            (None, None) => {}
+        }
+        if let Some(watch) = notes.watch.take() {
+            self.hub.release(epoch, Remains::Watch(watch, fd));
+        }
+        self.reservation.take();
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.release(self.fd.take());
+    }
+}
+
+impl fmt::Debug for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.is_closed(), self.is_direct()) {
+            (true, _) => f.write_str("Descriptor(closed)"),
+            (_, true) => f.write_str("Descriptor(direct)"),
+            _ => write!(f, "Descriptor({})", self.0.raw()),
+        }
+    }
+}

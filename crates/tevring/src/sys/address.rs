@@ -1,0 +1,156 @@
+//! Socket addresses in the kernel's form.
+
+use std::ffi::OsStr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{fmt, io};
+
+const CAPACITY: usize = size_of::<libc::sockaddr_storage>();
+const UNIX_NAME_CAPACITY: usize = 108;
+
+/// The address of a socket: IPv4, IPv6 or Unix. The default is no address at all.
+///
+/// ```
+/// use tevring::op::Address;
+///
+/// let inet: std::net::SocketAddr = "[::1]:80".parse().unwrap();
+/// assert_eq!(Address::from(inet).as_inet(), Some(inet));
+/// assert_eq!(Address::unix("/run/app.sock")?.as_path(), Some("/run/app.sock".as_ref()));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct Address {
+    pub(crate) storage: [u8; CAPACITY],
+    pub(crate) len: u32,
+}
+
+impl Default for Address {
+    fn default() -> Self {
+        Self { storage: [0; CAPACITY], len: 0 }
+    }
+}
+
+impl Address {
+    /// For the kernel to fill in.
+    pub(crate) fn blank() -> Self {
+        Self { len: CAPACITY as u32, ..Self::default() }
+    }
+
+    fn of(family: i32, fields: &[&[u8]]) -> Self {
+        let (mut address, family) = (Self::default(), (family as u16).to_ne_bytes());
+        for field in [&family[..]].iter().chain(fields) {
+            address.storage[address.len as usize..][..field.len()].copy_from_slice(field);
+            address.len += field.len() as u32;
+        }
+        address
+    }
+
+    fn of_unix(fields: [&[u8]; 2]) -> io::Result<Self> {
+        if fields[0].len() + fields[1].len() > UNIX_NAME_CAPACITY {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "a Unix socket's name has at most 107 bytes",
+            ));
+        }
+        Ok(Self::of(libc::AF_UNIX, &fields))
+    }
+
+    /// A Unix socket in the file system.
+    pub fn unix(path: impl AsRef<Path>) -> io::Result<Self> {
+        match path.as_ref().as_os_str().as_bytes() {
+            path if path.contains(&0) => {
+                Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot contain a NUL byte"))
+            }
+            path => Self::of_unix([path, &[0]]),
+        }
+    }
+
+    /// A Unix socket in the abstract name space.
+    pub fn unix_abstract(name: &[u8]) -> io::Result<Self> {
+        Self::of_unix([&[0], name])
+    }
+
+    /// The peer of a connected socket, or no address.
+    pub(crate) fn of_peer(fd: std::os::fd::RawFd) -> Self {
+        let mut peer = Self::blank();
+        // SAFETY: the kernel writes at most `len` bytes.
+        let found =
+            unsafe { libc::getpeername(fd, peer.storage.as_mut_ptr().cast(), &mut peer.len) } == 0;
+        if found { peer } else { Self::default() }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.storage[..CAPACITY.min(self.len as usize)]
+    }
+
+    fn field<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
+        self.bytes().get(offset..)?.first_chunk().copied()
+    }
+
+    /// `AF_INET`, `AF_INET6` or `AF_UNIX`; `AF_UNSPEC` if there is no address.
+    pub fn family(&self) -> i32 {
+        self.field(0).map_or(libc::AF_UNSPEC, |family| u16::from_ne_bytes(family).into())
+    }
+
+    /// The address, if it is IPv4 or IPv6.
+    pub fn as_inet(&self) -> Option<SocketAddr> {
+        let port = u16::from_be_bytes(self.field(2)?);
+        match self.family() {
+            libc::AF_INET => Some((Ipv4Addr::from(self.field::<4>(4)?), port).into()),
+            libc::AF_INET6 => {
+                let (flow, scope) =
+                    (u32::from_ne_bytes(self.field(4)?), u32::from_ne_bytes(self.field(24)?));
+                Some(
+                    SocketAddrV6::new(Ipv6Addr::from(self.field::<16>(8)?), port, flow, scope)
+                        .into(),
+                )
+            }
+            _ => None,
+        }
+    }
+
+    /// The path, if it is that of a Unix socket in the file system.
+    pub fn as_path(&self) -> Option<&Path> {
+        let path = self.bytes().get(2..)?.split(|&byte| byte == 0).next()?;
+        (self.family() == libc::AF_UNIX && !path.is_empty())
+            .then(|| OsStr::from_bytes(path).as_ref())
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        let port = address.port().to_be_bytes();
+        match address {
+            SocketAddr::V4(v4) => Self::of(libc::AF_INET, &[&port, &v4.ip().octets(), &[0; 8]]),
+            SocketAddr::V6(v6) => Self::of(
+                libc::AF_INET6,
+                &[
+                    &port,
+                    &v6.flowinfo().to_ne_bytes(),
+                    &v6.ip().octets(),
+                    &v6.scope_id().to_ne_bytes(),
+                ],
+            ),
+        }
+    }
+}
+
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Address {}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.as_inet(), self.as_path()) {
+            (Some(inet), _) => inet.fmt(f),
+            (_, Some(path)) => path.fmt(f),
+            _ => write!(f, "Address(\"{}\")", self.bytes().escape_ascii()),
+        }
+    }
+}

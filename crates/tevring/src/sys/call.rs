@@ -1,0 +1,163 @@
+//! A system call as plain data, so that an operation describes it once for the loop and the pool.
+
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::OnceLock;
+use std::{mem, ptr};
+
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::io::Errno;
+
+use super::{SysResult, syscall};
+
+pub(crate) const RWF_NOSIGNAL: u32 = 0x100;
+
+/// A system call's number and arguments.
+#[derive(Clone, Copy, Debug)]
+pub struct SystemCall {
+    number: libc::c_long,
+    args: [usize; 6],
+}
+
+impl SystemCall {
+    /// The call with this `SYS_*` number. Arguments that are left out are zero; at most six fit.
+    #[inline]
+    pub fn new<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> Self {
+        const { assert!(N <= 6) };
+        let mut args = [0; 6];
+        args[..N].copy_from_slice(&arguments);
+        Self { number, args }
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must be valid for the call.
+    #[inline(always)]
+    pub(crate) unsafe fn make(self) -> SysResult<usize> {
+        // SAFETY: the caller vouches for the call.
+        unsafe { syscall(self.number, self.args) }
+    }
+
+    /// Makes the call with precautions.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SystemCall::make`]; and the descriptor to unblock must be open.
+    #[inline(always)]
+    pub(crate) unsafe fn make_with(self, care: Care) -> SysResult<usize> {
+        // SAFETY: the caller vouches for the call.
+        unsafe {
+            if care.unblock.is_none() && !care.hide_sigpipe {
+                self.make()
+            } else {
+                self.make_carefully(care)
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn make_carefully(self, care: Care) -> SysResult<usize> {
+        // SAFETY: the caller vouches for the descriptor and the call.
+        unsafe {
+            // The flag is shared with whoever else has the file, so we set it only for the moment.
+            let blocking = care.unblock.map(|fd| BorrowedFd::borrow_raw(fd)).and_then(|fd| {
+                let flags =
+                    fcntl_getfl(fd).ok().filter(|flags| !flags.contains(OFlags::NONBLOCK))?;
+                fcntl_setfl(fd, flags | OFlags::NONBLOCK).ok().map(|()| (fd, flags))
+            });
+            let result =
+                if care.hide_sigpipe { without_sigpipe(|| self.make()) } else { self.make() };
+            blocking.map(|(fd, flags)| fcntl_setfl(fd, flags));
+            result
+        }
+    }
+}
+
+/// What a call needs so that it neither blocks the loop nor ends the process.
+#[derive(Clone, Copy, Default)]
+pub struct Care {
+    pub(crate) unblock: Option<RawFd>,
+    pub(crate) hide_sigpipe: bool,
+}
+
+fn without_sigpipe(write: impl FnOnce() -> SysResult<usize>) -> SysResult<usize> {
+    // SAFETY: all zeroes is an empty set and a zero timeout, and they outlive the calls.
+    unsafe {
+        let (mut pipe, mut earlier) = (mem::zeroed(), mem::zeroed());
+        libc::sigaddset(&mut pipe, libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &pipe, &mut earlier);
+        let result = write();
+        if result == Err(Errno::PIPE) {
+            libc::sigtimedwait(&pipe, ptr::null_mut(), &mem::zeroed());
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, ptr::null_mut());
+        result
+    }
+}
+
+/// Runs `work` with every signal blocked, even those that libc keeps for itself.
+pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let set_mask = |new: &u64, old: *mut u64| {
+        let call =
+            [libc::SIG_SETMASK as usize, address(new), old.expose_provenance(), size_of::<u64>()];
+        // SAFETY: both masks are the kernel's size, and the old one is null or writable.
+        let _ = unsafe { SystemCall::new(libc::SYS_rt_sigprocmask, call).make() };
+    };
+    let mut earlier = 0;
+    set_mask(&u64::MAX, &mut earlier);
+    let result = work();
+    set_mask(&earlier, ptr::null_mut());
+    result
+}
+
+/// Blocks every signal that a program may catch, for good.
+pub(crate) fn block_catchable_signals() {
+    // SAFETY: the set outlives the calls. libc leaves its own signals out, and unblocks them.
+    unsafe {
+        let mut all = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, ptr::null_mut());
+    }
+}
+
+/// A pointer as the kernel takes it.
+#[inline]
+pub(crate) fn address<T: ?Sized>(pointer: *const T) -> usize {
+    pointer.cast::<u8>().expose_provenance()
+}
+
+/// Whether a write to a pipe can be told not to raise `SIGPIPE`.
+pub(crate) fn has_rwf_nosignal() -> bool {
+    static FOUND: OnceLock<bool> = OnceLock::new();
+    if let Some(&found) = FOUND.get() {
+        return found;
+    }
+    let Ok((_reader, writer)) = std::io::pipe() else { return false };
+    let byte = [std::io::IoSlice::new(b"?")];
+    let call =
+        [writer.as_raw_fd() as usize, address(&byte), 1, usize::MAX, 0, RWF_NOSIGNAL as usize];
+    // SAFETY: an IoSlice is an iovec, and it outlives the call.
+    let found = unsafe { SystemCall::new(libc::SYS_pwritev2, call).make() }.is_ok();
+    *FOUND.get_or_init(|| found)
+}
+
+/// The most connections that can wait on a listener.
+pub(crate) fn listen_backlog(listener: Option<RawFd>) -> u32 {
+    let of_tcp = listener.and_then(|fd| {
+        // For a listener, the eighth word of tcp_info holds its backlog.
+        let (mut info, mut size) = ([0u32; 8], 32);
+        // SAFETY: the kernel writes at most `size` bytes.
+        let got = unsafe {
+            libc::getsockopt(
+                fd,
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                info.as_mut_ptr().cast(),
+                &mut size,
+            )
+        };
+        (got == 0).then_some(info[7])
+    });
+    let ceiling =
+        || std::fs::read_to_string("/proc/sys/net/core/somaxconn").ok()?.trim().parse().ok();
+    of_tcp.or_else(ceiling).unwrap_or(u32::from(u16::MAX))
+}

@@ -1,0 +1,87 @@
+//! The identity that file permissions are checked against, and lending it to a pool thread.
+
+use rustix::io::Errno;
+use rustix::process::{Gid, getegid, geteuid, getgroups};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_thread_groups,
+};
+
+use super::SysResult;
+use super::call::{SystemCall, with_signals_blocked};
+
+/// False if this thread has one user, one group and no capability, and so always will.
+pub(crate) fn can_change() -> bool {
+    let (mut users, mut groups) = ([0; 3], [0; 3]);
+    let ([real, effective, saved], [real_group, effective_group, saved_group]) =
+        (&mut users, &mut groups);
+    // SAFETY: each call writes three ids.
+    unsafe {
+        libc::getresuid(real, effective, saved);
+        libc::getresgid(real_group, effective_group, saved_group);
+    }
+    users != [users[0]; 3]
+        || groups != [groups[0]; 3]
+        || capabilities(None).is_ok_and(|sets| !sets.permitted.is_empty())
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Identity {
+    user: u32,
+    group: u32,
+    groups: Vec<Gid>,
+    capabilities: CapabilitySet,
+}
+
+/// Sets this thread's file-system user or group, and returns what it was.
+fn swap_id(call: libc::c_long, id: u32) -> SysResult<u32> {
+    // SAFETY: these calls take one number.
+    unsafe { SystemCall::new(call, [id as usize]).make() }.map(|earlier| earlier as u32)
+}
+
+impl Identity {
+    pub(crate) fn current() -> SysResult<Self> {
+        let sets = capabilities(None)?;
+        // Only setfsuid can tell, but a sandbox that withholds the capability may kill for the call.
+        let (user, group) = match sets.permitted.contains(CapabilitySet::SETUID) {
+            true => {
+                (swap_id(libc::SYS_setfsuid, u32::MAX)?, swap_id(libc::SYS_setfsgid, u32::MAX)?)
+            }
+            false => (geteuid().as_raw(), getegid().as_raw()),
+        };
+        Ok(Self { user, group, groups: getgroups()?, capabilities: sets.effective })
+    }
+
+    /// Runs `work` on this thread with this identity, or not at all.
+    ///
+    /// libc changes a process's user by signalling each thread, so signals wait until we are done.
+    pub(crate) fn run(&self, work: impl FnOnce() -> SysResult<usize>) -> SysResult<usize> {
+        with_signals_blocked(|| {
+            let own = Self::current()?;
+            if own == *self {
+                return work();
+            }
+            let result = self.assume(&own).and_then(|()| work());
+            let _ = own.assume(self);
+            result
+        })
+    }
+
+    fn assume(&self, present: &Self) -> SysResult<()> {
+        let sets = capabilities(None)?;
+        set_capabilities(None, CapabilitySets { effective: sets.permitted, ..sets })?;
+        if self.groups != present.groups {
+            set_thread_groups(&self.groups)?;
+        }
+        for (call, id) in [(libc::SYS_setfsgid, self.group), (libc::SYS_setfsuid, self.user)] {
+            // These calls do not report failure, so we ask again.
+            swap_id(call, id)?;
+            if swap_id(call, u32::MAX)? != id {
+                return Err(Errno::PERM);
+            }
+        }
+        set_capabilities(
+            None,
+            CapabilitySets { effective: self.capabilities & sets.permitted, ..sets },
+        )
+    }
+}

@@ -1,0 +1,166 @@
+//! Memory that stays where it is while the kernel uses it.
+
+use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use super::SysResult;
+
+/// Zeroed, page-aligned memory that costs nothing until it is touched.
+pub(crate) struct Pages {
+    start: *mut u8,
+    size: usize,
+}
+
+impl Pages {
+    pub(crate) fn new(size: usize) -> SysResult<Self> {
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let start = unsafe {
+            mm::mmap_anonymous(
+                ptr::null_mut(),
+                size,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE,
+            )?
+        };
+        Ok(Self { start: start.cast(), size })
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, offset: usize) -> *mut u8 {
+        self.start.wrapping_add(offset)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and whatever points into it keeps us alive.
+        let _ = unsafe { mm::munmap(self.start.cast(), self.size) };
+    }
+}
+
+const SMALLEST_BLOCK: usize = 64;
+/// Blocks of 64 bytes to 2 KiB.
+const CLASSES: usize = 6;
+/// The most memory that a thread keeps in each class.
+const SPARE_BYTES: usize = 4 << 20;
+
+struct Spares([Vec<NonNull<u8>>; CLASSES]);
+
+impl Drop for Spares {
+    fn drop(&mut self) {
+        for (class, blocks) in self.0.iter().enumerate() {
+            // SAFETY: each was allocated with its class's layout, and is unused.
+            blocks.iter().for_each(|block| unsafe { dealloc(block.as_ptr(), class_layout(class)) });
+        }
+    }
+}
+
+thread_local! {
+    static SPARES: RefCell<Spares> = const { RefCell::new(Spares([const { Vec::new() }; CLASSES])) };
+}
+
+#[inline]
+fn class_of(layout: Layout) -> Option<usize> {
+    let class =
+        (layout.size().max(SMALLEST_BLOCK).next_power_of_two() / SMALLEST_BLOCK).ilog2() as usize;
+    (class < CLASSES && layout.align() <= align_of::<u128>()).then_some(class)
+}
+
+#[inline]
+fn class_layout(class: usize) -> Layout {
+    // SAFETY: a small size, and a type's alignment.
+    unsafe { Layout::from_size_align_unchecked(SMALLEST_BLOCK << class, align_of::<u128>()) }
+}
+
+/// # Safety
+///
+/// `block` must come from [`Recycled::new`] for a value with this layout, and be unused.
+#[inline]
+unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
+    let class = class_of(layout);
+    let keep = |class: usize, spares: &RefCell<Spares>| {
+        let blocks = &mut spares.borrow_mut().0[class];
+        (blocks.len() * (SMALLEST_BLOCK << class) < SPARE_BYTES).then(|| blocks.push(block))
+    };
+    if class.and_then(|class| SPARES.try_with(|spares| keep(class, spares)).ok()?).is_none() {
+        // SAFETY: this is the layout that `new` allocated.
+        unsafe { dealloc(block.as_ptr(), class.map_or(layout, class_layout)) };
+    }
+}
+
+/// A box whose memory is used again, so that a steady stream of operations allocates nothing.
+pub(crate) struct Recycled<T: ?Sized>(NonNull<T>);
+
+impl<T: ?Sized> Recycled<T> {
+    /// # Safety
+    ///
+    /// `unsize` must return its argument, coerced.
+    #[inline]
+    pub(crate) unsafe fn new<V>(value: V, unsize: impl FnOnce(NonNull<V>) -> NonNull<T>) -> Self {
+        const { assert!(size_of::<V>() > 0) };
+        let class = class_of(Layout::new::<V>());
+        let spare = class
+            .and_then(|class| SPARES.try_with(|spares| spares.borrow_mut().0[class].pop()).ok()?);
+        let layout = class.map_or(Layout::new::<V>(), class_layout);
+        // SAFETY: the layout is not empty, and the block has room for a V, aligned.
+        unsafe {
+            let block = spare
+                .or_else(|| NonNull::new(alloc(layout)))
+                .unwrap_or_else(|| handle_alloc_error(layout));
+            block.cast::<V>().write(value);
+            Self(unsize(block.cast()))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It must have been made from a `V`.
+    #[inline]
+    pub(crate) unsafe fn into_inner<V>(self) -> V {
+        let block = ManuallyDrop::new(self).0;
+        // SAFETY: the caller vouches for the type, and the value is read once.
+        unsafe {
+            let value = block.cast::<V>().read();
+            give_back(block.cast(), Layout::new::<V>());
+            value
+        }
+    }
+}
+
+impl<T: ?Sized> Deref for Recycled<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: we own the value.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T: ?Sized> DerefMut for Recycled<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: we own the value.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl<T: ?Sized> Drop for Recycled<T> {
+    fn drop(&mut self) {
+        let layout = Layout::for_value::<T>(self);
+        // SAFETY: we own the value and its block, and neither is used again.
+        unsafe {
+            self.0.drop_in_place();
+            give_back(self.0.cast(), layout);
+        }
+    }
+}
