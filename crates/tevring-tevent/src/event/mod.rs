@@ -123,12 +123,11 @@ impl Event {
     #[inline]
     unsafe fn release(&self, noun: &str) -> c_int {
         let first_attempt = !self.freed.replace(true);
-        // SAFETY: the caller vouches that this is the start of a talloc object.
         if self.busy.get() == 0 {
-            0
-        } else {
-            unsafe { put_off_free(ptr::from_ref(self).cast(), first_attempt, noun) }
+            return 0;
         }
+        // SAFETY: the caller vouches that this is the start of a talloc object.
+        unsafe { put_off_free(ptr::from_ref(self).cast(), first_attempt, noun) }
     }
 }
 

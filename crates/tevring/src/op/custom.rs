@@ -74,7 +74,8 @@ impl RingRequest {
 /// ctx.submit(Custom::new(Truncate(100)).on(&file), |_, result| result.unwrap()).detach();
 /// ctx.run()?;
 /// assert_eq!(std::fs::metadata(&path)?.len(), 100);
-/// # std::fs::remove_file(path)
+/// # std::fs::remove_file(path)?;
+/// # Ok::<(), io::Error>(())
 /// ```
 ///
 /// # Safety

@@ -205,7 +205,9 @@ impl Inner {
     fn lapse(&self) {
         self.epoch.set(self.hub.epoch());
         let Notes { slot, registered, watch } = &self.notes;
-        (slot.take(), registered.take(), watch.take());
+        slot.set(None);
+        registered.set(None);
+        watch.set(None);
         if self.direct {
             self.close();
         }
@@ -257,12 +259,10 @@ impl Inner {
 
     /// Puts another file behind an idle descriptor, and returns the old one.
     pub(crate) fn swap_fd(&self, fd: OwnedFd) -> Option<OwnedFd> {
-        (
-            self.kind.take(),
-            self.flags_before.take(),
-            self.unbuffered.take(),
-            self.refuses_nowait.take(),
-        );
+        self.kind.set(None);
+        self.flags_before.set(None);
+        self.unbuffered.set(None);
+        self.refuses_nowait.set(false);
         self.leftovers.clear();
         self.fd.replace(Some(fd))
     }

@@ -20,6 +20,9 @@ pub(crate) struct Received {
     pub(crate) cut: i32,
 }
 
+/// A connection, and its peer if that was asked for.
+type Accepted = (Descriptor, Option<Box<Address>>);
+
 pub(crate) enum Leftover {
     Data(Received),
     Connection(Descriptor, Option<Box<Address>>),
@@ -62,9 +65,7 @@ impl Leftovers {
 
     /// The next connection or error.
     #[inline]
-    pub(crate) fn take_connection(
-        &self,
-    ) -> Option<Result<(Descriptor, Option<Box<Address>>), Errno>> {
+    pub(crate) fn take_connection(&self) -> Option<Result<Accepted, Errno>> {
         match self.take_if(|next| !matches!(next, Leftover::Data(_)))? {
             Leftover::Connection(connection, peer) => Some(Ok((connection, peer))),
             Leftover::Error(errno) => Some(Err(errno)),

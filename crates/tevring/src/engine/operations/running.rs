@@ -253,7 +253,7 @@ impl Operations {
             record.cancel_sent && (result == Err(Errno::CANCELED) || cqe.result <= -512);
         let was_waiting = record.stage == Stage::RingWait;
         self.land(index);
-        let has_outcome = !taken_back && !(was_waiting && result.is_ok());
+        let has_outcome = !(taken_back || was_waiting && result.is_ok());
         self.run(index, poller, has_outcome.then_some(outcome), was_waiting);
     }
 }
