@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use rustix::io::Errno;
 use tevring::ErrorKind;
 
 /// Why a command did not finish.
@@ -43,4 +44,9 @@ impl From<tevring::Error> for Failure {
             _ => Self::Failed(error.to_string()),
         }
     }
+}
+
+/// Whether an operation ended because it was asked to, which is no failure.
+pub fn is_cancelled(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::CANCELED)
 }

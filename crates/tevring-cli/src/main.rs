@@ -1,7 +1,9 @@
 //! The `tevring` command. Each subcommand is one module.
 
 mod bench;
+mod echo;
 mod failure;
+mod limits;
 mod output;
 mod probe;
 mod run;
@@ -14,10 +16,11 @@ use crate::output::Format;
 
 const AFTER_HELP: &str = "\
 Examples:
-  tevring probe              See what this kernel offers
-  tevring bench pipe         Compare the back ends (about 20 s)
-  tevring bench pipe --json  The same, for a program to read
-  tevring run -- smbd        Run a program on the drop-in libtevent
+  tevring probe                         See what this kernel offers
+  tevring bench pipe                    Compare the back ends (about 20 s)
+  tevring bench pipe --json             The same, for a program to read
+  tevring echo --listen 127.0.0.1:7000  Serve TCP echo
+  tevring run -- smbd                   Run a program on the drop-in libtevent
 
 Environment:
   TEVRING_BACKEND    auto (default), io_uring, epoll or poll
@@ -49,6 +52,9 @@ enum Command {
     /// Compare the back ends on this machine
     #[command(subcommand, after_help = bench::AFTER_HELP)]
     Bench(bench::Command),
+    /// Serve TCP echo, on the fastest path that the library has
+    #[command(after_help = echo::AFTER_HELP)]
+    Echo(echo::Options),
     /// Run a program on the drop-in libtevent
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Options),
@@ -60,6 +66,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Probe => probe::run(format),
         Command::Bench(command) => command.run(format),
+        Command::Echo(options) => options.run(format),
         Command::Run(options) => options.run(format),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -12,15 +12,11 @@ use tevring::Feature;
 use tevring_testkit::{seccomp, skip};
 
 use crate::support::{
-    assert_fields, exits_with, items, json, named, quick_bench, refuse_io_uring, says,
+    assert_fields, exits_with, items, json, named, names, quick_bench, refuse_io_uring, says,
     skip_without, text,
 };
 
 const SUMMARY: &str = "median lower_quartile upper_quartile";
-
-fn names(list: &Value) -> Vec<&str> {
-    items(list).iter().map(|item| item["name"].as_str().unwrap()).collect()
-}
 
 fn first_workload(command: &mut Command) -> Value {
     json(command)["workloads"][0].take()
@@ -37,20 +33,25 @@ pub fn json_keeps_its_fields() {
     let report = json(&mut quick_bench(""));
     assert_fields(
         &report,
-        "schema_version tevring_version benchmark unit baseline round_length_seconds host workloads",
+        "schema_version tevring_version benchmark unit clock baseline round_length_seconds \
+         parameters host workloads",
     );
-    assert_fields(&report["host"], "kernel cpu_model pinned_cpu debug_build disabled_features");
+    assert_fields(
+        &report["host"],
+        "kernel cpu_model pinned_cpu second_cpu debug_build disabled_features",
+    );
     assert_eq!(names(&report["workloads"]), ["one-pipe", "tokens-1", "tokens-100"]);
     for workload in items(&report["workloads"]) {
         assert_fields(workload, "name description rounds rows comparisons");
         assert_fields(&workload["comparisons"][0], "name description row against ratio");
         assert_fields(&workload["comparisons"][0]["ratio"], SUMMARY);
         assert_eq!(workload["rounds"], 3);
-        assert_eq!(items(&workload["rows"]).len(), 15);
+        assert_eq!(items(&workload["rows"]).len(), 16);
         for row in items(&workload["rows"]) {
             assert_fields(
                 row,
-                "name description status reason advice context rate ratio_to_baseline rate_by_round",
+                "name description status reason advice context rate ratio_to_baseline rate_by_round \
+                 count hold_up_seconds",
             );
             if row["status"] == "measured" {
                 assert_fields(&row["rate"], SUMMARY);

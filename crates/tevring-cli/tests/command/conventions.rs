@@ -6,7 +6,9 @@ use std::io;
 use crate::support::{exits_with, quick_bench, says, tevring, text};
 
 pub fn help_has_examples() {
-    for subcommand in ["", "probe", "bench", "bench pipe", "run"] {
+    let benchmarks =
+        ["", "pipe", "accept", "files", "randread", "xattr"].map(|name| format!("bench {name}"));
+    for subcommand in ["", "probe", "echo", "run"].map(String::from).iter().chain(&benchmarks) {
         let help = text(tevring(subcommand).arg("--help"));
         assert!(help.contains("Examples:\n  tevring ") && help.contains("--json"), "{help}");
     }
@@ -22,6 +24,13 @@ pub fn bad_arguments_exit_with_2() {
         ("bench pipe --rounds 0", "--rounds"),
         ("bench pipe --round-length 10", "a number and a unit"),
         ("bench pipe --round-length 0ms", "between 100us and 10s"),
+        ("bench randread", "<FILE>"),
+        ("bench randread file --depth 0", "--depth"),
+        ("bench accept --rows kqueue", "the choices are: single-shot"),
+        ("echo", "--listen"),
+        ("echo --listen 7000", "--listen"),
+        ("echo --listen 127.0.0.1:0 --threads 0", "--threads"),
+        ("echo --listen 127.0.0.1:0 --backend kqueue", "auto, io_uring, epoll, poll"),
         ("run", "<PROGRAM>"),
         ("run --backend kqueue -- true", "auto, io_uring, epoll, poll, standard, poll_mt"),
         ("run --readiness stale -- true", "fresh, batched"),
@@ -38,6 +47,7 @@ pub fn bad_variables_exit_with_2() {
         (tevring("probe"), "TEVRING_BACKEND", "epoll"),
         (tevring("probe"), "TEVRING_READINESS", "batched"),
         (tevring("probe --json"), "TEVRING_DISABLE", "defer_taskrun"),
+        (tevring("echo --listen 127.0.0.1:0"), "TEVRING_BACKEND", "epoll"),
         (quick_bench(""), "TEVRING_DISABLE", "defer_taskrun"),
     ] {
         let (stdout, stderr) = exits_with(2, command.env(variable, "bogus"));

@@ -15,7 +15,11 @@ pub fn tevring(arguments: &str) -> Command {
 
 /// The pipe benchmark, cut as short as is useful.
 pub fn quick_bench(arguments: &str) -> Command {
-    tevring(&format!("bench pipe --rounds 3 --round-length 200us {arguments}"))
+    quick("pipe", arguments)
+}
+
+pub fn quick(benchmark: &str, arguments: &str) -> Command {
+    tevring(&format!("bench {benchmark} --rounds 3 --round-length 200us {arguments}"))
 }
 
 /// Standard output and standard error of a command that must exit with `status`.
@@ -63,6 +67,10 @@ pub fn items(list: &Value) -> &[Value] {
 pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     let found = items(list).iter().find(|item| item["name"] == name);
     found.unwrap_or_else(|| panic!("no {name} in {list}"))
+}
+
+pub fn names(list: &Value) -> Vec<&str> {
+    items(list).iter().map(|item| item["name"].as_str().unwrap()).collect()
 }
 
 pub fn refuse_io_uring() {

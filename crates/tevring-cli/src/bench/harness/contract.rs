@@ -1,30 +1,42 @@
 //! What a benchmark supplies to the harness.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
 use tevring::{Backend, Context, Feature};
 
-use super::timing::Sample;
+use super::timing::{Clock, Sample};
 
 /// A set of rows to measure on a set of workloads.
 pub trait Benchmark {
-    type Workload: Labelled;
-    type Row: Labelled;
+    type Workload: Labelled + 'static;
+    type Row: Labelled + 'static;
     /// What the rows of one workload share, such as its descriptors.
     type Stage;
 
     /// The name of the subcommand.
     const NAME: &str;
+    const WORKLOADS: &[Self::Workload];
+    const ROWS: &[Self::Row];
     /// What a rate counts each second, in the plural.
     const UNIT: &str;
     /// The row that all others are divided by. It is always measured.
     const BASELINE: &str;
     /// Further pairs of rows to divide, reported where both were measured.
     const COMPARISONS: &[Comparison];
+    /// By CPU time, the thread is pinned. By elapsed time it is not, as its helpers would be too.
+    const CLOCK: Clock = Clock::ThreadCpu;
+    /// Whether it runs a thread on [a second CPU](super::second_cpu).
+    const USES_SECOND_CPU: bool = false;
+    /// Without `--rounds`, rounds go on until every row has been timed for this many units.
+    const LEAST_WORK: u64 = 0;
 
-    fn workloads(&self) -> &[Self::Workload];
-    fn rows(&self) -> &[Self::Row];
+    /// Its own options, by name, for the report.
+    fn parameters(&self) -> Vec<(&'static str, serde_json::Value)> {
+        Vec::new()
+    }
+
     fn stage(&self, workload: &Self::Workload) -> Result<Self::Stage, Problem>;
     fn contender(
         &self,
@@ -54,6 +66,24 @@ pub trait Labelled {
     fn label(&self) -> Label;
 }
 
+/// A row or workload: its label, and what sets it apart from the others.
+pub struct Named<T> {
+    label: Label,
+    pub spec: T,
+}
+
+impl<T> Named<T> {
+    pub const fn new(name: &'static str, spec: T, description: &'static str) -> Self {
+        Self { label: Label { name, description }, spec }
+    }
+}
+
+impl<T> Labelled for Named<T> {
+    fn label(&self) -> Label {
+        self.label
+    }
+}
+
 /// The rate of `row` divided by that of `against`.
 #[derive(Clone, Copy, Serialize)]
 pub struct Comparison {
@@ -61,6 +91,16 @@ pub struct Comparison {
     pub label: Label,
     pub row: &'static str,
     pub against: &'static str,
+}
+
+impl Comparison {
+    pub const fn new(
+        name: &'static str,
+        [row, against]: [&'static str; 2],
+        description: &'static str,
+    ) -> Self {
+        Self { label: Label { name, description }, row, against }
+    }
 }
 
 /// What a context says of itself.
@@ -105,6 +145,20 @@ pub enum Problem {
 impl Problem {
     pub fn unavailable(reason: impl Into<String>) -> Self {
         Self::Unavailable { reason: reason.into(), advice: None }
+    }
+
+    pub fn lacks(feature: Feature) -> Self {
+        let kernel = feature.first_kernel();
+        Self::unavailable(format!("{feature} is absent or disabled (it needs Linux {kernel})"))
+    }
+
+    pub fn failed(error: impl Display) -> Self {
+        Self::Failed(error.to_string())
+    }
+
+    /// For a system call that fails during set-up, as in `map_err(Problem::cannot("listen"))`.
+    pub fn cannot<E: Display>(action: &str) -> impl Fn(E) -> Self {
+        move |error| Self::unavailable(format!("cannot {action}: {error}"))
     }
 
     /// For an error during set-up.

@@ -1,12 +1,18 @@
 //! Preparing this process to be measured, and describing the machine.
 
+use std::sync::OnceLock;
 use std::{env, fs};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::process::{Resource, Rlimit, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
 
-use super::contract::Problem;
+use super::contract::{Benchmark, Problem};
+use super::timing::Clock;
+use crate::limits::raise_descriptor_limit;
+
+/// Chosen before the first thread is pinned, which hides the other CPUs.
+static SECOND_CPU: OnceLock<usize> = OnceLock::new();
 
 /// What the figures were measured on.
 #[derive(Serialize)]
@@ -14,20 +20,25 @@ pub struct Host {
     pub kernel: String,
     pub cpu_model: Option<String>,
     pub pinned_cpu: Option<usize>,
+    /// Where a benchmark's second thread runs, if it has one and a CPU for it.
+    pub second_cpu: Option<usize>,
     pub debug_build: bool,
     /// The names in `TEVRING_DISABLE`, which apply to every row.
     pub disabled_features: Vec<String>,
 }
 
 impl Host {
-    /// Pins this thread to the CPU it is on, if that is allowed.
-    pub fn prepare() -> Self {
+    /// Pins this thread to the CPU it is on, if the benchmark wants that and it is allowed.
+    pub fn prepare<B: Benchmark>() -> Self {
+        let cpu = sched_getcpu();
+        let second_cpu = another_cpu(cpu).filter(|_| B::USES_SECOND_CPU);
         let disabled = env::var("TEVRING_DISABLE").unwrap_or_default();
         let disabled = disabled.split(',').map(str::trim).filter(|name| !name.is_empty());
         Self {
             kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
             cpu_model: cpu_model(),
-            pinned_cpu: pin_thread(),
+            pinned_cpu: (B::CLOCK == Clock::ThreadCpu).then(|| pin_thread(cpu)).flatten(),
+            second_cpu: second_cpu.map(|cpu| *SECOND_CPU.get_or_init(|| cpu)),
             debug_build: cfg!(debug_assertions),
             disabled_features: disabled.map(str::to_lowercase).collect(),
         }
@@ -40,8 +51,25 @@ fn cpu_model() -> Option<String> {
     Some(line.split_once(':')?.1.trim().to_owned())
 }
 
-fn pin_thread() -> Option<usize> {
-    let cpu = Some(sched_getcpu()).filter(|&cpu| cpu < CpuSet::MAX_CPU)?;
+/// The allowed CPU that follows `cpu`.
+fn another_cpu(cpu: usize) -> Option<usize> {
+    let allowed = sched_getaffinity(None).ok()?;
+    let mut others = (1..CpuSet::MAX_CPU).map(|step| (cpu + step) % CpuSet::MAX_CPU);
+    others.find(|&other| allowed.is_set(other))
+}
+
+/// The CPU for a second thread, unless the process may use only one.
+pub fn second_cpu() -> Option<usize> {
+    SECOND_CPU.get().copied()
+}
+
+/// Pins the calling thread to the second CPU, if there is one.
+pub fn move_to_second_cpu() {
+    second_cpu().and_then(pin_thread);
+}
+
+fn pin_thread(cpu: usize) -> Option<usize> {
+    let cpu = Some(cpu).filter(|&cpu| cpu < CpuSet::MAX_CPU)?;
     let mut only = CpuSet::new();
     only.set(cpu);
     sched_setaffinity(None, &only).ok().map(|()| cpu)
@@ -62,7 +90,7 @@ pub fn reserve_descriptors(count: u64) -> Result<(), Problem> {
             )),
         });
     }
-    match setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+    match raise_descriptor_limit() {
         Err(error) if current.is_some_and(|soft| soft < needed) => Err(Problem::unavailable(
             format!("cannot raise the soft descriptor limit to {needed}: {error}"),
         )),

@@ -6,6 +6,7 @@
 
 mod contract;
 mod host;
+mod operations;
 mod options;
 mod report;
 mod runner;
@@ -13,8 +14,9 @@ mod stats;
 mod table;
 mod timing;
 
-pub use contract::{Benchmark, Comparison, Contender, Label, Labelled, Problem, Setting};
-pub use host::reserve_descriptors;
+pub use contract::{Benchmark, Comparison, Contender, Named, Problem, Setting};
+pub use host::{move_to_second_cpu, reserve_descriptors, second_cpu};
+pub use operations::{Repeated, Repeater, builder_for, require};
 pub use options::{Options, help};
 pub use runner::run;
-pub use timing::{Sample, time_for};
+pub use timing::{Clock, Sample, time_each, time_for};

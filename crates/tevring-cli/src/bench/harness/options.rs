@@ -5,9 +5,11 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::contract::{Benchmark, Labelled};
+use super::timing::Clock;
 use crate::failure::Failure;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Options {
     /// Workloads to run, separated by commas [default: all]
     #[arg(short, long, alias = "workload", value_name = "NAMES", value_delimiter = ',')]
@@ -67,16 +69,19 @@ fn chooses(words: &str, name: &str) -> bool {
 }
 
 /// The end of a benchmark's `--help`: its workloads, rows and `examples`.
-pub fn help<B: Benchmark>(benchmark: &B, examples: &str) -> String {
+pub fn help<B: Benchmark>(examples: &str) -> String {
+    let manner = match B::CLOCK {
+        Clock::ThreadCpu => "on one CPU (choose it\nwith taskset)",
+        Clock::Elapsed => "and rates are by\nelapsed time",
+    };
     format!(
         "Workloads:\n{}\nRows ({} is the baseline, and always runs):\n{}\n\
-         A round gives each row one turn, in a changing order, on one CPU (choose it\n\
-         with taskset). Rows ignore TEVRING_BACKEND and TEVRING_READINESS, and obey\n\
+         A round gives each row one turn, in a changing order, {manner}. Rows ignore TEVRING_BACKEND and TEVRING_READINESS, and obey\n\
          TEVRING_DISABLE. A row that cannot run here says why; the exit status is 1\n\
          only if a row goes wrong or none can run.\n\n{examples}",
-        listing(benchmark.workloads()),
+        listing(B::WORKLOADS),
         B::BASELINE,
-        listing(benchmark.rows()),
+        listing(B::ROWS),
     )
 }
 

@@ -1,19 +1,24 @@
 //! A benchmark's results. The field names are those of the JSON output, and so a
 //! compatibility promise: add fields, but never rename or remove one.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::contract::{Comparison, Label, Problem, Setting};
 use super::host::Host;
 use super::stats::Summary;
+use super::timing::{Clock, Sample};
 
 #[derive(Serialize)]
 pub struct Report {
     pub benchmark: &'static str,
-    /// A rate is this many per second of CPU time.
+    /// A rate is this many per second of `clock`.
     pub unit: &'static str,
+    pub clock: Clock,
     pub baseline: &'static str,
     pub round_length_seconds: f64,
+    pub parameters: BTreeMap<&'static str, serde_json::Value>,
     pub host: Host,
     pub workloads: Vec<WorkloadReport>,
 }
@@ -39,6 +44,10 @@ pub struct RowReport {
     pub ratio_to_baseline: Option<Summary>,
     /// The same index means the same round in every measured row of a workload.
     pub rate_by_round: Vec<f64>,
+    /// The units of work that were timed, in all rounds together.
+    pub count: u64,
+    /// How long each unit keeps the loop from other work, if the benchmark measures that.
+    pub hold_up_seconds: Option<Summary>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -57,7 +66,13 @@ pub struct ComparisonReport {
 }
 
 impl RowReport {
-    pub fn measured(label: Label, context: Option<Setting>, rates: Vec<f64>) -> Self {
+    pub fn measured(
+        label: Label,
+        context: Option<Setting>,
+        samples: &[Sample],
+        clock: Clock,
+    ) -> Self {
+        let rates: Vec<f64> = samples.iter().map(|sample| sample.rate(clock)).collect();
         Self {
             label,
             status: Status::Measured,
@@ -67,6 +82,8 @@ impl RowReport {
             rate: Summary::of(rates.iter().copied()),
             ratio_to_baseline: None,
             rate_by_round: rates,
+            count: samples.iter().map(|sample| sample.count).sum(),
+            hold_up_seconds: Summary::of(samples.iter().filter_map(|sample| sample.hold_up_each())),
         }
     }
 
@@ -75,7 +92,12 @@ impl RowReport {
             Problem::Unavailable { reason, advice } => (Status::Unavailable, reason, advice),
             Problem::Failed(reason) => (Status::Failed, reason, None),
         };
-        Self { status, reason: Some(reason), advice, ..Self::measured(label, None, Vec::new()) }
+        Self {
+            status,
+            reason: Some(reason),
+            advice,
+            ..Self::measured(label, None, &[], Clock::Elapsed)
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use super::host::Host;
 use super::options::{Options, select};
 use super::report::{Report, RowReport, Status, WorkloadReport};
 use super::table;
+use super::timing::{Clock, Sample};
 use crate::failure::Failure;
 use crate::output::{self, Format, Screen};
 
@@ -20,8 +21,8 @@ const MOST_ROUNDS: u32 = 101;
 
 /// Measures what `options` choose, and prints the report. Text appears a workload at a time.
 pub fn run<B: Benchmark>(benchmark: &B, options: &Options, format: Format) -> Result<(), Failure> {
-    let workloads = select("workload", benchmark.workloads(), &options.workloads, None)?;
-    let rows = select("row", benchmark.rows(), &options.rows, Some(B::BASELINE))?;
+    let workloads = select("workload", B::WORKLOADS, &options.workloads, None)?;
+    let rows = select("row", B::ROWS, &options.rows, Some(B::BASELINE))?;
     // A bad TEVRING_DISABLE is one usage error, not a reason in every row.
     Context::builder().backend(Backend::Poll).readiness(Readiness::Fresh).build()?;
 
@@ -33,12 +34,14 @@ pub fn run<B: Benchmark>(benchmark: &B, options: &Options, format: Format) -> Re
     let mut report = Report {
         benchmark: B::NAME,
         unit: B::UNIT,
+        clock: B::CLOCK,
         baseline: B::BASELINE,
         round_length_seconds: options.round_length.as_secs_f64(),
-        host: Host::prepare(),
+        parameters: benchmark.parameters().into_iter().collect(),
+        host: Host::prepare::<B>(),
         workloads: Vec::new(),
     };
-    show(table::heading(&report, screen))?;
+    show(table::heading(&report, B::USES_SECOND_CPU, screen))?;
 
     let schedule = Schedule {
         rounds: options.rounds,
@@ -107,7 +110,7 @@ fn measure<B: Benchmark>(
             .as_ref()
             .map_err(Problem::clone)
             .and_then(|stage| benchmark.contender(stage, row)),
-        rates: Vec::new(),
+        samples: Vec::new(),
     };
     let mut lanes: Vec<Lane> = rows.iter().map(enter).collect();
 
@@ -118,19 +121,20 @@ fn measure<B: Benchmark>(
     let mut rounds = 0;
     while lanes.iter().any(|lane| lane.contender.is_ok()) {
         let progress = schedule.progress(rounds, start.elapsed());
-        if progress >= 1.0 {
+        let owes_work = |lane: &Lane| lane.has_done_less_than(B::LEAST_WORK);
+        if progress >= 1.0 && (schedule.rounds.is_some() || !lanes.iter().any(owes_work)) {
             break;
         }
         bar.set_position((progress * 100.0) as u64);
         for index in turn_order(rounds as usize, lanes.len()) {
-            let rate = lanes[index].take_turn(schedule.round_length);
-            lanes[index].rates.extend(rate);
+            let sample = lanes[index].take_turn(schedule.round_length);
+            lanes[index].samples.extend(sample);
         }
         rounds += 1;
     }
     bar.finish_and_clear();
 
-    let rows = lanes.into_iter().map(Lane::into_report).collect();
+    let rows = lanes.into_iter().map(|lane| lane.into_report(B::CLOCK)).collect();
     WorkloadReport::new(workload.label(), rounds, rows, B::BASELINE, B::COMPARISONS)
 }
 
@@ -156,14 +160,14 @@ fn turn_order(round: usize, rows: usize) -> impl Iterator<Item = usize> {
 struct Lane {
     label: Label,
     contender: Result<Box<dyn Contender>, Problem>,
-    rates: Vec<f64>,
+    samples: Vec<Sample>,
 }
 
 impl Lane {
-    /// Gives the rate. The first problem retires the row.
-    fn take_turn(&mut self, length: Duration) -> Option<f64> {
+    /// The first problem retires the row.
+    fn take_turn(&mut self, length: Duration) -> Option<Sample> {
         match self.contender.as_mut().ok()?.take_turn(length) {
-            Ok(sample) => Some(sample.rate()),
+            Ok(sample) => Some(sample),
             Err(problem) => {
                 self.contender = Err(problem);
                 None
@@ -171,9 +175,16 @@ impl Lane {
         }
     }
 
-    fn into_report(self) -> RowReport {
+    fn has_done_less_than(&self, units: u64) -> bool {
+        self.contender.is_ok()
+            && self.samples.iter().map(|sample| sample.count).sum::<u64>() < units
+    }
+
+    fn into_report(self, clock: Clock) -> RowReport {
         match self.contender {
-            Ok(contender) => RowReport::measured(self.label, contender.setting(), self.rates),
+            Ok(contender) => {
+                RowReport::measured(self.label, contender.setting(), &self.samples, clock)
+            }
             Err(problem) => RowReport::unmeasured(self.label, problem),
         }
     }

@@ -4,19 +4,28 @@ use std::time::Duration;
 
 use super::report::{Report, RowReport, Status, WorkloadReport};
 use super::stats::Summary;
+use super::timing::Clock;
 use crate::output::Screen;
 
 /// What is measured, and on what.
-pub fn heading(report: &Report, screen: Screen) -> String {
+pub fn heading(report: &Report, two_threads: bool, screen: Screen) -> String {
     let host = &report.host;
     let mut facts = vec![format!("Linux {}", host.kernel)];
     facts.extend(host.cpu_model.clone());
     facts.push(match host.pinned_cpu {
         Some(cpu) => format!("pinned to CPU {cpu}"),
+        None if report.clock == Clock::Elapsed => "not pinned".into(),
         None => "not allowed to pin to a CPU".into(),
     });
+    if two_threads {
+        facts.push(match host.second_cpu {
+            Some(cpu) => format!("second thread on CPU {cpu}"),
+            None => "no other CPU for the second thread".into(),
+        });
+    }
     let turn = Duration::from_secs_f64(report.round_length_seconds);
     facts.push(format!("turns of {} ms", turn.as_micros() as f64 / 1e3));
+    facts.extend(report.parameters.iter().map(|(name, value)| format!("{name} {value}")));
 
     let mut text = screen.paragraph("", &facts.join(", "));
     if host.debug_build {
@@ -44,10 +53,14 @@ pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String
     text += &screen.paragraph(&lead, &format!("{} ({rounds} round{plural})", label.description));
 
     let width = rows.iter().map(|row| row.label.name.len()).max().unwrap_or(0);
-    let columns = |name: &str, rate: &str, spread: &str, ratio: &str| {
-        format!("  {name:width$}  {rate:>7}  {spread:>6}  {ratio:17}")
+    let per_second = format!("{unit}/s");
+    let rate_width = per_second.len().max(7);
+    let shows_hold_up = rows.iter().any(|row| row.hold_up_seconds.is_some());
+    let columns = |name: &str, rate: &str, spread: &str, hold_up: &str, ratio: &str| {
+        let hold_up = if shows_hold_up { format!("{hold_up:>8}  ") } else { String::new() };
+        format!("  {name:width$}  {rate:>rate_width$}  {spread:>6}  {hold_up}{ratio:17}")
     };
-    text += &columns("row", &format!("{unit}/s"), "spread", "ratio (quartiles)");
+    text += &columns("row", &per_second, "spread", "hold-up", "ratio (quartiles)");
     text += "\n";
 
     let fastest = rows.iter().filter_map(|row| Some(row.rate?.median)).fold(0.0, f64::max);
@@ -59,7 +72,10 @@ pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String
         };
         let spread = format!("{:.1}%", rate.spread() * 100.0);
         let ratio = row.ratio_to_baseline.map_or_else(|| "-".into(), |summary| ratio(summary, 2));
-        let figures = columns(row.label.name, &short_number(rate.median), &spread, &ratio);
+        let hold_up = row.hold_up_seconds.map(|time| short_number(time.median * 1e6) + " us");
+        let hold_up = hold_up.unwrap_or_default();
+        let figures =
+            columns(row.label.name, &short_number(rate.median), &spread, &hold_up, &ratio);
         let room = screen.width.saturating_sub(figures.len() + 2);
         text +=
             format!("{figures} {}", bar(rate.median / fastest, room, screen.unicode)).trim_end();
@@ -80,11 +96,18 @@ pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String
 pub fn footer(report: &Report, screen: Screen) -> String {
     let mut text = String::new();
     if report.rows().any(|row| row.status == Status::Measured) {
-        let legend = format!(
-            "Rates are medians, in {} per second of CPU time; higher is better. Spread is half the \
+        let clock = match report.clock {
+            Clock::ThreadCpu => "CPU",
+            Clock::Elapsed => "elapsed",
+        };
+        let mut legend = format!(
+            "Rates are medians, in {} per second of {clock} time; higher is better. Spread is half the \
              distance between the quartiles. Ratios are taken within each round, in the tables to {}.",
             report.unit, report.baseline
         );
+        if report.rows().any(|row| row.hold_up_seconds.is_some()) {
+            legend += " Hold-up is how long each one keeps the loop from other work.";
+        }
         text += &format!("\n{}", screen.paragraph("", &legend));
     }
     let mut given = Vec::new();

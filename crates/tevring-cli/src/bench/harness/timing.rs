@@ -3,27 +3,57 @@
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
+use serde::Serialize;
 
 use super::contract::Problem;
 
-/// Work done, and the CPU time it took.
+/// The time that a benchmark's rates are divided by.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Clock {
+    /// The measured thread's CPU time, which leaves out the time that others had the CPU.
+    ThreadCpu,
+    /// For work that is done by a device or by other threads.
+    Elapsed,
+}
+
+/// Work done, and the time it took.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub count: u64,
     pub cpu_time: Duration,
+    pub elapsed: Duration,
+    /// How much of the time a loop could have done nothing else, if the benchmark reports that.
+    pub hold_up: Option<Duration>,
 }
 
 impl Sample {
-    /// Units of work per second of CPU time.
-    pub fn rate(self) -> f64 {
-        self.count as f64 / self.cpu_time.as_secs_f64()
+    /// Units of work per second.
+    pub fn rate(self, clock: Clock) -> f64 {
+        let time = match clock {
+            Clock::ThreadCpu => self.cpu_time,
+            Clock::Elapsed => self.elapsed,
+        };
+        self.count as f64 / time.as_secs_f64()
     }
+
+    /// Seconds for each unit of work.
+    pub fn hold_up_each(self) -> Option<f64> {
+        Some(self.hold_up?.as_secs_f64() / self.count as f64)
+    }
+}
+
+/// Like [`time_for`], for `work` that does one unit.
+pub fn time_each(
+    length: Duration,
+    mut work: impl FnMut() -> Result<(), Problem>,
+) -> Result<Sample, Problem> {
+    time_for(length, |units| (0..units).try_for_each(|_| work()).map(|()| units))
 }
 
 /// Warms up for a quarter of `length`, then times `work` for about `length`.
 ///
-/// `work(n)` does at least `n` units and says how many it did. The sample holds this thread's
-/// CPU time, which leaves out the time that other processes had the CPU.
+/// `work(n)` does at least `n` units and says how many it did.
 pub fn time_for(
     length: Duration,
     mut work: impl FnMut(u64) -> Result<u64, Problem>,
@@ -40,12 +70,12 @@ pub fn time_for(
                 chunk *= 2;
             }
         }
-        Ok(count)
+        Ok((count, elapsed))
     };
 
     work_for(length / 4)?;
     let start = thread_cpu_time();
-    let count = work_for(length)?;
+    let (count, elapsed) = work_for(length)?;
     let cpu_time = thread_cpu_time().saturating_sub(start);
     if cpu_time.is_zero() {
         return Err(Problem::Unavailable {
@@ -53,7 +83,7 @@ pub fn time_for(
             advice: Some("give a longer --round-length".into()),
         });
     }
-    Ok(Sample { count, cpu_time })
+    Ok(Sample { count, cpu_time, elapsed, hold_up: None })
 }
 
 fn thread_cpu_time() -> Duration {

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tevring::{Context, Feature, Timer, Watch};
+use tevring::{Context, Feature, Watch};
 
+use super::operations::Operations;
 use super::rows::{LoopSpec, Method, WatchKind};
 use super::traffic::{Job, Traffic};
 use crate::bench::harness::{Contender, Problem, Sample, Setting, time_for};
@@ -12,6 +13,7 @@ use crate::bench::harness::{Contender, Problem, Sample, Setting, time_for};
 pub fn for_method(method: Method, traffic: Rc<Traffic>) -> Result<Box<dyn Contender>, Problem> {
     Ok(match method {
         Method::Loop(spec) => Box::new(Loop::new(spec, traffic)?),
+        Method::Operations => Box::new(Operations::new(traffic)?),
         Method::HandlersAlone => Box::new(HandlersAlone(traffic)),
     })
 }
@@ -67,18 +69,6 @@ impl Loop {
         }
     }
 
-    /// The timer that every wait has to allow for. It also ends a turn that has stalled.
-    fn far_off_timer(&self) -> Timer {
-        const PERIOD: Duration = Duration::from_secs(30);
-        let traffic = Rc::clone(&self.traffic);
-        let mut seen = 0;
-        self.context.every(PERIOD, move |_, _| {
-            if std::mem::replace(&mut seen, traffic.bytes_read()) == seen {
-                traffic.fail(format!("no byte was read for {PERIOD:?}"));
-            }
-        })
-    }
-
     fn time_watched(&self, length: Duration) -> Result<Sample, Problem> {
         let traffic = &*self.traffic;
         let watches = traffic.jobs().into_iter().map(|job| self.watch(job));
@@ -86,12 +76,7 @@ impl Loop {
         // Kernel objects are made on first need, so a refusal may come only now.
         self.context.step().map_err(Problem::refused)?;
         self.check_features()?;
-        time_for(length, |bytes| {
-            let before = traffic.bytes_read();
-            let done = || traffic.bytes_read() - before >= bytes || traffic.has_failed();
-            self.context.run_until(done).map_err(failed)?;
-            traffic.check().map(|()| traffic.bytes_read() - before)
-        })
+        traffic.time_on(&self.context, length)
     }
 
     /// A ring steps down where the kernel lacks a flag, which would make the row's name untrue.
@@ -102,10 +87,7 @@ impl Loop {
         let differs = |feature: &Feature| self.context.uses(*feature) != wanted.contains(feature);
         match Setting::optional_ring_features().find(differs) {
             None => Ok(()),
-            Some(feature) if wanted.contains(&feature) => Err(Problem::unavailable(format!(
-                "{feature} is absent or disabled (it needs Linux {})",
-                feature.first_kernel()
-            ))),
+            Some(feature) if wanted.contains(&feature) => Err(Problem::lacks(feature)),
             Some(feature) => {
                 Err(Problem::Failed(format!("the ring uses {feature}, which was disabled")))
             }
@@ -116,10 +98,10 @@ impl Loop {
 impl Contender for Loop {
     fn take_turn(&mut self, length: Duration) -> Result<Sample, Problem> {
         self.traffic.audited(|| {
-            let _timer = self.far_off_timer();
+            let _timer = self.traffic.far_off_timer(&self.context);
             let sample = self.time_watched(length)?;
             // One more pass hands the kernel any cancellation that is still queued.
-            self.context.step().map_err(failed)?;
+            self.context.step().map_err(Problem::failed)?;
             if self.traffic.is_held() {
                 return Err(Problem::Failed("a dropped watch still holds its pipe".into()));
             }
@@ -130,8 +112,4 @@ impl Contender for Loop {
     fn setting(&self) -> Option<Setting> {
         Some(Setting::of(&self.context))
     }
-}
-
-fn failed(error: tevring::Error) -> Problem {
-    Problem::Failed(error.to_string())
 }

@@ -1,6 +1,7 @@
 //! `tevring bench pipe`: how many one-byte reads a second each way of waiting sustains.
 
 mod contenders;
+mod operations;
 mod rows;
 mod traffic;
 
@@ -8,7 +9,7 @@ use std::rc::Rc;
 
 use self::rows::Row;
 use self::traffic::{Pattern, Traffic};
-use super::harness::{Benchmark, Comparison, Contender, Label, Labelled, Problem};
+use super::harness::{Benchmark, Comparison, Contender, Named, Problem};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -19,33 +20,13 @@ Examples:
 
 pub struct Pipe;
 
-pub struct Workload {
-    label: Label,
-    pattern: Pattern,
-}
+type Workload = Named<Pattern>;
 
-impl Labelled for Workload {
-    fn label(&self) -> Label {
-        self.label
-    }
-}
-
+#[rustfmt::skip]
 const WORKLOADS: &[Workload] = &[
-    Workload {
-        label: Label {
-            name: "one-pipe",
-            description: "One pipe, with a write watch and a read watch",
-        },
-        pattern: Pattern::OnePipe,
-    },
-    Workload {
-        label: Label { name: "tokens-1", description: "1,000 pipes passing 1 token round" },
-        pattern: Pattern::Circle { pipes: 1000, tokens: 1 },
-    },
-    Workload {
-        label: Label { name: "tokens-100", description: "1,000 pipes passing 100 tokens round" },
-        pattern: Pattern::Circle { pipes: 1000, tokens: 100 },
-    },
+    Named::new("one-pipe", Pattern::OnePipe, "One pipe, with a write watch and a read watch"),
+    Named::new("tokens-1", Pattern::Circle { pipes: 1000, tokens: 1 }, "1,000 pipes passing 1 token round"),
+    Named::new("tokens-100", Pattern::Circle { pipes: 1000, tokens: 100 }, "1,000 pipes passing 100 tokens round"),
 ];
 
 impl Benchmark for Pipe {
@@ -54,23 +35,17 @@ impl Benchmark for Pipe {
     type Stage = Rc<Traffic>;
 
     const NAME: &str = "pipe";
+    const WORKLOADS: &[Workload] = WORKLOADS;
+    const ROWS: &[Row] = rows::ROWS;
     const UNIT: &str = "bytes";
     const BASELINE: &str = "epoll-fresh";
     const COMPARISONS: &[Comparison] = rows::COMPARISONS;
 
-    fn workloads(&self) -> &[Workload] {
-        WORKLOADS
-    }
-
-    fn rows(&self) -> &[Row] {
-        rows::ROWS
-    }
-
     fn stage(&self, workload: &Workload) -> Result<Rc<Traffic>, Problem> {
-        Traffic::open(workload.pattern).map(Rc::new)
+        Traffic::open(workload.spec).map(Rc::new)
     }
 
     fn contender(&self, traffic: &Rc<Traffic>, row: &Row) -> Result<Box<dyn Contender>, Problem> {
-        contenders::for_method(row.method, Rc::clone(traffic))
+        contenders::for_method(row.spec, Rc::clone(traffic))
     }
 }

@@ -3,12 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustix::io::{self, Errno};
 use rustix::pipe::{PipeFlags, pipe_with};
-use tevring::Interest;
+use tevring::{Context, Interest, Timer};
 
-use crate::bench::harness::{Problem, reserve_descriptors};
+use crate::bench::harness::{Problem, Sample, reserve_descriptors, time_for};
 
 #[derive(Clone, Copy)]
 pub enum Pattern {
@@ -98,7 +99,34 @@ impl Traffic {
         ends.into_iter().any(|end| Rc::strong_count(end) > 1)
     }
 
-    pub fn bytes_read(&self) -> u64 {
+    /// The reading and the writing end of each pipe.
+    pub fn ends(&self) -> impl ExactSizeIterator<Item = [&OwnedFd; 2]> {
+        self.pipes.iter().map(|ends| [&*ends.reader, &*ends.writer])
+    }
+
+    /// The timer that every wait has to allow for. It also ends a turn that has stalled.
+    pub fn far_off_timer(self: &Rc<Self>, context: &Context) -> Timer {
+        const PERIOD: Duration = Duration::from_secs(30);
+        let traffic = Rc::clone(self);
+        let mut seen = 0;
+        context.every(PERIOD, move |_, _| {
+            if std::mem::replace(&mut seen, traffic.bytes_read()) == seen {
+                traffic.fail(format!("no byte was read for {PERIOD:?}"));
+            }
+        })
+    }
+
+    /// Times the reading that `context` has been set up to do.
+    pub fn time_on(&self, context: &Context, length: Duration) -> Result<Sample, Problem> {
+        time_for(length, |bytes| {
+            let before = self.bytes_read();
+            let done = || self.bytes_read() - before >= bytes || self.has_failed();
+            context.run_until(done).map_err(Problem::failed)?;
+            self.check().map(|()| self.bytes_read() - before)
+        })
+    }
+
+    fn bytes_read(&self) -> u64 {
         self.read.get()
     }
 
@@ -124,16 +152,30 @@ impl Traffic {
     #[inline(never)]
     pub fn handle(&self, job: Job) {
         match job {
-            Job::Produce => self.write(0, self.written.get() as u8),
+            Job::Produce => self.write(0, self.next_in_sequence()),
             Job::Consume => drop(self.read(0)),
             Job::Forward(pipe) => {
                 if let Some(token) = self.read(pipe) {
-                    let next = if pipe + 1 == self.pipes.len() { 0 } else { pipe + 1 };
-                    self.places[usize::from(token)].set(next);
-                    self.write(next, token);
+                    self.write(self.pass_on(pipe, token), token);
                 }
             }
         }
+    }
+
+    /// The byte that [`Job::Produce`] writes next.
+    pub fn next_in_sequence(&self) -> u8 {
+        self.written.get() as u8
+    }
+
+    /// Gives the pipe to which a token that came out of `pipe` must be written.
+    pub fn pass_on(&self, pipe: usize, token: u8) -> usize {
+        let next = if pipe + 1 == self.pipes.len() { 0 } else { pipe + 1 };
+        self.places[usize::from(token)].set(next);
+        next
+    }
+
+    pub fn count_write(&self) {
+        self.written.set(self.written.get() + 1);
     }
 
     /// Has one more byte read, by calling the handlers that a fair loop would call next.
@@ -150,7 +192,7 @@ impl Traffic {
         }
     }
 
-    pub fn has_failed(&self) -> bool {
+    fn has_failed(&self) -> bool {
         self.fault.borrow().is_some()
     }
 
@@ -167,7 +209,7 @@ impl Traffic {
 
     fn write(&self, pipe: usize, byte: u8) {
         match io::write(&self.pipes[pipe].writer, &[byte]) {
-            Ok(1) => self.written.set(self.written.get() + 1),
+            Ok(1) => self.count_write(),
             other => self.fail(format!("writing a byte to pipe {pipe} gave {other:?}")),
         }
     }
@@ -185,7 +227,7 @@ impl Traffic {
     }
 
     /// Counts a byte that came out of `pipe`, and says whether it was due there.
-    fn account(&self, pipe: usize, byte: u8) -> bool {
+    pub fn account(&self, pipe: usize, byte: u8) -> bool {
         let earlier = self.read.replace(self.read.get() + 1);
         let due = match self.pattern {
             Pattern::OnePipe => byte == earlier as u8,
