@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
 
@@ -9,6 +10,7 @@ use super::Fallback::Readiness;
 use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::{Destination, Env, made};
 use super::net::{Backoff, unblocked};
+use super::open::INSTALL;
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -76,9 +78,13 @@ unsafe impl Describe for Accept {
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         match self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection()) {
             Some(Ok((connection, peer))) => {
+                // A multishot request names no peer, and only an ordinary descriptor can be asked.
+                let install = env
+                    .in_ring(&INSTALL, &Common::on(&connection), Sqe::default())
+                    .filter(|_| peer.is_none() && connection.0.raw() < 0);
                 self.peer = peer.map_or_else(|| Address::of_peer(connection.0.raw()), |peer| *peer);
                 (self.common.result, self.connection) = (Ok(0), Some(connection));
-                Plan::Done
+                install.map_or(Plan::Done, Plan::Ring)
             }
             Some(Err(errno)) => Plan::Fail(errno),
             None if !self.destination.prepare(env) => Plan::Fail(Errno::NFILE),
@@ -87,6 +93,14 @@ unsafe impl Describe for Accept {
     }
 
     fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        if self.connection.is_some() {
+            if let Ok(number) = outcome.result {
+                // SAFETY: a success is the descriptor that was installed, which nothing else owns.
+                let installed = unsafe { OwnedFd::from_raw_fd(number as RawFd) };
+                self.peer = Address::of_peer(installed.as_raw_fd());
+            }
+            return Progress::Done;
+        }
         self.common.result = outcome.result;
         // SAFETY: a success is the new connection.
         self.connection =
@@ -244,6 +258,7 @@ unsafe impl Describe for AcceptMany {
             return Plan::Wait(Wait::READ);
         }
         let multishot = env.has(Feature::MultishotAccept)
+            && !self.common.input_is_shut()
             && (!self.destination.direct || self.reserve_burst(env));
         self.reserved_burst = multishot && self.destination.direct;
         if !self.destination.prepare(env) {

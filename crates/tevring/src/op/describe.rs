@@ -106,6 +106,12 @@ impl Common {
         self.fd.as_ref().map_or(libc::AT_FDCWD, |fd| fd.0.raw()) as usize
     }
 
+    /// After a shutdown, a multishot request on a Unix listener or for datagrams would never end.
+    #[inline]
+    pub(super) fn input_is_shut(&self) -> bool {
+        self.fd.as_ref().is_some_and(|fd| fd.0.input_shut.get())
+    }
+
     #[inline]
     pub(super) fn count(&self) -> io::Result<usize> {
         self.result.map_err(io::Error::from)

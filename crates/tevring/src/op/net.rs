@@ -207,6 +207,14 @@ unsafe impl Describe for Shutdown {
         env.either(&SHUTDOWN, &self.common, Sqe { len: self.how as u32, ..Sqe::default() }, call)
     }
 
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        if outcome.result.is_ok() && self.how != libc::SHUT_WR {
+            self.common.fd.iter().for_each(|socket| socket.0.note_input_shut());
+        }
+        Progress::Done
+    }
+
     fn lane(&self) -> Lane {
         if self.how == libc::SHUT_RD { Lane::Free } else { Lane::Output }
     }

@@ -56,6 +56,8 @@ pub struct RecvMany {
     picked: Option<Loan>,
     /// Data is waiting, and the pool was empty.
     starved: bool,
+    /// It has made its first attempt, which it does without waiting.
+    begun: bool,
 }
 
 impl RecvMany {
@@ -73,6 +75,7 @@ impl RecvMany {
             shots: Shots::new(),
             picked: None,
             starved: false,
+            begun: false,
         }
     }
 
@@ -127,15 +130,16 @@ unsafe impl Describe for RecvMany {
         }
         if let Some(group) = env.buffer_group(&self.pool.0) {
             // An idle socket must not be told that the pool is empty.
-            let ioprio = u16::from(empty) * POLL_FIRST
-                + u16::from(env.has(Feature::MultishotRecv)) * MULTISHOT;
+            let multishot = env.has(Feature::MultishotRecv) && !self.common.input_is_shut();
+            let ioprio = u16::from(empty) * POLL_FIRST + u16::from(multishot) * MULTISHOT;
             let request =
                 Sqe { flags: Sqe::BUFFER_SELECT, ioprio, buf_index: group, ..Sqe::default() };
             return env
                 .in_ring(&RECV, &self.common, request)
                 .map_or(Plan::Fail(Errno::OPNOTSUPP), Plan::Ring);
         }
-        if !(env.woken || starved) {
+        let may_try_first = !std::mem::replace(&mut self.begun, true) && !empty;
+        if !(env.woken || starved || may_try_first) {
             return Plan::Wait(Wait::READ);
         }
         self.picked = self.pool.0.pick();
@@ -152,10 +156,12 @@ unsafe impl Describe for RecvMany {
             0 => self.picked.take(),
             _ => self.pool.0.claim((outcome.flags >> BUFFER_ID_SHIFT) as u16),
         };
-        let is_connectionless =
-            || self.common.fd.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Datagrams);
+        let is_empty_datagram = || {
+            let socket = self.common.fd.as_ref();
+            socket.is_some_and(|fd| fd.0.kind() == Kind::Datagrams && !fd.0.input_has_ended())
+        };
         match outcome.result {
-            Ok(len) if len > 0 || is_connectionless() => {
+            Ok(len) if len > 0 || is_empty_datagram() => {
                 let over_share = self.is_over_share();
                 let held = || Held::new(&self.share);
                 let buffer = match loan.map(|loan| Buffer::pooled(loan, len, held())) {

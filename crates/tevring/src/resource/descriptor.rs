@@ -5,13 +5,17 @@ use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
-use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
-use rustix::net::{SocketType, sockopt::socket_type};
+use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fcntl_setfl, fstat, seek, tell};
+use rustix::io::Errno;
+use rustix::net::SocketType;
+use rustix::net::sockopt::{socket_acceptconn, socket_type};
 
 use super::leftovers::Leftovers;
 use super::table::Reservation;
 use super::{Hub, Remains};
 use crate::arena::Key;
+use crate::sys::SysResult;
+use crate::sys::poll::poll_one;
 
 /// What sort of file it is, which decides how to keep a call on it from blocking.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -76,7 +80,7 @@ pub(crate) struct Inner {
     notes: Notes,
     direct: bool,
     reservation: Cell<Option<Reservation>>,
-    kind: Cell<Option<Kind>>,
+    pub(crate) kind: Cell<Option<Kind>>,
     /// No further operation may start. The file closes once none is in flight.
     pub(crate) closed: Cell<bool>,
     /// A close operation that is waiting for that.
@@ -90,6 +94,8 @@ pub(crate) struct Inner {
     flags_before: Cell<Option<OFlags>>,
     unbuffered: Cell<Option<bool>>,
     pub(crate) refuses_nowait: Cell<bool>,
+    /// An operation has shut the socket down for reading.
+    pub(crate) input_shut: Cell<bool>,
     pub(crate) leftovers: Leftovers,
 }
 
@@ -134,6 +140,7 @@ impl Descriptor {
             flags_before: Cell::new(None),
             unbuffered: Cell::new(None),
             refuses_nowait: Cell::new(false),
+            input_shut: Cell::new(false),
             leftovers: Leftovers::default(),
         }))
     }
@@ -236,6 +243,15 @@ impl Inner {
         unbuffered
     }
 
+    /// The file position, if it has a number to ask by.
+    pub(crate) fn position(&self) -> Option<u64> {
+        tell(self.fd.borrow().as_ref()?).ok()
+    }
+
+    pub(crate) fn set_position(&self, position: u64) -> bool {
+        self.fd.borrow().as_ref().is_some_and(|fd| seek(fd, SeekFrom::Start(position)).is_ok())
+    }
+
     fn flags(&self) -> Option<OFlags> {
         fcntl_getfl(self.fd.borrow().as_ref()?).ok()
     }
@@ -247,6 +263,35 @@ impl Inner {
             && fcntl_setfl(fd, flags | OFlags::NONBLOCK).is_ok()
         {
             self.flags_before.set(Some(flags));
+        }
+    }
+
+    /// Makes a multishot request, which the kernel might leave waiting for ever, plan again.
+    pub(crate) fn note_input_shut(&self) {
+        self.input_shut.set(true);
+        let firsts = self.lanes.iter().filter_map(Cell::get).map(|(first, _)| first);
+        self.hub.remains.borrow_mut().extend(firsts.map(Remains::Multishot));
+    }
+
+    /// Whether it is a socket that has been shut down for reading, by anyone.
+    pub(crate) fn input_has_ended(&self) -> bool {
+        const ENDED: u32 = libc::POLLRDHUP as u32;
+        self.input_shut.get() || poll_one(self.raw(), ENDED).is_some_and(|now| now.0 & ENDED != 0)
+    }
+
+    /// What a blocking call for input would give, where a non-blocking one gave `EAGAIN`.
+    ///
+    /// After a shutdown, Unix listeners and datagram sockets give that for ever, and stay readable.
+    #[cold]
+    pub(crate) fn blocking_result(&self) -> SysResult<usize> {
+        let listens =
+            || self.fd.borrow().as_ref().is_some_and(|fd| socket_acceptconn(fd) == Ok(true));
+        match self.kind() {
+            Kind::Datagrams if self.input_has_ended() => Ok(0),
+            Kind::Stream | Kind::Packets if self.input_has_ended() && listens() => {
+                Err(Errno::INVAL)
+            }
+            _ => Err(Errno::AGAIN),
         }
     }
 
@@ -263,6 +308,7 @@ impl Inner {
         self.flags_before.set(None);
         self.unbuffered.set(None);
         self.refuses_nowait.set(false);
+        self.input_shut.set(false);
         self.leftovers.clear();
         self.fd.replace(Some(fd))
     }

@@ -29,6 +29,8 @@ pub(crate) enum Remains {
     RegisteredSlot(u32),
     BufferGroup(u16),
     BufferSlot(u16),
+    /// An operation whose request, if it is a multishot one, must be taken back from the ring.
+    Multishot(u32),
 }
 
 /// What a context shares with its resources.

@@ -189,6 +189,7 @@ impl<P> Engine<P> {
             let mut state = self.0.borrow_mut();
             let Some((operations, poller)) = state.operations() else { return Ok(NEVER) };
             operations.gather(poller)?;
+            operations.closes_queued = false;
             operations.forget_collected();
             if let Some(owner) = operations.start_queued(poller) {
                 drop(state);

@@ -33,6 +33,7 @@ impl Operations {
         for remains in std::iter::from_fn(|| hub.remains.borrow_mut().pop()) {
             match (remains, poller.pinned_ring()) {
                 (Remains::Watch(key, _fd), _) => self.unwatch(key, poller),
+                (Remains::Multishot(index), _) => self.interrupt_multishot(index, poller),
                 (Remains::RegisteredSlot(slot), ring) => {
                     if let Some(table) = &self.registry.table {
                         ring.filter(|_| table.in_ring).map(|ring| ring.set_file(slot, -1));

@@ -3,9 +3,9 @@
 use rustix::io::Errno;
 
 use super::workers::Job;
-use super::{Operations, Stage};
+use super::{Operations, Record, Stage};
 use crate::backend::Poller;
-use crate::op::describe::{Describe, Outcome, Plan, Progress};
+use crate::op::describe::{Describe, Lane, Outcome, Plan, Progress};
 use crate::op::env::Env;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
@@ -13,6 +13,14 @@ use crate::sys::ring::{Cqe, OPERATION, Ring, Sqe};
 
 /// Marks the completion of a cancel, rather than of its target.
 pub(super) const CANCEL: u64 = 1 << 32;
+
+impl Record {
+    /// What to make of an `EAGAIN` that came although the descriptor may be ready.
+    fn blocking_result(&self) -> SysResult<usize> {
+        let source = self.target.as_ref().filter(|_| self.lane == Lane::Input);
+        source.map_or(Err(Errno::AGAIN), |fd| fd.0.blocking_result())
+    }
+}
 
 impl Operations {
     /// Calls one of an operation's methods, and gives a turn for each item that it queued.
@@ -61,6 +69,7 @@ impl Operations {
         mut woken: bool,
     ) {
         loop {
+            let was_woken = woken;
             let plan = match outcome.take() {
                 Some(outcome) => self.digest(index, poller, outcome),
                 None => self.plan(index, poller, std::mem::take(&mut woken)),
@@ -75,7 +84,10 @@ impl Operations {
                     return self.send_to_ring(index, poller, request, Stage::InRing);
                 }
                 // SAFETY: the operation vouches for its plan, and its descriptor is open.
-                Plan::Inline(call, care) => unsafe { call.make_with(care) },
+                Plan::Inline(call, care) => match unsafe { call.make_with(care) } {
+                    Err(Errno::AGAIN) if was_woken => self.records[index].blocking_result(),
+                    result => result,
+                },
                 Plan::Wait(_) if stopping => continue,
                 Plan::Drain if self.drain(index, poller) => continue,
                 Plan::Park | Plan::Drain => return self.records[index].stage = Stage::Parked,
@@ -239,6 +251,7 @@ impl Operations {
             }
             return;
         }
+        let result = if result == Err(Errno::AGAIN) { record.blocking_result() } else { result };
         let outcome = Outcome { result, flags: cqe.flags };
         if more && record.op.facts().multishot {
             if self.ask(index, poller, false, |op, env| op.absorb(outcome, env))

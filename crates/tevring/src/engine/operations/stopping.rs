@@ -84,9 +84,14 @@ impl Operations {
     }
 
     pub(super) fn pause(&mut self, index: u32, why: Pause, poller: &mut Poller) {
-        let record = &mut self.records[index];
-        record.pauses |= why as u8;
-        if record.stage == Stage::InRing && record.op.facts().multishot {
+        self.records[index].pauses |= why as u8;
+        self.interrupt_multishot(index, poller);
+    }
+
+    pub(super) fn interrupt_multishot(&mut self, index: u32, poller: &mut Poller) {
+        let record = self.records.key_at(index).and_then(|key| self.records.get(key));
+        if record.is_some_and(|record| record.stage == Stage::InRing && record.op.facts().multishot)
+        {
             self.interrupt(index, poller);
         }
     }
@@ -130,7 +135,6 @@ impl Operations {
 
     #[inline]
     pub(super) fn forget_collected(&mut self) {
-        self.closes_queued = false;
         if !self.uncollected.is_empty() {
             self.uncollected
                 .retain(|&key| self.records.get(key).is_some_and(Record::is_being_cancelled));
@@ -150,7 +154,12 @@ impl Operations {
 
     fn wait_while(&mut self, poller: &mut Poller, busy: impl Fn(&Self, Duration) -> bool) {
         let (start, mut timeout) = (Instant::now(), 0);
-        while poller.flush_ring(timeout).is_ok() && self.gather(poller).is_ok() {
+        while poller.flush_ring(timeout).is_ok() {
+            // Gathering may queue further closes, which need a flush of their own.
+            self.closes_queued = false;
+            if self.gather(poller).is_err() {
+                return;
+            }
             self.forget_collected();
             self.release_remains(poller);
             if !self.closes_queued && !busy(self, start.elapsed()) {
