@@ -109,13 +109,18 @@ pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Blocks every signal that a program may catch, for good.
-pub(crate) fn block_catchable_signals() {
-    // SAFETY: the set outlives the calls. libc leaves its own signals out, and unblocks them.
+/// Runs `work` with every signal blocked that a program may catch.
+///
+/// libc's own still arrive, so `work` may take a lock that `seteuid` holds while it waits for them.
+pub(crate) fn with_catchable_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeroes is an empty set, and both sets outlive the calls.
     unsafe {
-        let mut all = mem::zeroed();
+        let (mut all, mut earlier) = (mem::zeroed(), mem::zeroed());
         libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut earlier);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, ptr::null_mut());
+        result
     }
 }
 

@@ -13,6 +13,7 @@ mod fallback;
 mod fork;
 mod freshness;
 mod hang_up;
+mod misuse;
 mod nesting;
 mod panics;
 mod remote;
@@ -36,6 +37,7 @@ fn main() {
         fork::tests(),
         freshness::tests(),
         hang_up::tests(),
+        misuse::tests(),
         nesting::tests(),
         panics::tests(),
         remote::tests(),

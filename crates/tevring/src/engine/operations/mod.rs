@@ -127,6 +127,7 @@ pub(crate) struct Operations {
     polled_in_flight: usize,
     workers: Workers,
     identity_can_change: Option<bool>,
+    last_identity: Option<Arc<Identity>>,
 }
 
 impl Operations {
@@ -150,6 +151,7 @@ impl Operations {
             polled_in_flight: 0,
             workers: Workers::default(),
             identity_can_change: None,
+            last_identity: None,
         }
     }
 
@@ -203,7 +205,10 @@ impl Operations {
             .and_then(|ring| ring.remember_identity().ok())
             .unwrap_or(0);
         if record.personality == 0 || may_leave {
-            record.identity = Identity::current().ok().map(Arc::new);
+            if !self.last_identity.as_ref().is_some_and(|last| last.is_current()) {
+                self.last_identity = Identity::current().ok().map(Arc::new);
+            }
+            record.identity = self.last_identity.clone();
         }
     }
 
@@ -276,6 +281,7 @@ impl Operations {
         !(self.upcoming.is_empty()
             && self.this_round.is_empty()
             && self.to_start.is_empty()
+            && !self.workers.has_staged()
             && self.hub.nudged.borrow().is_empty())
     }
 

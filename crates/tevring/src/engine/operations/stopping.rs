@@ -204,12 +204,13 @@ impl Operations {
     /// Forgets the operations that the kernel or a thread may still write to.
     pub(super) fn leak_unfinished(&mut self) {
         for key in self.records.keys() {
-            let Record { stage, ref target, .. } = self.records[key.index()];
-            // Only the operation has the socket, and it will never be dropped.
-            let orphan = target.clone().filter(|fd| std::rc::Rc::strong_count(&fd.0) == 3);
-            let op = self.take(key.index());
+            let stage = self.records[key.index()].stage;
+            let Some(mut op) = self.take(key.index()) else { continue };
+            if stage == Stage::Lingering {
+                // The kernel has only the buffer, so the socket need not leak with it.
+                op.common_mut().fd = None;
+            }
             if stage.is_in_flight() || stage == Stage::Lingering {
-                orphan.inspect(|fd| fd.0.close());
                 std::mem::forget(op);
             }
         }

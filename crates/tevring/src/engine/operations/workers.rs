@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::engine::{Bell, Mailbox};
 use crate::sys::SysResult;
-use crate::sys::call::{SystemCall, block_catchable_signals, with_signals_blocked};
+use crate::sys::call::{SystemCall, with_catchable_signals_blocked};
 use crate::sys::identity::Identity;
 
 const STACK_SIZE: usize = 128 << 10;
@@ -50,7 +50,6 @@ impl Shared {
     }
 
     fn serve(&self) {
-        block_catchable_signals();
         let mut queue = self.lock();
         while !queue.closed {
             let Some(job) = queue.jobs.pop_front() else {
@@ -110,7 +109,8 @@ impl Workers {
         while self.threads.len() < wanted {
             let (builder, theirs) =
                 (std::thread::Builder::new().name("tevring-worker".into()), shared.clone());
-            match with_signals_blocked(|| {
+            // The thread inherits the mask, and keeps it.
+            match with_catchable_signals_blocked(|| {
                 builder.stack_size(STACK_SIZE).spawn(move || theirs.serve())
             }) {
                 Ok(thread) => self.threads.push(thread),
