@@ -55,10 +55,15 @@ succeeds cargo --version || fail "cargo is missing; install Rust from https://ru
 need_package build-essential cc --version
 need_package libtalloc-dev has_header talloc.h
 if [[ ${1:-test} != build ]]; then
+    need_package attr getfattr --version
+    need_package curl curl --version
     need_package libtevent-dev has_header tevent.h
+    need_package openssl openssl version
     need_package procps ps --version
     need_package shellcheck shellcheck --version
+    need_package socat socat -V
     need_package valgrind valgrind --version
+    need_package wrk command -v wrk
     need_component rustfmt cargo fmt --version
     need_component clippy cargo clippy --version
 fi
