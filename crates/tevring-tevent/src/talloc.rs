@@ -29,6 +29,7 @@ unsafe extern "C" {
     pub(crate) fn talloc_asprintf(parent: Parent, format: *const c_char, ...) -> *mut c_char;
     pub(crate) fn talloc_parent(object: *const c_void) -> *mut c_void;
     pub(crate) fn talloc_get_name(object: *const c_void) -> *const c_char;
+    pub(crate) fn talloc_free_children(object: *mut c_void);
     fn _talloc_set_destructor(object: *const c_void, destructor: Option<Destructor>);
     fn _talloc_free(object: *mut c_void, location: *const c_char) -> c_int;
     fn _talloc_steal_loc(

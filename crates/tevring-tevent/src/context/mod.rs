@@ -181,10 +181,16 @@ unsafe extern "C" fn destroy(ev: *mut Context) -> c_int {
     // SAFETY: talloc calls this once, with the context still whole, and then frees it.
     unsafe {
         let core = &(*ev).scope.core;
-        core.reset();
+        let quieten = || {
+            core.reset();
+            core.tracers.clear();
+            core.logger.silence();
+        };
+        quieten();
+        // talloc would free them after the state is gone, and their destructors may use the context.
+        talloc::talloc_free_children(ev.cast());
+        quieten();
         core.ev.set(ptr::null_mut());
-        core.tracers.clear();
-        core.logger.silence();
         ev.drop_in_place();
     }
     0

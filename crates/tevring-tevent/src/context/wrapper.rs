@@ -206,6 +206,8 @@ unsafe extern "C" fn destroy(ev: Ev) -> c_int {
         if wrapper.in_use.get() {
             return event::put_off_free(ev.cast(), first_attempt, "tevent_context wrapper");
         }
+        // Their destructors may use the wrapper, so they go before its state does.
+        talloc::talloc_free_children(ev.cast());
         ev.drop_in_place();
     }
     0

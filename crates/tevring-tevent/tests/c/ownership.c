@@ -160,6 +160,24 @@ TEST(a_context_can_be_freed_in_its_own_handler, DIFFERS) {
     }
 }
 
+static struct tevent_immediate *last_words;
+
+static int use_the_context(UNUSED char *child) {
+    tevent_set_trace_callback(ev, NULL, NULL);
+    tevent_schedule_immediate(last_words, ev, on_immediate, "never");
+    note("used");
+    return 0;
+}
+
+TEST(a_child_of_a_context_may_use_it_in_its_destructor, DIFFERS) {
+    last_words = tevent_create_immediate(root);
+    talloc_set_destructor(talloc_strdup(ev, ""), use_the_context);
+    replace_context();
+    SAW("used");
+    tevent_schedule_immediate(last_words, ev, on_immediate, "reused");
+    PASS("reused");
+}
+
 TEST(events_that_come_and_go_leave_no_blocks_in_the_context, ANY) {
     ev = tevent_context_init(root);
     size_t blocks = talloc_total_blocks(ev);
