@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::RawFd;
 
+use rustix::io::Errno;
+
 use super::describe::{Common, Describe, Lane, Plan, Wait, described_by};
 use super::env::Env;
 use super::{Facts, Fallback, Operation, SystemCall};
@@ -137,7 +139,11 @@ unsafe impl<D: Definition> Describe for Custom<D> {
     described_by!(CUSTOM);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let in_ring = self.definition.ring_request().and_then(|request| {
+        let request = self.definition.ring_request();
+        if request.is_none() && self.common.fd.as_ref().is_some_and(Descriptor::is_direct) {
+            return Plan::Fail(Errno::BADF);
+        }
+        let in_ring = request.and_then(|request| {
             let RingRequest { opcode, ioprio, off, addr, len, op_flags, addr3 } = request;
             let request = Sqe { ioprio, off, addr, len, op_flags, addr3, ..Sqe::default() };
             env.in_ring(&Facts::new("Custom", opcode, "", Fallback::Pool), &self.common, request)

@@ -25,7 +25,12 @@ pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool)
 pub(super) const INSTALL: Facts =
     Facts::new("Install", 54, "6.8", Inline).needing(Feature::DirectDescriptors);
 
+/// A slot cannot be asked its type, but advice that changes nothing gives `ESPIPE` on a FIFO.
+const ADVISE: Facts = Facts::new("Open", 24, "5.11", Pool);
+
 /// Opens a file, close-on-exec, as `openat(2)` does.
+///
+/// With `O_NONBLOCK`, the ring opens a file whose name is cached without handing it to a worker.
 ///
 /// ```
 /// use tevring::{Context, op};
@@ -93,6 +98,11 @@ unsafe impl Describe for Open {
     described_by!(|this| if this.resolve.is_some() { &OPEN_RESOLVING } else { &OPEN });
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        if let Some(file) = &self.file {
+            return env
+                .in_ring(&ADVISE, &Common::on(file), Sqe::default())
+                .map_or(Plan::Done, Plan::Ring);
+        }
         let path = name_address!(self.path);
         if !self.destination.prepare(env) {
             return Plan::Fail(Errno::NFILE);
@@ -107,6 +117,9 @@ unsafe impl Describe for Open {
             self.common.raw(),
             Sqe { addr: path as u64, file_index: self.destination.file_index(), ..Sqe::default() },
         );
+        // The ring's first try adds O_NONBLOCK, with which a FIFO does not wait for its other end.
+        let may_wait = self.flags & (libc::O_NONBLOCK | libc::O_DIRECTORY | libc::O_PATH) == 0;
+        let request = Sqe { flags: if may_wait { Sqe::ASYNC } else { 0 }, ..request };
         let (request, call) = match self.resolve {
             None => (
                 Sqe { len: mode, op_flags: flags, ..request },
@@ -125,10 +138,17 @@ unsafe impl Describe for Open {
     }
 
     fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        if let Some(file) = &self.file {
+            file.0.kind.set((outcome.result == Err(Errno::SPIPE)).then_some(Kind::Pipe));
+            return Progress::Done;
+        }
         self.common.result = outcome.result;
         // SAFETY: a success is the new file.
         self.file = unsafe { self.destination.finish(&self.common, None, env) };
-        Progress::Done
+        match &self.file {
+            Some(file) if file.0.raw() < 0 => Progress::Again,
+            _ => Progress::Done,
+        }
     }
 }
 

@@ -50,6 +50,8 @@ pub(super) struct Transfer {
     pub(super) offset: Option<u64>,
     tried_nowait: bool,
     polled: bool,
+    /// Set for a write in the ring at a file's position, with that position if it is known.
+    start: Option<Option<u64>>,
 }
 
 impl Transfer {
@@ -86,11 +88,17 @@ impl Transfer {
             [[start, len]] => (direction.single, start, len.min(i32::MAX as usize)),
             _ => (direction.vectored, address(spans), spans.len()),
         };
-        let request = Sqe { off, addr: addr as u64, len: len as u32, op_flags, ..Sqe::default() };
-        self.tried_nowait = false;
+        // The ring's workers block every signal.
+        let flags = if may_signal && !quiet && kind == Kind::Pipe { Sqe::ASYNC } else { 0 };
+        let request =
+            Sqe { off, addr: addr as u64, len: len as u32, flags, op_flags, ..Sqe::default() };
+        (self.tried_nowait, self.start) = (false, None);
         if let Some(request) =
             env.in_ring(facts, common, request).filter(|_| quiet || !may_signal || fd.raw() < 0)
         {
+            if direction.lane == Lane::Output && kind == Kind::File && self.offset.is_none() {
+                self.start = Some(fd.position());
+            }
             self.polled = env.config.io_poll && self.offset.is_some() && fd.is_unbuffered();
             return match region.and_then(|region| region.index_in(env.hub)) {
                 _ if self.polled => Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request }),
@@ -117,6 +125,13 @@ impl Transfer {
                 },
             ),
         }
+    }
+
+    /// A write in the ring that fails part-way leaves the file position where it was. This puts
+    /// that right, and returns whether the rest may be written without overwriting what went before.
+    pub(super) fn move_past(&self, common: &Common, count: usize) -> bool {
+        let (Some(start), Some(fd)) = (self.start, &common.fd) else { return true };
+        start.is_some_and(|start| fd.0.set_position(start + count as u64))
     }
 
     /// Whether the file turned out not to know `RWF_NOWAIT`, so that the call must be made again.

@@ -84,7 +84,14 @@ macro_rules! writing {
                 if self.transfer.must_retry(&self.common, outcome) {
                     return Progress::Again;
                 }
-                self.written.absorb(&mut self.common, outcome)
+                let progress = self.written.absorb(&mut self.common, outcome);
+                if progress == Progress::Again
+                    && !self.transfer.move_past(&self.common, outcome.result.unwrap_or(0))
+                {
+                    self.common.result = Ok(self.written.so_far);
+                    return Progress::Done;
+                }
+                progress
             }
 
             fn lane(&self) -> Lane {
@@ -113,7 +120,8 @@ macro_rules! writing {
 
 /// Writes a whole buffer, as a blocking `write(2)` does, but never raises `SIGPIPE`.
 ///
-/// If it is cancelled or fails part-way, its result is the count so far.
+/// If it is cancelled or fails part-way, its result is the count so far. On a direct descriptor the
+/// kernel may then leave the file position where it was, so go on with [`at`](Write::at).
 pub struct Write<B> {
     common: Common,
     buffers: B,

@@ -9,6 +9,8 @@ use rustix::thread::{
 use super::SysResult;
 use super::call::{SystemCall, with_signals_blocked};
 
+const FEW_GROUPS: usize = 64;
+
 /// False if this thread has one user, one group and no capability, and so always will.
 pub(crate) fn can_change() -> bool {
     let (mut users, mut groups) = ([0; 3], [0; 3]);
@@ -40,6 +42,25 @@ fn swap_id(call: libc::c_long, id: u32) -> SysResult<u32> {
 
 impl Identity {
     pub(crate) fn current() -> SysResult<Self> {
+        Ok(Self { groups: getgroups()?, ..Self::without_groups()? })
+    }
+
+    /// Whether this thread has this identity. It allocates nothing, unless there are many groups.
+    pub(crate) fn is_current(&self) -> bool {
+        let mut groups = [0; FEW_GROUPS];
+        // SAFETY: the call writes no more ids than it is told there is room for.
+        let count = unsafe { libc::getgroups(FEW_GROUPS as i32, groups.as_mut_ptr()) };
+        let Ok(count) = usize::try_from(count) else {
+            return Self::current().is_ok_and(|own| own == *self);
+        };
+        self.groups.iter().map(|group| group.as_raw()).eq(groups[..count].iter().copied())
+            && Self::without_groups().is_ok_and(|own| {
+                (own.user, own.group, own.capabilities)
+                    == (self.user, self.group, self.capabilities)
+            })
+    }
+
+    fn without_groups() -> SysResult<Self> {
         let sets = capabilities(None)?;
         // Only setfsuid can tell, but a sandbox that withholds the capability may kill for the call.
         let (user, group) = match sets.permitted.contains(CapabilitySet::SETUID) {
@@ -48,7 +69,7 @@ impl Identity {
             }
             false => (geteuid().as_raw(), getegid().as_raw()),
         };
-        Ok(Self { user, group, groups: getgroups()?, capabilities: sets.effective })
+        Ok(Self { user, group, groups: Vec::new(), capabilities: sets.effective })
     }
 
     /// Runs `work` on this thread with this identity, or not at all.
@@ -56,10 +77,10 @@ impl Identity {
     /// libc changes a process's user by signalling each thread, so signals wait until we are done.
     pub(crate) fn run(&self, work: impl FnOnce() -> SysResult<usize>) -> SysResult<usize> {
         with_signals_blocked(|| {
-            let own = Self::current()?;
-            if own == *self {
+            if self.is_current() {
                 return work();
             }
+            let own = Self::current()?;
             let result = self.assume(&own).and_then(|()| work());
             let _ = own.assume(self);
             result

@@ -67,6 +67,8 @@ pub struct Sqe {
 
 impl Sqe {
     pub(crate) const FIXED_FILE: u8 = 1;
+    /// Go straight to a worker, without first trying not to block.
+    pub(crate) const ASYNC: u8 = 1 << 4;
     pub(crate) const BUFFER_SELECT: u8 = 1 << 5;
     const SKIP_SUCCESS: u8 = 1 << 6;
 
