@@ -14,23 +14,28 @@ use tevring_testkit::Setup;
 use crate::counting_allocator::allocations_in;
 
 const WARM_UP_PASSES: usize = 300;
-/// Several times the warm-up, so that a list that only grows has to reallocate.
-const MEASURED_PASSES: usize = 3000;
+/// How many times longer the measured run is, so that a list that only grows has to reallocate.
+const MEASURED_FACTOR: usize = 10;
 const TICK: Duration = Duration::from_millis(1);
-const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+#[track_caller]
+fn assert_steady(context: &Context, prepare: impl FnMut(usize)) {
+    assert_steady_after(WARM_UP_PASSES, context, prepare);
+}
 
 /// Each pass must run a handler. `prepare` comes before it, and is measured too.
 #[track_caller]
-fn assert_steady(context: &Context, mut prepare: impl FnMut(usize)) {
+pub fn assert_steady_after(warm_up: usize, context: &Context, mut prepare: impl FnMut(usize)) {
     let mut run = |passes| {
         for pass in 0..passes {
             prepare(pass);
             assert_eq!(context.run_once().unwrap(), Pass::Handled);
         }
     };
-    run(WARM_UP_PASSES);
-    let count = allocations_in(|| run(MEASURED_PASSES));
-    assert_eq!(count, 0, "allocations in {MEASURED_PASSES} passes");
+    run(warm_up);
+    let measured = warm_up * MEASURED_FACTOR;
+    assert_eq!(allocations_in(|| run(measured)), 0, "allocations in {measured} passes");
 }
 
 fn on_virtual_clock(setup: &Setup) -> Context {

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod counting_allocator;
+mod operations;
 mod system_calls;
 mod wake_ups;
 
@@ -17,6 +18,11 @@ fn main() {
             allocations::none_for_chains_of_timers,
             allocations::none_for_chains_of_immediates,
             allocations::none_for_signals,
+            operations::none_for_pipes,
+            operations::none_for_files,
+            operations::none_for_send_and_recv,
+            operations::none_for_messages,
+            operations::none_for_multishot_receives,
             system_calls::none_for_a_context_that_runs_a_due_timer,
             wake_ups::none_while_idle,
         ],

@@ -1,0 +1,44 @@
+//! Operations on files, pipes and extended attributes, checked on every back end.
+//!
+//! Where there is a plain system call, it runs on a twin of the file and supplies the answer.
+
+#[macro_use]
+#[path = "../behaviour/support/mod.rs"]
+#[allow(dead_code, reason = "shared with the behavioural tests")]
+mod support;
+
+mod chains;
+mod custom;
+mod drive;
+mod exactly_once;
+mod files;
+mod identity;
+mod paths;
+mod pipes;
+mod read_write;
+mod ring_options;
+mod table;
+mod workers;
+mod xattr;
+
+fn main() {
+    let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        chains::tests(),
+        custom::tests(),
+        exactly_once::tests(),
+        identity::tests(),
+        paths::tests(),
+        pipes::tests(),
+        read_write::tests(),
+        ring_options::tests(),
+        table::tests(),
+        workers::tests(),
+        xattr::tests(),
+    ]
+    .into_iter()
+    .unzip();
+    tevring_testkit::run(
+        on_every_setup.into_iter().flatten().collect(),
+        once.into_iter().flatten().collect(),
+    );
+}

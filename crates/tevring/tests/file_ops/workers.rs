@@ -1,0 +1,138 @@
+//! Slow file work goes to a bounded number of threads, and the loop carries on.
+
+use std::fs;
+use std::io::pipe;
+
+use libc::{ECANCELED, O_RDONLY, O_RDWR};
+use tevring::op::{Fsync, GetXattr, ListXattr, Mkdir, Open, Write};
+use tevring::{Context, Signal};
+use tevring_testkit::Setup;
+
+use crate::drive::{bytes, code, finish, short_read, start};
+use crate::files::{Held, Scratch, numbered, open};
+use crate::support::kind::Owned;
+use crate::support::ms;
+use crate::support::passes::{assert_quiet, assert_works, handle};
+
+tests! {
+    on_every_setup: [
+        the_pool_starts_on_first_need_and_ends_with_its_context,
+        the_loop_goes_on_while_every_worker_is_stuck,
+        work_that_waits_for_a_worker_can_be_cancelled,
+        workers_take_no_signals,
+        row_20_stuck_workers_stay_under_the_cap,
+        row_20_busy_workers_stay_under_the_cap,
+    ],
+}
+
+/// The `/proc` status of each thread but the loop's: the pool's, and the kernel's.
+fn workers() -> Vec<String> {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
+    let others = tasks.filter(|task| !task.ends_with(std::process::id().to_string()));
+    others.flat_map(|task| fs::read_to_string(task.join("status"))).collect()
+}
+
+fn with_workers(setup: &Setup, cap: u32) -> Context {
+    setup.builder().max_workers(cap).build().unwrap()
+}
+
+/// Holds a worker until the FIFO has a writer.
+fn stuck(dir: &Scratch) -> Open {
+    Open::new(dir.path("fifo"), O_RDONLY)
+}
+
+fn await_workers(ctx: &Context, count: usize) {
+    while workers().len() < count {
+        ctx.run_once_timeout(ms(1)).unwrap();
+    }
+}
+
+fn the_pool_starts_on_first_need_and_ends_with_its_context(setup: &Setup) {
+    let ctx = setup.context();
+    let (reader, writer) = pipe().unwrap();
+    let read = start(&ctx, short_read(&ctx.descriptor(reader)));
+    assert_quiet(&ctx);
+    finish(&ctx, Write::new(&ctx.descriptor(writer), "x")).0.unwrap();
+    assert_eq!(bytes(read.wait(&ctx)).unwrap(), b"x");
+    assert_eq!(workers().len(), 0, "pipes need no thread");
+    finish(&ctx, ListXattr::path("/")).unwrap();
+    assert_eq!(workers().len(), 1);
+    drop(ctx);
+    while !workers().is_empty() {
+        std::thread::sleep(ms(1));
+    }
+}
+
+fn the_loop_goes_on_while_every_worker_is_stuck(setup: &Setup) {
+    let (ctx, dir) = (with_workers(setup, 1), Scratch::new());
+    let fifo = dir.fifo("fifo");
+    let opens = [(); 3].map(|()| start(&ctx, stuck(&dir)));
+    await_workers(&ctx, 1);
+    assert_works::<Owned>(&ctx);
+    let (reader, writer) = pipe().unwrap();
+    finish(&ctx, Write::new(&ctx.descriptor(writer), "x")).0.unwrap();
+    assert_eq!(bytes(finish(&ctx, short_read(&ctx.descriptor(reader)))).unwrap(), b"x");
+    assert_quiet(&ctx);
+    let _writer = open(&fifo, O_RDWR).unwrap();
+    assert!(opens.iter().all(|open| open.wait(&ctx).is_ok()));
+}
+
+fn work_that_waits_for_a_worker_can_be_cancelled(setup: &Setup) {
+    let (ctx, dir) = (with_workers(setup, 1), Scratch::new());
+    let fifo = dir.fifo("fifo");
+    let first = start(&ctx, stuck(&dir));
+    await_workers(&ctx, 1);
+    let [cancelled, dropped] =
+        ["a", "b"].map(|name| start(&ctx, Mkdir::new(dir.path(name), 0o700)));
+    assert_quiet(&ctx);
+    drop(dropped);
+    cancelled.pending.cancel();
+    assert_eq!(code(cancelled.wait(&ctx)), Err(ECANCELED));
+    let _writer = open(&fifo, O_RDWR).unwrap();
+    first.wait(&ctx).unwrap();
+    ctx.run().unwrap();
+    assert!(!dir.path("a").exists() && !dir.path("b").exists());
+}
+
+/// A program that blocks a signal in its own threads expects it to stay pending.
+fn workers_take_no_signals(setup: &Setup) {
+    let ctx = setup.context();
+    finish(&ctx, ListXattr::path("/")).unwrap();
+    let status = workers().remove(0);
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
+    let mask = u128::from_str_radix(mask, 16).unwrap();
+    for signal in [Signal::TERM, Signal::USR1, Signal::realtime(0)] {
+        assert_eq!(mask >> (signal.as_raw() - 1) & 1, 1, "{signal:?}");
+    }
+}
+
+fn row_20_stuck_workers_stay_under_the_cap(setup: &Setup) {
+    let (ctx, dir) = (with_workers(setup, 3), Scratch::new());
+    let fifo = dir.fifo("fifo");
+    let opens = [(); 20].map(|()| start(&ctx, stuck(&dir)));
+    await_workers(&ctx, 3);
+    assert_quiet(&ctx);
+    assert_eq!(workers().len(), 3);
+    let _writer = open(&fifo, O_RDWR).unwrap();
+    assert!(opens.iter().all(|open| open.wait(&ctx).is_ok()));
+}
+
+/// The cap holds for the pool and for the ring, each by itself.
+fn row_20_busy_workers_stay_under_the_cap(setup: &Setup) {
+    let (ctx, dir) = (with_workers(setup, 2), Scratch::new());
+    for n in 0..50 {
+        let file = Held::Plain.open(&ctx, &dir.file(&n.to_string(), ""), O_RDWR);
+        ctx.submit(Write::new(&file, numbered(8192)), |_, done| assert_eq!(code(done.0), Ok(8192)))
+            .detach();
+        ctx.submit(Fsync::new(&file), |_, synced| synced.unwrap()).detach();
+        ctx.submit(GetXattr::of(&file, "user.none"), |_, got| assert!(got.is_err())).detach();
+    }
+    let mut most = 0;
+    for _ in 0..15 {
+        handle(&ctx, 10);
+        let (kernel, pool): (Vec<_>, Vec<_>) =
+            workers().into_iter().partition(|status| status.contains("iou-wrk"));
+        most = most.max(kernel.len()).max(pool.len());
+    }
+    assert!((1..=2).contains(&most), "{most} workers");
+}
