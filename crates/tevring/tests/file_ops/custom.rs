@@ -159,5 +159,10 @@ fn an_unwanted_result_is_disposed_of(setup: &Setup) {
         ctx.run_once_timeout(ms(1)).unwrap();
     }
     drop((chain, writer));
-    assert!(becomes_readable(&reader, Some(ms(0))), "the duplicate is still open");
+    // The worker may not have answered yet. A later pass takes its answer.
+    let began = ctx.now();
+    while !becomes_readable(&reader, Some(ms(1))) {
+        assert!(ctx.now() < began + ms(10_000), "the duplicate is still open");
+        ctx.step().unwrap();
+    }
 }
