@@ -33,6 +33,10 @@
 //! | Completed [operation](op) | [`Context::submit`], [`Context::submit_multishot`] | [`Pending`] |
 //! | Work from another thread | [`Context::remote`] | [`Remote`] |
 //!
+//! For async Rust, start at [`block_on`], and see [`task`], [`time`], [`net`] and [`fs`]. Tasks and
+//! callbacks mix freely on one context. The cargo features `futures-io`, `hyper` and `tracing` add
+//! those crates' traits and spans.
+//!
 //! On every [`Backend`]:
 //!
 //! - A pass runs at most one handler, so a handler may drop any event.
@@ -58,6 +62,7 @@ mod interest;
 pub mod op;
 mod probe;
 mod resource;
+mod runtime;
 mod sys;
 
 pub use callback::{
@@ -74,6 +79,10 @@ pub use probe::{Probe, Support, probe};
 pub use resource::buffer::Buffer;
 pub use resource::descriptor::Descriptor;
 pub use resource::pool::BufferPool;
+#[cfg(feature = "hyper")]
+pub use runtime::compat::hyper;
+pub use runtime::task::block_on;
+pub use runtime::{fs, io, net, process, signal, task, time};
 
 /// Runs the README's examples as tests.
 #[cfg(doctest)]

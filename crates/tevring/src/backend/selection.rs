@@ -82,6 +82,8 @@ impl Poller {
         if !self.config.may_fall_back() {
             return Err(error);
         }
+        #[cfg(feature = "tracing")]
+        tracing::info!(%error, "doing without io_uring");
         self.ring_refusal = Some(error);
         for key in self.watches.all.keys() {
             if let Place::Ring(_) = self.watches.all[key.index()].place {

@@ -1,21 +1,23 @@
 //! The context, and what it can say about itself.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::rc::Rc;
 
 use super::Builder;
 use super::handler::Handler;
 use super::remote::Inbox;
+use super::scheduler::Scheduler;
 use super::trace::Tracer;
 use crate::config::{Backend, Feature, Readiness};
 use crate::engine::{Engine, Token};
 use crate::error::{Error, Result};
+use crate::resource::pool::BufferPool;
 
 /// An event loop: a set of events, and the means to wait for them.
 ///
 /// Each pass runs at most one handler, chosen in this order: signals, immediates, timers, and then
-/// watches and completions, which take turns.
+/// watches, completions and tasks, which take turns.
 /// A handler is lent the context, and may add, change or drop any event, including its own. If it
 /// panics, its event is cancelled and the panic leaves the call that ran it; the context stays usable.
 ///
@@ -46,6 +48,8 @@ pub(super) struct Shared {
     pub(super) engine: Engine<Handler>,
     pub(super) inbox: Inbox,
     pub(super) tracer: Tracer,
+    pub(super) scheduler: Scheduler,
+    pub(super) stream_pool: OnceCell<BufferPool>,
     pub(super) allow_nesting: bool,
     pub(super) in_pass: Cell<bool>,
     /// The recurring handler that is running, and whether a nested pass has paused its event.
@@ -74,6 +78,8 @@ impl Context {
             engine,
             inbox: Inbox::new(post_capacity),
             tracer: Tracer::default(),
+            scheduler: Scheduler::default(),
+            stream_pool: OnceCell::new(),
             allow_nesting,
             in_pass: Cell::new(false),
             running: Cell::new(None),
@@ -87,11 +93,18 @@ impl Context {
         &self.shared.engine
     }
 
-    /// Starts afresh: cancels every event and disconnects every [`Remote`](crate::Remote).
+    pub(crate) fn scheduler(&self) -> &Scheduler {
+        &self.shared.scheduler
+    }
+
+    /// Starts afresh: cancels every event, drops every task and disconnects every [`Remote`](crate::Remote).
     ///
     /// A handler that calls this may then run the context, as a server's child does after a fork.
     #[doc(alias = "tevent_re_initialise")]
     pub fn clear(&self) {
+        // What the tasks let go of is collected all at once, with everything else.
+        self.shared.in_pass.set(true);
+        self.shared.scheduler.clear();
         let posts = self.shared.inbox.close();
         let handlers = self.engine().clear();
         self.shared.in_pass.set(false);

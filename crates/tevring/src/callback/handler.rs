@@ -23,6 +23,8 @@ pub(super) enum Handler {
     Recurring(Recurring),
     /// Leaves the engine with its operation.
     Completion(Completing),
+    /// Tasks that wait for the event, and will take its result themselves.
+    Wakers(super::Wakers),
     /// An operation's handler, behind a hook that has yet to run.
     Hooked(Box<(Box<dyn FnOnce() -> bool>, Handler)>),
 }
@@ -32,6 +34,7 @@ pub(super) enum Class {
     Single,
     Recurring(Recurring),
     Hooked,
+    Wakers,
 }
 
 impl Handler {
@@ -40,6 +43,7 @@ impl Handler {
         match self {
             Self::Recurring(handler) => Class::Recurring(handler.clone()),
             Self::Hooked(_) => Class::Hooked,
+            Self::Wakers(_) => Class::Wakers,
             Self::Once(_) | Self::Completion(_) => Class::Single,
         }
     }

@@ -1,7 +1,9 @@
 //! The callback API: closures on top of the engine.
 
+mod awaited;
 mod builder;
 mod context;
+pub(crate) mod current;
 mod embedding;
 mod handler;
 mod immediate;
@@ -9,11 +11,13 @@ mod operation;
 mod pass;
 mod remote;
 mod resources;
+mod scheduler;
 mod signal;
 mod timer;
 mod trace;
 mod watch;
 
+pub(crate) use awaited::{Awaited, Wakers};
 pub use builder::Builder;
 pub use context::Context;
 pub use embedding::Embedding;
@@ -21,6 +25,7 @@ pub use immediate::Immediate;
 pub use operation::Pending;
 pub use pass::Pass;
 pub use remote::{PostError, Remote};
+pub(crate) use scheduler::SWEEPS_PER_WAIT;
 pub use signal::{Signal, SignalEvent, SignalInfo, SignalWatch};
 pub use timer::{Deadline, Tick, Timer};
 pub use trace::{Counters, EventKind, Trace};

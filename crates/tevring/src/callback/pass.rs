@@ -6,6 +6,7 @@ use super::context::{Context, Shared};
 use super::handler::{Class, Handler, Recurring};
 use super::operation::{run_hooks, take_hooks};
 use super::trace::{EventKind, Trace};
+use super::{awaited, current};
 use crate::clock::span_nanos;
 use crate::engine::{Event, Host, NEVER, Nanos, Outlook, TimeBase, Token, WaitPoint};
 use crate::error::{Error, ErrorKind, Result};
@@ -30,7 +31,8 @@ pub enum Pass {
 impl Context {
     /// Runs until nothing is left, or until [`Context::stop`] is called.
     ///
-    /// Every event counts but a watch with no interest, and so does a live [`Remote`](crate::Remote).
+    /// Every event counts but a watch with no interest, and so do tasks and a live
+    /// [`Remote`](crate::Remote).
     #[doc(alias = "tevent_loop_wait")]
     pub fn run(&self) -> Result<()> {
         self.check_nesting()?;
@@ -110,6 +112,24 @@ impl Context {
         Ok(())
     }
 
+    /// Runs passes until `step`, which is asked before each, gives something.
+    pub(crate) fn drive<T>(&self, mut step: impl FnMut() -> Option<T>) -> Result<T> {
+        self.check_nesting()?;
+        let _tidy = TidyOnExit(&self.shared);
+        loop {
+            match step() {
+                Some(output) => return Ok(output),
+                None => self.pass(NEVER)?,
+            };
+        }
+    }
+
+    /// Runs `poll` as if it were a task's.
+    pub(crate) fn as_task<T>(&self, poll: impl FnOnce() -> T) -> T {
+        let _in_pass = InPass::enter(&self.shared);
+        current::enter(self, poll)
+    }
+
     fn single_pass(&self, timeout: Nanos) -> Result<Pass> {
         let _tidy = TidyOnExit(&self.shared);
         self.pass(timeout)
@@ -141,6 +161,10 @@ impl Context {
                 event = engine.begin_pass();
                 continue;
             }
+            if let Some(task) = self.shared.scheduler.next() {
+                self.poll_task(task);
+                return Ok(Pass::Handled);
+            }
             let outlook = self.outlook();
             if inbox.take_wake() {
                 return Ok(Pass::Woken);
@@ -165,6 +189,11 @@ impl Context {
         }
     }
 
+    #[inline(never)]
+    fn poll_task(&self, task: async_task::Runnable) {
+        self.shared.tracer.around(EventKind::Task, || _ = current::enter(self, || task.run()));
+    }
+
     #[inline(always)]
     fn wait(&self, limit: Nanos) -> Result<bool> {
         let Shared { engine, tracer, .. } = &*self.shared;
@@ -172,8 +201,14 @@ impl Context {
         let hooked = tracer.is_hooked();
         tracer.note(Trace::BeforeWait);
         let emptied = hooked && self.outlook() == Outlook::Empty;
-        let news =
-            engine.wait(if emptied { 0 } else { limit }, |point| self.shared.at_wait_point(point));
+        #[cfg(feature = "tracing")]
+        let _span = tracing::trace_span!("wait").entered();
+        let news = match self.shared.scheduler.prepare_to_wait(false, || engine.bell()) {
+            Ok(runnable) => engine.wait(if emptied || runnable { 0 } else { limit }, |point| {
+                self.shared.at_wait_point(point)
+            }),
+            Err(error) => Err(error),
+        };
         tracer.note(Trace::AfterWait);
         news
     }
@@ -181,8 +216,11 @@ impl Context {
     #[inline]
     fn outlook(&self) -> Outlook {
         match self.engine().outlook() {
-            outlook if outlook == Outlook::Busy || !self.shared.inbox.is_expecting() => outlook,
-            _ => Outlook::Busy,
+            Outlook::Busy => Outlook::Busy,
+            _ if self.shared.inbox.is_expecting() || self.shared.scheduler.has_tasks() => {
+                Outlook::Busy
+            }
+            outlook => outlook,
         }
     }
 
@@ -205,6 +243,13 @@ impl Context {
                 Some(Class::Recurring(handler)) => break Some(handler),
                 // It ended before its hooks could run.
                 Some(Class::Hooked) => drop(take_hooks(self.engine(), token)),
+                Some(Class::Wakers) => {
+                    awaited::wake(self.engine(), token);
+                    if kind == EventKind::Timer {
+                        self.engine().remove(token);
+                    }
+                    return false;
+                }
                 Some(Class::Single) | None => break None,
             }
         };

@@ -88,6 +88,21 @@ impl Context {
         BufferPool::new(&self.engine().hub(self.host()), count, size)
     }
 
+    /// The pool that async streams receive into: 16 MiB of address space, touched only as it is used.
+    pub(crate) fn stream_pool(&self) -> Result<&BufferPool> {
+        match self.shared.stream_pool.get() {
+            Some(pool) => Ok(pool),
+            None => self
+                .buffer_pool(1024, 16 << 10)
+                .map(|pool| self.shared.stream_pool.get_or_init(|| pool)),
+        }
+    }
+
+    /// Waits until the ring has let go of abandoned operations' sockets.
+    pub(crate) fn collect_abandoned(&self) {
+        self.engine().tidy(true);
+    }
+
     /// Makes empty buffers, up to 1 GiB in all, that the kernel pins once rather than for each
     /// read or write. The first is page-aligned, and the others follow it without gaps.
     ///

@@ -24,6 +24,17 @@ enum When {
 }
 
 impl Deadline {
+    /// The same deadline, counted from now if it is a span.
+    pub(crate) fn fixed(self, ctx: &Context) -> Self {
+        let (base, time) = self.resolve(ctx.engine());
+        Self(When::At(base, time))
+    }
+
+    pub(crate) fn has_passed(self, ctx: &Context) -> bool {
+        let (base, time) = self.resolve(ctx.engine());
+        time <= ctx.engine().now(base)
+    }
+
     #[inline]
     pub(super) fn resolve(self, engine: &Engine<Handler>) -> (TimeBase, Nanos) {
         match self.0 {

@@ -19,6 +19,8 @@ pub enum EventKind {
     Watch,
     /// An operation's result, or one item of a multishot operation.
     Completion,
+    /// One poll of a task.
+    Task,
 }
 
 /// A point in a pass. Each `Before` is followed by its `After`, unless a handler panics.
@@ -83,6 +85,8 @@ impl Tracer {
 
     #[inline]
     pub(super) fn around(&self, kind: EventKind, handler: impl FnOnce()) {
+        #[cfg(feature = "tracing")]
+        let _span = tracing::trace_span!("handler", ?kind).entered();
         self.note(Trace::BeforeHandler(kind));
         handler();
         self.note(Trace::AfterHandler(kind));

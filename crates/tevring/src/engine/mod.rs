@@ -282,6 +282,12 @@ impl<P> Engine<P> {
         self.0.borrow().slots.get(token)?.payload.as_ref().map(look)
     }
 
+    /// Lends out an event's payload. `work` must not call the engine.
+    #[inline]
+    pub fn with_payload<T>(&self, token: Token, work: impl FnOnce(&mut P) -> T) -> Option<T> {
+        self.0.borrow_mut().slots.get_mut(token)?.payload.as_mut().map(work)
+    }
+
     /// Changes an event's payload. `change` must not call the engine.
     pub fn replace_payload(&self, token: Token, change: impl FnOnce(P) -> P) {
         if let Some(slot) = self.0.borrow_mut().slots.get_mut(token) {

@@ -170,6 +170,11 @@ impl<T> Shots<T> {
         }
     }
 
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
     /// Takes the items out, newest first.
     pub(super) fn unwind(&mut self) -> impl Iterator<Item = T> {
         self.queue.drain(..).rev().flatten()
@@ -202,6 +207,7 @@ pub struct AcceptMany {
     burst: Option<u32>,
     /// Whether the reservation is for a burst rather than for one connection.
     reserved_burst: bool,
+    most_ahead: usize,
 }
 
 impl AcceptMany {
@@ -214,12 +220,22 @@ impl AcceptMany {
             backoff: Backoff::default(),
             burst: None,
             reserved_burst: false,
+            most_ahead: usize::MAX,
         }
     }
 
     /// Makes the connections direct descriptors. While the file table is full, clients wait.
+    ///
+    /// It takes one request for each connection unless the ring has `DEFER_TASKRUN` and the table
+    /// has three backlogs' worth of free slots.
     pub fn direct(mut self) -> Self {
         self.destination.direct = true;
+        self
+    }
+
+    /// For a consumer that takes connections when it likes, rather than as they come.
+    pub(crate) fn at_most_ahead(mut self, connections: usize) -> Self {
+        self.most_ahead = connections;
         self
     }
 
@@ -249,6 +265,9 @@ unsafe impl Describe for AcceptMany {
             self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection())
         {
             leftover.into_iter().for_each(|(connection, _)| self.shots.push(connection, env));
+        }
+        if self.is_full() {
+            return Plan::Park;
         }
         if let Some(sleep) = self.backoff.sleep() {
             return sleep;
@@ -290,7 +309,11 @@ unsafe impl Describe for AcceptMany {
                     env,
                 );
                 (self.backoff, self.common.result) = (Backoff::default(), Ok(0));
-                return if running_low { Progress::Interrupt } else { Progress::Again };
+                return if running_low || self.is_full() {
+                    Progress::Interrupt
+                } else {
+                    Progress::Again
+                };
             }
             Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => {
                 self.shots.stall(errno, env);
@@ -329,6 +352,14 @@ unsafe impl Describe for AcceptMany {
 
 impl Multishot for AcceptMany {
     type Item = Descriptor;
+
+    fn has_shot(&self) -> bool {
+        self.shots.len() > 0
+    }
+
+    fn is_full(&self) -> bool {
+        self.shots.len() >= self.most_ahead
+    }
 
     fn next_shot(&mut self) -> Shot<Descriptor> {
         self.shots.next(&self.common)

@@ -87,6 +87,15 @@ pub trait Multishot: Describe + Sized {
 
     #[doc(hidden)]
     fn next_shot(&mut self) -> Shot<Self::Item>;
+
+    #[doc(hidden)]
+    fn has_shot(&self) -> bool;
+
+    /// Whether it has stopped until an item is taken.
+    #[doc(hidden)]
+    fn is_full(&self) -> bool {
+        false
+    }
 }
 
 /// One call of a [`Multishot`] operation's handler.

@@ -51,6 +51,8 @@ pub struct RecvMany {
     pool: BufferPool,
     share: Rc<Share>,
     most_held: u32,
+    /// With fewer buffers than this left in the pool, what arrives is copied out of it.
+    reserve: usize,
     shots: Shots<Buffer>,
     /// The buffer that we picked for the call under way, if the kernel does not pick.
     picked: Option<Loan>,
@@ -73,6 +75,7 @@ impl RecvMany {
             }),
             most_held: u32::from(pool.0.count() / 4).clamp(1, 16),
             shots: Shots::new(),
+            reserve: 0,
             picked: None,
             starved: false,
             begun: false,
@@ -84,6 +87,12 @@ impl RecvMany {
     /// What the kernel delivers beyond that, before it can be stopped, is copied out of the pool.
     pub fn share(mut self, buffers: u32) -> Self {
         self.most_held = buffers.max(1);
+        self
+    }
+
+    /// For a consumer that may never read, however many of those there are.
+    pub(crate) fn sparing_the_pool(mut self) -> Self {
+        self.reserve = usize::from(self.pool.0.count() / 4);
         self
     }
 
@@ -162,7 +171,7 @@ unsafe impl Describe for RecvMany {
         };
         match outcome.result {
             Ok(len) if len > 0 || is_empty_datagram() => {
-                let over_share = self.is_over_share();
+                let over_share = self.is_over_share() || self.pool.available() < self.reserve;
                 let held = || Held::new(&self.share);
                 let buffer = match loan.map(|loan| Buffer::pooled(loan, len, held())) {
                     Some(buffer) if !over_share => buffer,
@@ -216,6 +225,11 @@ unsafe impl Describe for RecvMany {
 
 impl Multishot for RecvMany {
     type Item = Buffer;
+
+    #[inline]
+    fn has_shot(&self) -> bool {
+        self.shots.len() > 0
+    }
 
     #[inline]
     fn next_shot(&mut self) -> Shot<Buffer> {

@@ -72,13 +72,32 @@ impl Address {
         Self::of_unix([&[0], name])
     }
 
-    /// The peer of a connected socket, or no address.
+    /// The peer of a socket that is or was connected, or no address.
     pub(crate) fn of_peer(fd: std::os::fd::RawFd) -> Self {
         let mut peer = Self::blank();
+        let start = peer.storage.as_mut_ptr();
         // SAFETY: the kernel writes at most `len` bytes.
-        let found =
-            unsafe { libc::getpeername(fd, peer.storage.as_mut_ptr().cast(), &mut peer.len) } == 0;
-        if found { peer } else { Self::default() }
+        if unsafe { libc::getpeername(fd, start.cast(), &mut peer.len) } == 0 {
+            return peer;
+        }
+        // After a reset only this option still answers, and it wants the address's exact size.
+        for size in [size_of::<libc::sockaddr_in6>(), size_of::<libc::sockaddr_in>()] {
+            peer.len = size as u32;
+            // SAFETY: as above.
+            if unsafe {
+                libc::getsockopt(
+                    fd,
+                    libc::SOL_SOCKET,
+                    libc::SO_PEERNAME,
+                    start.cast(),
+                    &mut peer.len,
+                )
+            } == 0
+            {
+                return peer;
+            }
+        }
+        Self::default()
     }
 
     fn bytes(&self) -> &[u8] {

@@ -88,6 +88,8 @@ impl DescriptorSet {
         }
         self.rebuild(watches);
         self.unseated.clear();
+        #[cfg(feature = "tracing")]
+        tracing::warn!(%error, "moving from epoll to poll");
         self.uses_epoll = false;
         self.epoll_refusal = Some(error.within("epoll is unavailable"));
         Ok(())

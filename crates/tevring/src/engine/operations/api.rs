@@ -11,6 +11,7 @@ use crate::clock::{NEVER, Nanos, TimeBase};
 use crate::engine::{Engine, Event, Source, State, Token, WaitPoint};
 use crate::error::Result;
 use crate::op::describe::Describe;
+use crate::op::{Multishot, Shot};
 use crate::resource::{Host, Hub};
 use crate::sys::fork;
 use crate::sys::memory::Recycled;
@@ -120,6 +121,20 @@ impl<P> Engine<P> {
         self.with_operation(token, |operations, index, _| {
             let any: &mut dyn Any = &mut *operations.records[index].op;
             any.downcast_mut().map(take)
+        })?
+    }
+
+    /// Takes a multishot operation's next item if it has one, whether or not that was announced.
+    #[inline]
+    pub(crate) fn pull_shot<M: Multishot>(&self, token: Token) -> Option<Shot<M::Item>> {
+        self.with_operation(token, |operations, index, _| {
+            let any: &mut dyn Any = &mut *operations.records[index].op;
+            let op = any.downcast_mut::<M>().filter(|op| op.has_shot())?;
+            let (was_full, shot) = (op.is_full(), op.next_shot());
+            if let Some(key) = operations.records.key_at(index).filter(|_| was_full) {
+                operations.unpark(key);
+            }
+            Some(shot)
         })?
     }
 

@@ -1,0 +1,130 @@
+//! Events that wake tasks in place of running a handler.
+//!
+//! A result stays in the engine until a poll takes it. So dropping a future is the same as
+//! dropping a handle, and loses as little.
+
+use std::task::{Poll, Waker};
+
+use smallbox::smallbox;
+
+use super::context::Context;
+use super::handler::{Handler, Registration};
+use super::timer::Deadline;
+use crate::engine::{Engine, Finished, Token};
+use crate::op::describe::Describe;
+use crate::op::{Multishot, Shot};
+
+/// Usually one.
+#[derive(Default)]
+pub(crate) struct Wakers {
+    first: Option<Waker>,
+    others: Vec<Waker>,
+}
+
+impl Wakers {
+    #[inline]
+    pub(crate) fn add(&mut self, waker: &Waker) {
+        if self.first.is_none() {
+            self.first = Some(waker.clone());
+        } else if !self.first.iter().chain(&self.others).any(|known| known.will_wake(waker)) {
+            self.others.push(waker.clone());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn wake(self) {
+        self.first.into_iter().for_each(Waker::wake);
+        self.others.into_iter().for_each(Waker::wake);
+    }
+}
+
+#[inline]
+fn with_wakers<T>(
+    engine: &Engine<Handler>,
+    token: Token,
+    work: impl FnOnce(&mut Wakers) -> T,
+) -> Option<T> {
+    engine.with_payload(token, |handler| match handler {
+        Handler::Wakers(wakers) => Some(work(wakers)),
+        _ => None,
+    })?
+}
+
+#[inline]
+pub(super) fn wake(engine: &Engine<Handler>, token: Token) {
+    with_wakers(engine, token, std::mem::take).into_iter().for_each(Wakers::wake);
+}
+
+/// A timer or an operation that tasks wait for.
+#[derive(Debug)]
+pub(crate) struct Awaited(Registration);
+
+impl Awaited {
+    pub(crate) fn timer(ctx: &Context, deadline: Deadline) -> Self {
+        let (base, time) = deadline.resolve(ctx.engine());
+        Self(Registration::new(
+            ctx,
+            ctx.engine().add_timer(base, time, Handler::Wakers(Wakers::default())),
+        ))
+    }
+
+    #[inline]
+    pub(crate) fn operation(ctx: &Context, operation: impl Describe) -> Self {
+        let token =
+            ctx.engine().add_operation(ctx.host(), operation, Handler::Wakers(Wakers::default()));
+        Self(Registration::new(ctx, token))
+    }
+
+    /// Pending while the event exists. Ready with `None` once it is gone.
+    #[inline]
+    pub(crate) fn poll_gone<T>(&self, waker: &Waker) -> Poll<Option<T>> {
+        match self.0.with(|engine, token| with_wakers(engine, token, |wakers| wakers.add(waker))) {
+            Some(Some(())) => Poll::Pending,
+            _ => Poll::Ready(None),
+        }
+    }
+
+    /// The operation once it has ended, or `None` if its context went first.
+    #[inline]
+    pub(crate) fn poll_finished<O: Describe>(&self, waker: &Waker) -> Poll<Option<O>> {
+        let Some((handler, finished)) = self.0.with(Engine::finish_operation).flatten() else {
+            return self.poll_gone(waker);
+        };
+        if let Handler::Wakers(others) = handler {
+            others.wake();
+        }
+        Poll::Ready(finished.into_inner())
+    }
+
+    /// A multishot operation's next result, or `None` if its context is gone.
+    #[inline]
+    pub(crate) fn poll_shot<M: Multishot>(&self, waker: &Waker) -> Poll<Option<Shot<M::Item>>> {
+        match self.0.with(|engine, token| engine.pull_shot::<M>(token)).flatten() {
+            Some(shot) => Poll::Ready(Some(shot)),
+            None => {
+                self.poll_finished::<M>(waker).map(|ended| ended.map(|mut ended| ended.next_shot()))
+            }
+        }
+    }
+
+    /// Lets an operation run on unobserved, but not beyond `deadline`.
+    pub(crate) fn detach(self, deadline: Deadline) {
+        self.0.with(|engine, token| {
+            if engine.finish_operation(token).is_none() {
+                let (base, time) = deadline.resolve(engine);
+                engine.set_operation_deadline(token, base, time);
+                let ignore = Handler::Completion(smallbox!(|_: &Context, _: Finished| {}));
+                drop(engine.with_payload(token, |handler| std::mem::replace(handler, ignore)));
+            }
+        });
+        self.0.detach();
+    }
+
+    /// Abandons an operation, and waits until the kernel has let go of it.
+    pub(crate) fn collect(self) {
+        self.0.with(|engine, token| {
+            drop(engine.remove(token));
+            engine.tidy(true);
+        });
+    }
+}

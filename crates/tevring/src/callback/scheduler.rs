@@ -1,0 +1,215 @@
+//! Tasks that are ready to be polled. Each poll is one pass, and they take turns with I/O.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::thread::{self, ThreadId};
+
+use async_task::Runnable;
+use slab::Slab;
+
+use crate::engine::{Bell, ForkSafe};
+use crate::error::Result;
+
+/// How many times the queue is served between two looks at I/O. A few lets a task that another
+/// woke add its operations to the same submission.
+pub(crate) const SWEEPS_PER_WAIT: u8 = 4;
+
+#[derive(Default)]
+struct Arrivals {
+    runnables: Vec<Runnable>,
+    bell: Option<Arc<Bell>>,
+    closed: bool,
+}
+
+/// Where a waker sends its task. No queue here holds a task more than once.
+pub(crate) struct Address {
+    thread: ThreadId,
+    from_other_threads: ForkSafe<Arrivals>,
+    has_arrivals: AtomicBool,
+}
+
+thread_local! {
+    /// The queues of this thread's contexts, which a waker on this thread can reach without a lock.
+    static QUEUES: RefCell<Vec<Rc<Queue>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Address {
+    #[inline]
+    pub(crate) fn deliver(&self, runnable: Runnable) {
+        let mut runnable = Some(runnable);
+        let _ = QUEUES.try_with(|queues| {
+            if let Some(queue) =
+                queues.borrow().iter().find(|queue| std::ptr::eq(&*queue.address, self))
+            {
+                queue.ready.borrow_mut().extend(runnable.take());
+                queue.outer_loop.take().inspect(|bell| bell.ring());
+            }
+        });
+        runnable.into_iter().for_each(|runnable| self.deliver_from_afar(runnable));
+    }
+
+    #[cold]
+    fn deliver_from_afar(&self, runnable: Runnable) {
+        let refused = self.from_other_threads.with(|arrivals| {
+            if arrivals.closed {
+                return Some(runnable);
+            }
+            arrivals.runnables.push(runnable);
+            self.has_arrivals.store(true, Ordering::Release);
+            arrivals.bell.iter().for_each(|bell| bell.ring());
+            None
+        });
+        // A task's future may be dropped only on its own thread.
+        if refused.is_some() && thread::current().id() != self.thread {
+            std::mem::forget(refused);
+        }
+    }
+}
+
+pub(crate) struct Queue {
+    pub(crate) address: Arc<Address>,
+    ready: RefCell<VecDeque<Runnable>>,
+    /// A way to reach each live task, so that they can all be dropped.
+    tasks: RefCell<Slab<Option<Waker>>>,
+    left_in_sweep: Cell<usize>,
+    sweeps: Cell<u8>,
+    bell: RefCell<Option<Arc<Bell>>>,
+    /// The bell, while another loop sleeps on our behalf and may run code that wakes a task.
+    outer_loop: Cell<Option<Arc<Bell>>>,
+}
+
+impl Queue {
+    /// Counts a new task until the result is dropped.
+    pub(crate) fn enrol(self: &Rc<Self>) -> Enrolment {
+        Enrolment { queue: Rc::downgrade(self), key: self.tasks.borrow_mut().insert(None) }
+    }
+
+    /// Queues an enrolled task for the first time.
+    pub(crate) fn start(&self, key: usize, runnable: Runnable) {
+        self.tasks.borrow_mut()[key] = Some(runnable.waker());
+        runnable.schedule();
+    }
+
+    #[inline]
+    fn collect(&self) {
+        if self.address.has_arrivals.load(Ordering::Acquire) {
+            self.address.from_other_threads.with(|arrivals| {
+                self.address.has_arrivals.store(false, Ordering::Relaxed);
+                self.ready.borrow_mut().extend(arrivals.runnables.drain(..));
+            });
+        }
+    }
+
+    #[inline]
+    fn next(&self) -> Option<Runnable> {
+        if self.left_in_sweep.get() == 0 {
+            self.collect();
+            let ready = self.ready.borrow().len();
+            if ready == 0 || self.sweeps.get() == SWEEPS_PER_WAIT {
+                return None;
+            }
+            self.sweeps.set(self.sweeps.get() + 1);
+            self.left_in_sweep.set(ready);
+        }
+        self.left_in_sweep.set(self.left_in_sweep.get() - 1);
+        self.ready.borrow_mut().pop_front()
+    }
+}
+
+/// A live task's place among its context's.
+pub(crate) struct Enrolment {
+    queue: Weak<Queue>,
+    pub(crate) key: usize,
+}
+
+impl Drop for Enrolment {
+    fn drop(&mut self) {
+        drop(self.queue.upgrade().and_then(|queue| queue.tasks.borrow_mut().try_remove(self.key)));
+    }
+}
+
+/// A context's tasks, if it has had any.
+#[derive(Default)]
+pub(crate) struct Scheduler(RefCell<Option<Rc<Queue>>>);
+
+impl Scheduler {
+    pub(crate) fn queue(&self) -> Rc<Queue> {
+        let new = || {
+            let from_other_threads = ForkSafe::new(Arrivals::default());
+            let queue = Rc::new(Queue {
+                address: Arc::new(Address {
+                    thread: thread::current().id(),
+                    from_other_threads,
+                    has_arrivals: AtomicBool::new(false),
+                }),
+                ready: RefCell::default(),
+                tasks: RefCell::default(),
+                left_in_sweep: Cell::new(0),
+                sweeps: Cell::new(0),
+                bell: RefCell::new(None),
+                outer_loop: Cell::new(None),
+            });
+            let _ = QUEUES.try_with(|queues| queues.borrow_mut().push(queue.clone()));
+            queue
+        };
+        self.0.borrow_mut().get_or_insert_with(new).clone()
+    }
+
+    /// The next task to poll, unless I/O is due a look first.
+    #[inline(always)]
+    pub(super) fn next(&self) -> Option<Runnable> {
+        self.0.borrow().as_ref()?.next()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_tasks(&self) -> bool {
+        self.0.borrow().as_ref().is_some_and(|queue| !queue.tasks.borrow().is_empty())
+    }
+
+    /// Makes sure that a wake from another thread ends the coming wait, or one from this thread
+    /// too if the wait is an `outer` loop's. Returns whether a task is ready already.
+    #[inline(always)]
+    pub(super) fn prepare_to_wait(
+        &self,
+        outer: bool,
+        new_bell: impl FnOnce() -> Result<Arc<Bell>>,
+    ) -> Result<bool> {
+        let queue = self.0.borrow();
+        let Some(queue) = queue.as_deref() else { return Ok(false) };
+        if !queue.bell.borrow().as_ref().is_some_and(|bell| bell.is_ours()) {
+            let bell = Some(new_bell()?);
+            queue.bell.replace(bell.clone());
+            drop(
+                queue
+                    .address
+                    .from_other_threads
+                    .with(|arrivals| std::mem::replace(&mut arrivals.bell, bell)),
+            );
+        }
+        if outer {
+            queue.outer_loop.set(queue.bell.borrow().clone());
+        }
+        queue.sweeps.set(0);
+        queue.collect();
+        Ok(!queue.ready.borrow().is_empty())
+    }
+
+    /// Drops every task. One that is being polled goes when that returns.
+    pub(super) fn clear(&self) {
+        let Some(queue) = self.0.take() else { return };
+        let wakers: Vec<_> =
+            queue.tasks.borrow().iter().filter_map(|(_, waker)| waker.clone()).collect();
+        wakers.into_iter().for_each(Waker::wake);
+        let _ = QUEUES
+            .try_with(|queues| queues.borrow_mut().retain(|other| !Rc::ptr_eq(other, &queue)));
+        let closed = Arrivals { closed: true, ..Arrivals::default() };
+        drop((
+            queue.address.from_other_threads.with(|arrivals| std::mem::replace(arrivals, closed)),
+            queue.ready.take(),
+        ));
+    }
+}

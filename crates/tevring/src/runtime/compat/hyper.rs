@@ -1,0 +1,123 @@
+//! hyper 1's runtime traits. The [streams](crate::net) can be given to hyper as they are.
+//!
+//! ```
+//! use hyper::rt::Timer as _;
+//!
+//! let pause = std::time::Duration::from_millis(1);
+//! tevring::block_on(async { tevring::hyper::Timer::new().sleep(pause).await })?;
+//! # Ok::<(), tevring::Error>(())
+//! ```
+
+use std::io;
+use std::net::Shutdown;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use hyper::rt::{self, ReadBufCursor};
+
+use crate::callback::{Deadline, current};
+use crate::runtime::net::{TcpStream, UnixStream};
+use crate::runtime::task::{self, Owned};
+use crate::runtime::time;
+
+macro_rules! streams {
+    ($($stream:ty),*) => {$(
+        impl rt::Read for $stream {
+            fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, mut buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+                let take = |bytes: &[u8]| {
+                    let count = bytes.len().min(buffer.remaining());
+                    buffer.put_slice(&bytes[..count]);
+                    count
+                };
+                self.0.poll_take(cx, take).map_ok(drop)
+            }
+        }
+
+        impl rt::Write for $stream {
+            fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                self.0.poll_write(cx, bytes)
+            }
+
+            fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                self.0.poll_flush(cx)
+            }
+
+            fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                self.0.poll_shutdown(cx, Shutdown::Write)
+            }
+        }
+    )*};
+}
+
+streams!(TcpStream, UnixStream);
+
+/// Spawns hyper's futures on the calling task's context.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Executor;
+
+impl Executor {
+    /// The executor.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl<F: Future<Output: 'static> + 'static> rt::Executor<F> for Executor {
+    fn execute(&self, future: F) {
+        task::spawn(future);
+    }
+}
+
+/// Times hyper's timeouts on the calling task's context.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Timer;
+
+impl Timer {
+    /// The timer.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl rt::Timer for Timer {
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
+        Sleep::until(duration.into())
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
+        Sleep::until(deadline.into())
+    }
+
+    fn now(&self) -> Instant {
+        time::now()
+    }
+}
+
+/// hyper wants a sleep that is `Send`, which a timer is not and a task's handle is.
+struct Sleep {
+    deadline: Deadline,
+    task: Owned<()>,
+}
+
+impl Sleep {
+    fn until(deadline: Deadline) -> Pin<Box<dyn rt::Sleep>> {
+        let deadline = current::with(|ctx| deadline.fixed(ctx)).unwrap_or(deadline);
+        Box::pin(Self { deadline, task: Owned(None) })
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { deadline, task } = self.get_mut();
+        Pin::new(task.0.get_or_insert_with(|| task::spawn(time::sleep_until(*deadline))))
+            .poll(cx)
+            .map(drop)
+    }
+}
+
+impl rt::Sleep for Sleep {}

@@ -1,0 +1,114 @@
+//! Files for tasks, named and behaving like std's, with extended attributes.
+//!
+//! The loop never waits for a disk: each call is an [operation](crate::op), in the ring or on the pool.
+//!
+//! ```
+//! use tevring::fs;
+//!
+//! let path = std::env::temp_dir().join(format!("greeting-{}", std::process::id()));
+//! tevring::block_on(async {
+//!     fs::write(&path, "hello").await?;
+//!     assert_eq!(fs::read_to_string(&path).await?, "hello");
+//!     fs::remove_file(&path).await
+//! })??;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod file;
+mod options;
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::Path;
+
+pub use crate::op::Metadata;
+pub use file::File;
+pub use options::OpenOptions;
+
+use super::buffers;
+use super::task::run;
+use crate::op::{GetXattr, ListXattr, Mkdir, RemoveXattr, Rename, SetXattr, Statx, Unlink};
+
+/// Reads a whole file.
+pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    File::open(path).await?.read_to_end(&mut contents).await?;
+    Ok(contents)
+}
+
+/// Reads a whole file of UTF-8.
+pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
+    String::from_utf8(read(path).await?)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+/// Makes `contents` the whole of a file, which is created if need be.
+pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut file = File::create(path).await?;
+    file.write_all(contents.as_ref()).await?;
+    file.close().await
+}
+
+/// Examines a file, following symbolic links.
+pub async fn metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
+    run(Statx::path(path)).await?
+}
+
+/// Examines a file, or a symbolic link itself.
+pub async fn symlink_metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
+    run(Statx::path(path).no_follow()).await?
+}
+
+/// Renames a file, replacing what is at `to`.
+pub async fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
+    run(Rename::new(from, to)).await?
+}
+
+/// Removes a file.
+pub async fn remove_file(path: impl AsRef<Path>) -> io::Result<()> {
+    run(Unlink::new(path)).await?
+}
+
+/// Removes an empty directory.
+pub async fn remove_dir(path: impl AsRef<Path>) -> io::Result<()> {
+    run(Unlink::new(path).directory()).await?
+}
+
+/// Makes a directory.
+pub async fn create_dir(path: impl AsRef<Path>) -> io::Result<()> {
+    run(Mkdir::new(path, 0o777)).await?
+}
+
+/// An extended attribute's value, or `None` if the file has none of that name.
+pub async fn get_xattr(
+    path: impl AsRef<Path>,
+    name: impl AsRef<OsStr>,
+) -> io::Result<Option<Vec<u8>>> {
+    optional_value(GetXattr::path(path, name)).await
+}
+
+async fn optional_value(get: GetXattr) -> io::Result<Option<Vec<u8>>> {
+    match run(get).await? {
+        Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(None),
+        value => value.map(Some),
+    }
+}
+
+/// Sets an extended attribute.
+pub async fn set_xattr(
+    path: impl AsRef<Path>,
+    name: impl AsRef<OsStr>,
+    value: &[u8],
+) -> io::Result<()> {
+    buffers::write(SetXattr::path(path, name, buffers::copy_of(value))).await.map(drop)
+}
+
+/// The names of a file's extended attributes.
+pub async fn list_xattr(path: impl AsRef<Path>) -> io::Result<Vec<OsString>> {
+    run(ListXattr::path(path)).await?
+}
+
+/// Removes an extended attribute.
+pub async fn remove_xattr(path: impl AsRef<Path>, name: impl AsRef<OsStr>) -> io::Result<()> {
+    run(RemoveXattr::path(path, name)).await?
+}

@@ -1,0 +1,28 @@
+//! Async Rust, on the same context as callbacks. The crate's root re-exports these modules.
+
+mod buffers;
+pub(crate) mod compat;
+pub mod fs;
+pub mod io;
+pub mod net;
+pub mod process;
+pub mod signal;
+pub mod task;
+pub mod time;
+
+use crate::callback::{Context, current};
+use crate::error::{Error, ErrorKind};
+
+/// Runs `work` on the context of the task that is being polled.
+#[inline]
+fn with_current<T>(work: impl FnOnce(&Context) -> T) -> std::io::Result<T> {
+    current::with(work).ok_or_else(|| {
+        let error = Error::new(ErrorKind::Closed, "this needs a tevring task, and none is running");
+        error.advise("call it within Context::block_on or Context::spawn").into()
+    })
+}
+
+#[cold]
+fn context_is_gone() -> std::io::Error {
+    Error::new(ErrorKind::Closed, "the context has been dropped or cleared").into()
+}

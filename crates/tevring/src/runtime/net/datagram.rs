@@ -1,0 +1,145 @@
+//! UDP and Unix datagram sockets.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::net;
+use std::path::Path;
+
+use super::{ToSocketAddrs, local_inet, peer_inet, resolve, socket_methods, unix};
+use crate::op::{Address, Connect, RecvMsg, SendMsg};
+use crate::resource::descriptor::Descriptor;
+use crate::runtime::task::run;
+use crate::runtime::{buffers, with_current};
+
+/// Room for any UDP datagram. A receive that is dropped must not have cut one down to the size of
+/// its own buffer, since the next call's may be larger.
+const LEAST_ROOM: usize = 64 << 10;
+
+async fn send(socket: &Descriptor, bytes: &[u8], peer: Address) -> io::Result<usize> {
+    buffers::write(SendMsg::new(socket, buffers::copy_of(bytes)).to(peer)).await
+}
+
+async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, Address)> {
+    let (message, buffer) =
+        run(RecvMsg::new(socket, buffers::with_room(target.len().max(LEAST_ROOM)))).await?;
+    let count = buffers::deliver(buffer, target);
+    Ok((count, message?.from))
+}
+
+macro_rules! datagram_methods {
+    ($socket:ident, $std:ty) => {
+        socket_methods!($socket, |this| &this.0);
+
+        impl $socket {
+            /// Takes over a socket of std's, blocking or not.
+            pub fn from_std(socket: $std) -> io::Result<Self> {
+                super::adopt(socket).map(Self)
+            }
+
+            /// Gives the socket back to std. Fails if a dropped receive has left a datagram unread.
+            pub fn into_std(self) -> io::Result<$std> {
+                with_current(|ctx| ctx.collect_abandoned()).ok();
+                super::release(self.0)
+            }
+
+            /// Sends a datagram to the connected peer.
+            pub async fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+                send(&self.0, bytes, Address::default()).await
+            }
+
+            /// Receives a datagram. What does not fit in `buffer` is discarded.
+            pub async fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
+                receive(&self.0, buffer).await.map(|(count, _)| count)
+            }
+        }
+    };
+}
+
+/// A UDP socket.
+pub struct UdpSocket(Descriptor);
+
+datagram_methods!(UdpSocket, std::net::UdpSocket);
+
+impl UdpSocket {
+    /// Binds to the first of the addresses that works.
+    pub async fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
+        Self::from_std(
+            resolve::each(address, async |address| std::net::UdpSocket::bind(address)).await?,
+        )
+    }
+
+    /// Sets the only peer that it sends to by default, and receives from.
+    pub async fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
+        resolve::each(address, async |address| run(Connect::new(&self.0, address)).await?).await
+    }
+
+    /// Sends a datagram to `peer`.
+    pub async fn send_to(&self, bytes: &[u8], peer: SocketAddr) -> io::Result<usize> {
+        send(&self.0, bytes, peer.into()).await
+    }
+
+    /// Like [`UdpSocket::recv`], with the sender.
+    pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        let (count, from) = receive(&self.0, buffer).await?;
+        Ok((count, from.as_inet().ok_or(io::ErrorKind::InvalidInput)?))
+    }
+
+    /// This socket's address.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        local_inet(&self.0)
+    }
+
+    /// The connected peer's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        peer_inet(&self.0)
+    }
+}
+
+/// A Unix datagram socket.
+pub struct UnixDatagram(Descriptor);
+
+datagram_methods!(UnixDatagram, net::UnixDatagram);
+
+impl UnixDatagram {
+    /// Binds to `path`, which must not exist yet.
+    pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::from_std(net::UnixDatagram::bind(path)?)
+    }
+
+    /// A socket with no address.
+    pub fn unbound() -> io::Result<Self> {
+        Self::from_std(net::UnixDatagram::unbound()?)
+    }
+
+    /// Two sockets that are connected to each other.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (first, second) = net::UnixDatagram::pair()?;
+        Ok((Self::from_std(first)?, Self::from_std(second)?))
+    }
+
+    /// Sets the peer that it sends to by default.
+    pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let peer = rustix::net::SocketAddrUnix::new(path.as_ref())?;
+        super::lend(&self.0, |fd| rustix::net::connect(fd, &peer))
+    }
+
+    /// Sends a datagram to the socket at `path`.
+    pub async fn send_to(&self, bytes: &[u8], path: impl AsRef<Path>) -> io::Result<usize> {
+        send(&self.0, bytes, Address::unix(path)?).await
+    }
+
+    /// Like [`UnixDatagram::recv`], with the sender.
+    pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, Address)> {
+        receive(&self.0, buffer).await
+    }
+
+    /// This socket's address.
+    pub fn local_addr(&self) -> io::Result<net::SocketAddr> {
+        unix::local_address(&self.0)
+    }
+
+    /// The connected peer's address.
+    pub fn peer_addr(&self) -> io::Result<net::SocketAddr> {
+        unix::peer_address(&self.0)
+    }
+}

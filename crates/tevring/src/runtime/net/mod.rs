@@ -1,0 +1,108 @@
+//! Sockets for tasks, named and behaving like std's.
+//!
+//! Listeners run on multishot accept, and streams on multishot receive from a pool that the
+//! context shares, so an idle connection holds no buffer. Dropping an accept or a read loses
+//! nothing: what had arrived is there for the next call.
+//!
+//! A socket belongs to the context of the task that made it. Its methods take `&self`, so tasks
+//! can share one through an `Rc`.
+//!
+//! ```
+//! use tevring::net::{TcpListener, TcpStream};
+//!
+//! tevring::block_on(async {
+//!     let listener = TcpListener::bind("127.0.0.1:0").await?;
+//!     let client = TcpStream::connect(listener.local_addr()?).await?;
+//!     let (server, _peer) = listener.accept().await?;
+//!     client.write_all(b"ping").await?;
+//!     let mut word = [0; 4];
+//!     server.read_exact(&mut word).await?;
+//!     assert_eq!(&word, b"ping");
+//!     std::io::Result::Ok(())
+//! })??;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod datagram;
+mod listener;
+mod resolve;
+mod stream;
+mod tcp;
+mod unix;
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+pub use datagram::{UdpSocket, UnixDatagram};
+pub use listener::Incoming;
+pub use resolve::ToSocketAddrs;
+pub use tcp::{TcpListener, TcpStream};
+pub use unix::{UnixListener, UnixStream};
+
+use super::with_current;
+use crate::op::{Address, Connect};
+use crate::resource::descriptor::Descriptor;
+
+fn adopt(fd: impl Into<OwnedFd>) -> io::Result<Descriptor> {
+    with_current(|ctx| ctx.descriptor(fd))
+}
+
+/// Runs a call that does not block on the socket's ordinary descriptor.
+fn lend<T, E: Into<io::Error>>(
+    fd: &Descriptor,
+    call: impl FnOnce(BorrowedFd<'_>) -> Result<T, E>,
+) -> io::Result<T> {
+    fd.with_fd(call).ok_or(rustix::io::Errno::BADF)?.map_err(Into::into)
+}
+
+fn local_inet(fd: &Descriptor) -> io::Result<std::net::SocketAddr> {
+    lend(fd, |fd| rustix::net::getsockname(fd)?.try_into())
+}
+
+fn peer_inet(fd: &Descriptor) -> io::Result<std::net::SocketAddr> {
+    lend(fd, |fd| rustix::net::getpeername(fd)?.ok_or(rustix::io::Errno::NOTCONN)?.try_into())
+}
+
+/// A new stream socket, connected to `peer`.
+async fn connect(peer: Address) -> io::Result<Descriptor> {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+    let family = AddressFamily::from_raw(peer.family() as u16);
+    let socket = adopt(socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)?;
+    super::task::run(Connect::new(&socket, peer)).await??;
+    Ok(socket)
+}
+
+/// Gives a socket back to std, once nothing is under way on it.
+fn release<T: From<OwnedFd>>(fd: Descriptor) -> io::Result<T> {
+    let busy = |_| {
+        io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            "the socket holds data that a dropped call received",
+        )
+    };
+    fd.into_fd().map(T::from).map_err(busy)
+}
+
+/// The methods that every socket type has, given the place of its descriptor.
+macro_rules! socket_methods {
+    ($socket:ident, |$this:ident| $fd:expr) => {
+        impl $socket {
+            /// Lends out the descriptor, for an option that has no method here.
+            pub fn with_fd<T>(
+                &self,
+                work: impl FnOnce(std::os::fd::BorrowedFd<'_>) -> T,
+            ) -> io::Result<T> {
+                let $this = self;
+                super::lend($fd, |fd| io::Result::Ok(work(fd)))
+            }
+        }
+
+        impl std::fmt::Debug for $socket {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let $this = self;
+                f.debug_tuple(stringify!($socket)).field($fd).finish()
+            }
+        }
+    };
+}
+use socket_methods;

@@ -1,0 +1,71 @@
+//! Turning names into addresses without holding up the loop.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+
+use crate::runtime::task::spawn_blocking;
+
+/// What can name IP sockets: the same types as for [`std::net::ToSocketAddrs`].
+///
+/// A host name is looked up on another thread.
+pub trait ToSocketAddrs: Sealed {}
+
+pub enum Query {
+    Known(Vec<SocketAddr>),
+    HostAndPort(String),
+    Host(String, u16),
+}
+
+pub trait Sealed {
+    fn query(&self) -> Query;
+}
+
+macro_rules! queries {
+    ($($($name:ty),+ => |$this:ident| $query:expr;)*) => {$($(
+        impl ToSocketAddrs for $name {}
+
+        impl Sealed for $name {
+            fn query(&self) -> Query {
+                let $this = self;
+                $query
+            }
+        }
+    )+)*};
+}
+
+queries! {
+    SocketAddr => |address| Query::Known(vec![*address]);
+    SocketAddrV4, SocketAddrV6, (IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16) => |address| SocketAddr::from(*address).query();
+    [SocketAddr] => |addresses| Query::Known(addresses.to_vec());
+    str, String => |text| text.parse::<SocketAddr>().map_or_else(|_| Query::HostAndPort(text.to_string()), |address| address.query());
+    (&str, u16), (String, u16) => |pair| pair.0.parse::<IpAddr>().map_or_else(|_| Query::Host(pair.0.to_string(), pair.1), |ip| (ip, pair.1).query());
+}
+
+impl<T: ToSocketAddrs + ?Sized> ToSocketAddrs for &T {}
+
+impl<T: Sealed + ?Sized> Sealed for &T {
+    fn query(&self) -> Query {
+        (**self).query()
+    }
+}
+
+/// Tries each address in turn, and gives the first success or the last failure.
+pub(super) async fn each<T>(
+    name: impl ToSocketAddrs,
+    attempt: impl AsyncFn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    use std::net::ToSocketAddrs as _;
+    let addresses = match name.query() {
+        Query::Known(addresses) => addresses.into_iter(),
+        Query::HostAndPort(text) => spawn_blocking(move || text.to_socket_addrs()).await??,
+        Query::Host(host, port) => spawn_blocking(move || (host, port).to_socket_addrs()).await??,
+    };
+    let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, "the name has no address"));
+    for address in addresses {
+        result = attempt(address).await;
+        if result.is_ok() {
+            break;
+        }
+    }
+    result
+}

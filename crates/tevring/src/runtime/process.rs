@@ -1,0 +1,41 @@
+//! Waiting for a child process.
+
+use std::io;
+use std::process::{Child, ExitStatus};
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::signal::Signals;
+use crate::callback::Signal;
+
+/// Waits for `child` to exit, as [`Child::wait`] does, closing its standard input first.
+///
+/// Dropping this leaves the child running, and it can be waited for again.
+///
+/// ```
+/// let mut child = std::process::Command::new("sh").args(["-c", "exit 3"]).spawn()?;
+/// let status = tevring::block_on(tevring::process::wait(&mut child))??;
+/// assert_eq!(status.code(), Some(3));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub async fn wait(child: &mut Child) -> io::Result<ExitStatus> {
+    child.stdin = None;
+    // Once it has been reaped, its id may be another process's.
+    if let Some(status) = child.try_wait()? {
+        return Ok(status);
+    }
+    if let Ok(pidfd) = pidfd_open(Pid::from_child(child), PidfdFlags::empty()) {
+        super::io::readable(&pidfd).await?;
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+    }
+    // Before Linux 5.3, and in some sandboxes, there are no pidfds.
+    let children = Signals::new(Signal::CHLD)?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        children.recv().await;
+    }
+}

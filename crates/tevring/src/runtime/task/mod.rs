@@ -1,0 +1,121 @@
+//! Tasks: futures that run on a [`Context`], among its callbacks.
+//!
+//! Each poll is one pass. Tasks take turns with I/O, so one that wakes itself for ever starves
+//! nothing. Their wakers work from any thread, so any executor-neutral channel does too.
+//!
+//! ```
+//! use tevring::task;
+//!
+//! let sum = tevring::block_on(async {
+//!     let here = task::spawn(async { 1 });
+//!     let elsewhere = task::spawn_blocking(|| 2);
+//!     here.await.unwrap() + elsewhere.await.unwrap()
+//! })?;
+//! assert_eq!(sum, 3);
+//! # Ok::<(), tevring::Error>(())
+//! ```
+
+mod blocking;
+mod join;
+mod submit;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+pub use blocking::spawn_blocking;
+pub(super) use join::Owned;
+pub use join::{JoinError, JoinHandle};
+pub(super) use submit::run;
+pub use submit::submit;
+
+use crate::callback::{Context, current};
+use crate::error::Result;
+use join::Caught;
+
+/// Runs `future` on a new [`Context`], which is dropped with any unfinished tasks when it is done.
+pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+    Context::new()?.block_on(future)
+}
+
+/// Like [`Context::spawn`], on the context of the calling task.
+///
+/// Outside a task there is none, so the future is dropped and its handle says it was cancelled.
+pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
+    current::with(|ctx| ctx.spawn(future)).unwrap_or_else(JoinHandle::cancelled)
+}
+
+/// Lends out the context of the calling task, for instance to add a callback. `None` outside a task.
+pub fn with_context<T>(work: impl FnOnce(&Context) -> T) -> Option<T> {
+    current::with(work)
+}
+
+/// Lets the other tasks that are ready run first.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+impl Context {
+    /// Adds a task, which runs on this thread and need not be `Send`.
+    ///
+    /// It keeps [`Context::run`] going until it is done, and is dropped with the context. If it
+    /// panics, the panic goes to its handle.
+    pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
+        let queue = self.scheduler().queue();
+        let (enrolment, address) = (queue.enrol(), queue.address.clone());
+        let key = enrolment.key;
+        let (runnable, task) =
+            async_task::spawn_local(Caught::new(future, enrolment), move |runnable| {
+                address.deliver(runnable)
+            });
+        queue.start(key, runnable);
+        JoinHandle::new(task)
+    }
+
+    /// Runs the context until `future` is done. Other tasks and callbacks run meanwhile, and stay
+    /// as they are afterwards. It fails as [`Context::run`] does.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let ctx = tevring::Context::new()?;
+    /// let timer = ctx.after(Duration::from_millis(1), |_| println!("a callback"));
+    /// ctx.block_on(tevring::time::sleep(Duration::from_millis(2)))?;
+    /// assert!(!timer.is_pending());
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+        let mut future = pin!(future);
+        // The future may borrow, so it cannot be a task. This one takes its turns for it.
+        let turn: Rc<Cell<Option<Waker>>> = Rc::default();
+        let stand_in = || {
+            let turn = turn.clone();
+            Owned(Some(self.spawn(poll_fn(move |cx| {
+                turn.set(Some(cx.waker().clone()));
+                Poll::<()>::Pending
+            }))))
+        };
+        let mut task = stand_in();
+        self.drive(|| {
+            if task.is_finished() {
+                task = stand_in();
+            }
+            let waker = turn.take()?;
+            match self.as_task(|| future.as_mut().poll(&mut std::task::Context::from_waker(&waker)))
+            {
+                Poll::Ready(output) => Some(output),
+                Poll::Pending => None,
+            }
+        })
+    }
+}

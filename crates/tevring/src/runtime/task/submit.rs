@@ -1,0 +1,34 @@
+//! Awaiting an operation.
+
+use std::future::poll_fn;
+use std::io;
+
+use crate::callback::Awaited;
+use crate::op::Operation;
+use crate::runtime::{context_is_gone, with_current};
+
+/// Runs an [operation](crate::op) on the calling task's context, and gives its output.
+///
+/// Dropping the future abandons it, and loses as little as dropping a [`Pending`](crate::Pending).
+///
+/// ```
+/// use tevring::{op, task};
+///
+/// let root = tevring::block_on(task::submit(op::Statx::path("/")))??;
+/// assert!(root.is_dir());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Panics
+///
+/// If it is polled outside a task, or after its context has gone.
+pub async fn submit<O: Operation>(operation: O) -> O::Output {
+    run(operation).await.unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// [`submit`], for callers that can report the lack of a context.
+pub(in crate::runtime) async fn run<O: Operation>(operation: O) -> io::Result<O::Output> {
+    let awaited = with_current(|ctx| Awaited::operation(ctx, operation))?;
+    let finished = poll_fn(|cx| awaited.poll_finished::<O>(cx.waker())).await;
+    finished.map(O::into_output).ok_or_else(context_is_gone)
+}
