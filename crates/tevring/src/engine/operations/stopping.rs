@@ -145,7 +145,9 @@ impl Operations {
     #[inline]
     pub(super) fn collect(&mut self, poller: &mut Poller) {
         self.release_remains(poller);
-        if self.closes_queued || !self.uncollected.is_empty() {
+        // Abandoned disk work is not waited for, but with no other event no wait would take it in.
+        let any_abandoned = self.records.len() > self.wanted;
+        if self.closes_queued || !self.uncollected.is_empty() || any_abandoned {
             self.wait_while(poller, |this, waited| {
                 !this.uncollected.is_empty() && waited < PATIENCE
             });
