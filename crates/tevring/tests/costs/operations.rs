@@ -53,8 +53,7 @@ fn assert_steady_pair<T: Into<OwnedFd>, U: Into<OwnedFd>>(
     [input, output]: [Endless; 2],
 ) {
     for timed in [false, true] {
-        // A further worker could start at any time, and allocates as it does.
-        let context = setup.builder().max_workers(1).build().unwrap();
+        let context = setup.context();
         let (near, far) = ends().unwrap();
         input(&context, context.descriptor(near), vec![0; LENGTH], timed);
         output(&context, context.descriptor(far), vec![0; LENGTH], timed);
@@ -66,13 +65,15 @@ pub fn none_for_pipes(setup: &Setup) {
     assert_steady_pair(setup, pipe, [read, write]);
 }
 
+/// One at a time, or those in the ring could finish the warm-up before the pool had started.
 pub fn none_for_files(setup: &Setup) {
-    let ends = || {
-        let file = File::from(memfd_create("file", MemfdFlags::CLOEXEC)?);
-        file.set_len(LENGTH as u64)?;
-        Ok((file.try_clone()?, file))
-    };
-    assert_steady_pair(setup, ends, [read_at, write_at]);
+    for (repeat, timed) in [read_at, write_at].into_iter().flat_map(|r| [(r, false), (r, true)]) {
+        let context = setup.context();
+        let file = File::from(memfd_create("file", MemfdFlags::CLOEXEC).unwrap());
+        file.set_len(LENGTH as u64).unwrap();
+        repeat(&context, context.descriptor(file), vec![0; LENGTH], timed);
+        assert_steady_after(WARM_UP_PASSES, &context, |_| {});
+    }
 }
 
 pub fn none_for_send_and_recv(setup: &Setup) {
