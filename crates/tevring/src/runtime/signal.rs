@@ -7,12 +7,14 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use super::with_current;
-use crate::callback::{Signal, SignalWatch, Wakers};
+#[doc(no_inline)]
+pub use crate::Signal;
+use crate::callback::{SignalWatch, Wakers};
 
 /// The arrivals of one signal. It is caught for as long as this lives.
 ///
 /// ```
-/// use tevring::{Signal, signal::Signals};
+/// use tevring::signal::{Signal, Signals};
 ///
 /// tevring::block_on(async {
 ///     let children = Signals::new(Signal::CHLD)?;

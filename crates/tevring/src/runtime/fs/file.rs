@@ -249,6 +249,13 @@ impl File {
     }
 }
 
+/// For a file that an [`Open`](crate::op::Open) opened, say beneath a folder with `RESOLVE_BENEATH`.
+impl From<Descriptor> for File {
+    fn from(fd: Descriptor) -> Self {
+        Self::new(fd)
+    }
+}
+
 fn progress(written: usize) -> io::Result<usize> {
     if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) }
 }

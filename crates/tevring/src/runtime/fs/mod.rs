@@ -59,6 +59,23 @@ pub async fn symlink_metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
     run(Statx::path(path).no_follow()).await?
 }
 
+/// Whether `path` leads to something. Any error but its absence is passed on.
+///
+/// ```
+/// use tevring::{block_on, fs};
+///
+/// assert!(block_on(fs::exists("/dev/null"))??);
+/// assert!(!block_on(fs::exists("/proc/self/missing"))??);
+/// assert!(block_on(fs::exists("/dev/null/beneath"))?.is_err());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub async fn exists(path: impl AsRef<Path>) -> io::Result<bool> {
+    match metadata(path).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        found => found.map(|_| true),
+    }
+}
+
 /// Renames a file, replacing what is at `to`.
 pub async fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
     run(Rename::new(from, to)).await?

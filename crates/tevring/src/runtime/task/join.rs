@@ -37,6 +37,8 @@ impl<F: Future, G> Future for Caught<F, G> {
 }
 
 /// Awaits a task's result. As with a thread's handle, dropping it lets the task run on.
+///
+/// The result is then thrown away, even if it is an error.
 pub struct JoinHandle<T>(Option<FallibleTask<thread::Result<T>>>);
 
 impl<T> JoinHandle<T> {

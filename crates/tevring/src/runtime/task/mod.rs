@@ -36,6 +36,9 @@ use crate::error::Result;
 use join::Caught;
 
 /// Runs `future` on a new [`Context`], which is dropped with any unfinished tasks when it is done.
+///
+/// It fails only if the loop cannot be made or run. The future's own `Result` is inside, so a
+/// `main` that returns `io::Result<()>` ends in `block_on(serve())?`.
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     Context::new()?.block_on(future)
 }
