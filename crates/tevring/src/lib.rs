@@ -88,3 +88,8 @@ pub use runtime::{fs, io, net, process, signal, task, time};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;
+
+/// And the guide's.
+#[cfg(all(doctest, feature = "futures-io"))]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Guide;
