@@ -2,14 +2,26 @@
 
 use rustix::io::Errno;
 use rustix::process::{Gid, getegid, geteuid, getgroups};
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_thread_groups,
-};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
 
 use super::SysResult;
-use super::call::{SystemCall, with_signals_blocked};
+use super::call::{SystemCall, address, with_signals_blocked};
 
 const FEW_GROUPS: usize = 64;
+
+/// This thread's capabilities. valgrind misses that `capget` writes their upper halves, so the
+/// memory starts zeroed, which rustix's does not.
+fn capabilities() -> SysResult<CapabilitySets> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, mut halves) = ([VERSION_3, 0], [[0_u32; 3]; 2]);
+    let arguments = [address(&raw mut header), address(&raw mut halves)];
+    // SAFETY: in this version the call writes two sets of three words.
+    unsafe { SystemCall::new(libc::SYS_capget, arguments).make() }?;
+    let [effective, permitted, inheritable] = [0, 1, 2].map(|set| {
+        CapabilitySet::from_bits_retain(u64::from(halves[1][set]) << 32 | u64::from(halves[0][set]))
+    });
+    Ok(CapabilitySets { effective, permitted, inheritable })
+}
 
 /// False if this thread has one user, one group and no capability, and so always will.
 pub(crate) fn can_change() -> bool {
@@ -23,7 +35,7 @@ pub(crate) fn can_change() -> bool {
     }
     users != [users[0]; 3]
         || groups != [groups[0]; 3]
-        || capabilities(None).is_ok_and(|sets| !sets.permitted.is_empty())
+        || capabilities().is_ok_and(|sets| !sets.permitted.is_empty())
 }
 
 #[derive(Clone, PartialEq)]
@@ -61,7 +73,7 @@ impl Identity {
     }
 
     fn without_groups() -> SysResult<Self> {
-        let sets = capabilities(None)?;
+        let sets = capabilities()?;
         // Only setfsuid can tell, but a sandbox that withholds the capability may kill for the call.
         let (user, group) = match sets.permitted.contains(CapabilitySet::SETUID) {
             true => {
@@ -88,7 +100,7 @@ impl Identity {
     }
 
     fn assume(&self, present: &Self) -> SysResult<()> {
-        let sets = capabilities(None)?;
+        let sets = capabilities()?;
         set_capabilities(None, CapabilitySets { effective: sets.permitted, ..sets })?;
         if self.groups != present.groups {
             set_thread_groups(&self.groups)?;
