@@ -89,6 +89,8 @@ struct Record {
     /// The error that it is to end with, unless a result gets in first.
     stop: Option<Errno>,
     cancel_sent: bool,
+    /// How often the kernel has cancelled it unasked.
+    orphanings: u8,
     /// Ring requests that have yet to give their last completion.
     requests: u32,
     /// Items that its handler has yet to see.
@@ -169,6 +171,7 @@ impl Operations {
             listed: false,
             stop: None,
             cancel_sent: false,
+            orphanings: 0,
             requests: 0,
             shots: 0,
             turns_owed: 0,

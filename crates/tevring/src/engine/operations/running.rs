@@ -14,7 +14,18 @@ use crate::sys::ring::{Cqe, OPERATION, Ring, Sqe};
 /// Marks the completion of a cancel, rather than of its target.
 pub(super) const CANCEL: u64 = 1 << 32;
 
+/// How many unasked cancels a file is allowed, before we take `ECANCELED` to be its own answer.
+const MOST_ORPHANINGS: u8 = 8;
+
 impl Record {
+    /// Whether to put an unasked cancel down to the exit of the thread that submitted the request.
+    #[cold]
+    fn was_orphaned(&mut self) -> bool {
+        self.orphanings = self.orphanings.saturating_add(1);
+        self.orphanings <= MOST_ORPHANINGS
+            || self.target.as_ref().is_some_and(|fd| fd.0.kind().is_socket())
+    }
+
     /// What to make of an `EAGAIN` that came although the descriptor may be ready.
     fn blocking_result(&self) -> SysResult<usize> {
         let source = self.target.as_ref().filter(|_| self.lane == Lane::Input);
@@ -262,8 +273,8 @@ impl Operations {
             return;
         }
         // A worker that is told to stop gives the kernel's own "restart" codes, which start at 512.
-        let taken_back =
-            record.cancel_sent && (result == Err(Errno::CANCELED) || cqe.result <= -512);
+        let taken_back = (result == Err(Errno::CANCELED) || cqe.result <= -512)
+            && (record.cancel_sent || self.config.moves_between_threads && record.was_orphaned());
         let was_waiting = record.stage == Stage::RingWait;
         self.land(index);
         let has_outcome = !(taken_back || was_waiting && result.is_ok());
