@@ -87,5 +87,6 @@ setup: setup-build
 samba: setup
 	@scripts/fetch-samba.sh
 
+include $(DROPIN_CRATE)/native.mk
 include $(DROPIN_CRATE)/tests/c/tests.mk
 include bench/tevent/bench.mk

@@ -59,6 +59,7 @@ if [[ ${1:-test} != build ]]; then
     need_package curl curl --version
     need_package libtevent-dev has_header tevent.h
     need_package openssl openssl version
+    need_package pkg-config pkg-config --version
     need_package procps ps --version
     need_package shellcheck shellcheck --version
     need_package socat socat -V

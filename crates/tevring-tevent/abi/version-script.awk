@@ -2,7 +2,7 @@
 #
 #   awk -f version-script.awk symbols.tsv nodes.txt
 #
-# symbols.tsv gives each public symbol of tevent 0.17.2 and its version node.
+# symbols.tsv gives each public symbol of tevent 0.17.2 and of tevring.h, and its version node.
 # nodes.txt gives every node, oldest first. Those without symbols count too.
 
 FNR == NR {

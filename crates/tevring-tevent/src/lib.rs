@@ -17,6 +17,7 @@ mod backends;
 mod context;
 mod diagnostics;
 mod event;
+mod native;
 mod process;
 mod request;
 mod talloc;

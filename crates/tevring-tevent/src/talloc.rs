@@ -72,6 +72,21 @@ pub(crate) unsafe fn set_destructor<T>(
     }
 }
 
+/// Has `object`'s value dropped when it is freed.
+pub(crate) unsafe fn drop_when_freed<T>(object: *const T) {
+    unsafe extern "C" fn destroy<T>(object: *mut T) -> c_int {
+        // SAFETY: talloc calls this once, and then frees the memory.
+        unsafe {
+            // Their destructors may still use the value.
+            talloc_free_children(object.cast());
+            object.drop_in_place();
+        }
+        0
+    }
+    // SAFETY: the caller vouches for the object.
+    unsafe { set_destructor(object, Some(destroy)) }
+}
+
 /// Frees `object`, if it is not null. Returns -1 if its destructor refused.
 pub(crate) unsafe fn free<T>(object: *const T) -> c_int {
     // SAFETY: the caller vouches for the object.

@@ -41,6 +41,10 @@ same "a link option is missing" $'BIND_NOW\nNODELETE\nlibtalloc.so.2' \
 same "the version nodes differ from nodes.txt" "$(<"$abi/nodes.txt")" "$(nodes_of "$library")"
 same "the exports differ from symbols.tsv" "$(<"$abi/symbols.tsv")" "$(exports_of "$library")"
 
+# Our own nodes hold exactly what tevring.h declares.
+native=$("${CC:-cc}" -E -P "$abi/../include/tevring.h" | grep -oE '\btevring_\w+\(' | tr -d '(')
+same "tevring.h differs from symbols.tsv" "$native" "$(awk '$2 ~ /^TEVRING_/ { print $1 }' "$abi/symbols.tsv")"
+
 # The stock library may be older or newer than the list: compare the nodes that both have.
 # Its public symbols are those that its header declares.
 shared_nodes=$(nodes_of "$stock" | grep -Fxf "$abi/nodes.txt")

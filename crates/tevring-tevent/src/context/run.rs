@@ -178,7 +178,7 @@ fn pass(core: &Core) -> c_int {
         mail.deliver(core);
     }
     let mut found = core.engine.begin_pass();
-    if matches!(found, Some(Event::Watch(..))) {
+    if matches!(found, Some(Event::Watch(..) | Event::Shot(_) | Event::Completion(_))) {
         // An earlier wait found it. Callers still expect their chance to let go of a lock.
         core.tracers.note(LoopPoint::BeforeWait);
         core.tracers.note(LoopPoint::AfterWait);

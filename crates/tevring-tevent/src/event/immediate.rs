@@ -18,7 +18,7 @@ pub(crate) type ImmediateHandler = unsafe extern "C" fn(*mut Context, *mut Immed
 /// `struct tevent_immediate`.
 #[repr(C)]
 pub(crate) struct Immediate {
-    event: Event,
+    pub(super) event: Event,
     /// Taken when it starts to run, so that we can tell if it is scheduled again.
     handler: Cell<Option<ImmediateHandler>>,
     /// The generation in which a thread sent it, until the loop collects it; otherwise 0.
@@ -30,6 +30,11 @@ impl Object for Immediate {
 }
 
 impl Immediate {
+    pub(super) fn new(call: Call) -> Self {
+        let event = Event::new(Kind::Immediate, call);
+        Self { event, handler: Cell::new(None), sent_in: AtomicU32::new(0) }
+    }
+
     fn is_in_transit(&self) -> bool {
         let sent_in = self.sent_in.load(Ordering::Relaxed);
         sent_in != 0 && sent_in == generation()
@@ -69,15 +74,9 @@ pub(crate) unsafe extern "C" fn _tevent_create_immediate(
     parent: Parent,
     location: *const c_char,
 ) -> *mut Immediate {
-    let event =
-        Event::new(Kind::Immediate, Call { data: ptr::null_mut(), name: ptr::null(), location });
+    let call = Call { data: ptr::null_mut(), name: ptr::null(), location };
     // SAFETY: the C contract. It needs no destructor until it is scheduled.
-    unsafe {
-        talloc::new(
-            parent,
-            Immediate { event, handler: Cell::new(None), sent_in: AtomicU32::new(0) },
-        )
-    }
+    unsafe { talloc::new(parent, Immediate::new(call)) }
 }
 
 unsafe extern "C" fn destroy(immediate: *mut Immediate) -> c_int {

@@ -1,7 +1,8 @@
-//! What the four kinds of event have in common: attaching, running and being freed.
+//! What all kinds of event have in common: attaching, running and being freed.
 
 pub(crate) mod fd;
 pub(crate) mod immediate;
+pub(crate) mod operation;
 pub(crate) mod signal;
 pub(crate) mod timer;
 
@@ -231,10 +232,11 @@ pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
             Found::Immediate(_) => immediate::due(event.cast(), core),
             Found::Timer(..) => timer::due(event.cast(), core, token),
             Found::WatchEnded(_) => fd::closed(&*event.cast(), core),
-            Found::Signal(_) | Found::Shot(_) | Found::Completion(_) => {}
+            Found::Shot(_) | Found::Completion(_) => operation::report(event.cast(), core, found),
+            Found::Signal(_) => {}
         }
     }
-    matches!(found, Found::Immediate(_) | Found::Timer(..))
+    !matches!(found, Found::WatchEnded(_) | Found::Signal(_))
 }
 
 /// Detaches all of a context's events, and closes its kernel objects.

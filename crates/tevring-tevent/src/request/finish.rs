@@ -42,7 +42,10 @@ pub(super) unsafe fn clean_up(request: *mut Request) -> bool {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn _tevent_req_notify_callback(request: *mut Request, location: *const c_char) {
+pub(crate) unsafe extern "C" fn _tevent_req_notify_callback(
+    request: *mut Request,
+    location: *const c_char,
+) {
     // SAFETY: the C contract. The callback comes last.
     unsafe {
         (*request).finished_at.set(location);
@@ -62,13 +65,13 @@ unsafe extern "C" fn _tevent_req_notify_callback(request: *mut Request, location
 }
 
 #[unsafe(no_mangle)]
-pub(super) unsafe extern "C" fn _tevent_req_done(request: *mut Request, location: *const c_char) {
+pub(crate) unsafe extern "C" fn _tevent_req_done(request: *mut Request, location: *const c_char) {
     // SAFETY: the C contract.
     unsafe { finish(request, State::DONE, location) }
 }
 
 #[unsafe(no_mangle)]
-pub(super) unsafe extern "C" fn _tevent_req_error(
+pub(crate) unsafe extern "C" fn _tevent_req_error(
     request: *mut Request,
     error: u64,
     location: *const c_char,
@@ -103,7 +106,10 @@ pub(super) unsafe extern "C" fn _tevent_req_nomem(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tevent_req_post(request: *mut Request, context: *mut Context) -> *mut Request {
+pub(crate) unsafe extern "C" fn tevent_req_post(
+    request: *mut Request,
+    context: *mut Context,
+) -> *mut Request {
     // SAFETY: the C contract. The immediate is the request's child, so it cannot run after the request is gone.
     unsafe {
         let post = (*request).post.get();

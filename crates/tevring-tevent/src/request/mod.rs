@@ -4,8 +4,9 @@
 //! may free it. The others take a reference. Trace and call-depth callbacks only observe.
 
 pub(crate) mod call_depth;
-mod finish;
+pub(crate) mod finish;
 mod list;
+mod own;
 mod print;
 mod profile;
 mod queue;
@@ -16,6 +17,8 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
 use self::call_depth::Step;
+pub(crate) use self::own::create_own;
+use self::own::create_stateless;
 use self::print::PrintFn;
 use self::profile::Profile;
 use crate::context::Anchor;
@@ -29,21 +32,21 @@ static TYPE_NAME: &CStr = c"struct tevent_req";
 /// `enum tevent_req_state`. Not a Rust enum, because programs pass values in.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 #[repr(transparent)]
-struct State(c_uint);
+pub(crate) struct State(c_uint);
 
 impl State {
     const INIT: Self = Self(0);
     const IN_PROGRESS: Self = Self(1);
     const DONE: Self = Self(2);
     const USER_ERROR: Self = Self(3);
-    const TIMED_OUT: Self = Self(4);
+    pub(crate) const TIMED_OUT: Self = Self(4);
     const NO_MEMORY: Self = Self(5);
     const RECEIVED: Self = Self(6);
 }
 
 type CallbackFn = unsafe extern "C" fn(*mut Request);
 type CancelFn = unsafe extern "C" fn(*mut Request) -> bool;
-type CleanupFn = unsafe extern "C" fn(*mut Request, State);
+pub(crate) type CleanupFn = unsafe extern "C" fn(*mut Request, State);
 
 /// One of the program's functions, with the name that call-depth tracking reports.
 #[derive(Clone, Copy)]
@@ -56,7 +59,7 @@ impl<F> Named<F> {
     const NONE: Self = Self { function: None, name: ptr::null() };
 }
 
-struct Request {
+pub(crate) struct Request {
     state: Cell<State>,
     error: Cell<u64>,
     /// The program's own state, a child of the request. Null once received.
@@ -185,20 +188,6 @@ unsafe extern "C" fn _tevent_req_create(
     unsafe { __tevent_req_create(owner, data_out, data_size, data_type, ptr::null(), location) }
 }
 
-/// A request of the library's own, whose state is only a name. Null if memory is short.
-unsafe fn create_stateless(
-    owner: Parent,
-    data_type: &'static CStr,
-    creator: &'static CStr,
-) -> *mut Request {
-    let mut data = ptr::null_mut::<c_void>();
-    let creator = creator.as_ptr();
-    // SAFETY: the caller vouches for the owner.
-    unsafe {
-        __tevent_req_create(owner, (&raw mut data).cast(), 1, data_type.as_ptr(), creator, creator)
-    }
-}
-
 unsafe extern "C" fn destroy(request: *mut Request) -> c_int {
     // SAFETY: talloc keeps an object while its destructor runs. See `survives` for the flag.
     unsafe {
@@ -222,7 +211,7 @@ unsafe fn free_event<T>(place: &Cell<*mut T>) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tevent_req_received(request: *mut Request) {
+pub(crate) unsafe extern "C" fn tevent_req_received(request: *mut Request) {
     // SAFETY: the C contract. After the program's code has run, the request is used only if it survived.
     unsafe {
         free_event(&(*request).post);
@@ -253,7 +242,7 @@ extern "C" fn _tevent_req_callback_data(request: &Request) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 extern "C" fn tevent_req_is_in_progress(request: &Request) -> bool {
-    request.state.get() == State::IN_PROGRESS
+    request.is_in_progress()
 }
 
 #[unsafe(no_mangle)]
@@ -277,7 +266,7 @@ unsafe extern "C" fn tevent_req_is_error(
 }
 
 /// Fills in a result, unless the caller passed null for it.
-unsafe fn give<T>(place: *mut T, value: T) {
+pub(crate) unsafe fn give<T>(place: *mut T, value: T) {
     if !place.is_null() {
         // SAFETY: the caller vouches for the place.
         unsafe { place.write(value) };

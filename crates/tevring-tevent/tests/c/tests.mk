@@ -30,6 +30,6 @@ test-stock-c: $(C_TESTS)
 $(C_TESTS): $(C_TESTS_OBJECTS)
 	$(CC) -pthread -Wl,-z,now -o $@ $^ -ltevent -ltalloc
 
-$(C_TESTS_OUT)/%.o: $(C_TESTS_DIR)/%.c $(wildcard $(C_TESTS_DIR)/harness/*.h)
+$(C_TESTS_OUT)/%.o: $(C_TESTS_DIR)/%.c $(wildcard $(C_TESTS_DIR)/harness/*.h) $(DROPIN_CRATE)/include/tevring.h
 	@mkdir -p $(@D)
 	@$(CC) -std=gnu11 -g -pthread -fPIC -Wall -Wextra -Werror -Wno-deprecated-declarations -c -o $@ $<

@@ -11,6 +11,7 @@ mod lanes;
 mod readiness;
 mod registering;
 mod running;
+mod seam;
 mod stopping;
 mod workers;
 

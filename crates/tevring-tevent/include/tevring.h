@@ -1,0 +1,233 @@
+/*
+ * tevring's native requests: I/O that the kernel carries out, as tevent requests.
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ *
+ * They are in tevring's libtevent.so.0, in version node TEVRING_0.1; build with
+ * `pkg-config --cflags --libs tevring`. They use io_uring where the context can, and otherwise
+ * readiness and a few threads, with the same results.
+ *
+ * Sending
+ *   tevring_X_send() returns a request under mem_ctx, or NULL if memory is short or ev is a
+ *   wrapper whose main context is gone. Every other failure comes through the request. It copies
+ *   whatever its arguments point to: the kernel never sees the caller's memory. The work starts
+ *   when the loop next waits, and keeps tevent_loop_wait() going. A request that checks file
+ *   permissions does so as the user who sent it.
+ *
+ *   ev may be a wrapper. To wrappers and trace callbacks, a completion is an immediate.
+ *
+ * Receiving
+ *   tevring_X_recv() returns 0 or an errno value, and sets its results only with 0. Any of them
+ *   may be NULL. The request must still be freed. Beside the errors of the system call:
+ *
+ *     ETIMEDOUT    its end time came
+ *     ECANCELED    it was cancelled, or its file was freed
+ *     ECHILD       this is a forked child, and the request goes on in the parent
+ *     EBADF        its file is NULL, empty, or of another main context
+ *     EINPROGRESS  it has not finished; ask again later
+ *     EINVAL       it is of another kind, or has been received already
+ *
+ * Stopping
+ *   tevent_req_cancel() asks for a stop. The request finishes in a later pass, with ECANCELED or
+ *   with the result that got in first.
+ *
+ *   tevent_req_set_endtime() finishes it at that time, and talloc_free() is safe at any time.
+ *   Bytes and connections that it had already taken stay with the file, for its next request. A
+ *   file that it had opened is closed. What changes a file may still take effect: cancel instead
+ *   to learn the outcome. A finished request owns its result, and freeing it discards that.
+ *
+ *   Freeing the context or the wrapper, or tevent_re_initialise(), stops the work in the same
+ *   way. Like any other tevent request, it then never finishes, and can only be freed. The
+ *   context waits for a disk that is still at work, and after 5 seconds leaks the buffer instead.
+ *
+ * Threads may take turns with a context and all that belongs to it. Do not set a talloc
+ * destructor on the objects declared here.
+ */
+#ifndef TEVRING_H
+#define TEVRING_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+#include <talloc.h>
+#include <tevent.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * What carries the context's native requests: "io_uring", "epoll" or "poll". The string is
+ * static. To be sure of its answer, this sets up the ring if requests would use it.
+ */
+const char *tevring_backend(struct tevent_context *ev);
+
+/* Files */
+
+/*
+ * A talloc object that owns a descriptor of any kind, for the requests of one main context and
+ * its wrappers. It may outlive the context, and stays usable after tevent_re_initialise().
+ *
+ * Freeing it cancels its requests and closes the descriptor. A socket is closed by the time that
+ * returns; a file that a disk is still working on closes when that is done.
+ */
+struct tevring_file;
+
+/*
+ * Takes over fd, blocking or not. On failure it returns NULL with errno set (EBADF, ENOMEM, or
+ * EINVAL if ev's main context is gone), and fd is still the caller's.
+ */
+struct tevring_file *tevring_file_new(TALLOC_CTX *mem_ctx, struct tevent_context *ev, int fd);
+
+/*
+ * Lends the descriptor, for calls such as fstat() and setsockopt(); -1 if the file is empty. Do
+ * not close it. Reading or accepting from it would overtake what a stopped request left behind.
+ */
+int tevring_file_fd(const struct tevring_file *file);
+
+/*
+ * Gives the descriptor back, and leaves the file empty. Returns -1 with errno set: EBADF if it is
+ * empty, or EBUSY while it has work under way or holds what a stopped request left behind.
+ */
+int tevring_file_take_fd(struct tevring_file *file);
+
+/*
+ * Puts files in the ring's table, which spares each of their requests a look-up. It registers
+ * all or none, before it returns. A file keeps its slot until it is freed or emptied, the context
+ * is re-initialised, or, in the child, a fork. Without the ring, slots are only counted.
+ *
+ * EBUSY: a file has work under way. ENFILE: the table is full; it has 1,024 slots, or fewer under
+ * a low descriptor limit.
+ */
+struct tevent_req *tevring_register_files_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                               struct tevring_file *const *files, size_t count);
+int tevring_register_files_recv(struct tevent_req *req);
+
+/*
+ * openat(2), always with O_CLOEXEC. With dir NULL, a relative path starts at what is the working
+ * directory when the work starts.
+ */
+struct tevent_req *tevring_openat_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                       struct tevring_file *dir, const char *path, int flags,
+                                       mode_t mode);
+int tevring_openat_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx, struct tevring_file **file);
+
+/* Reading and writing files. These requests run in any order. Buffers do not suit O_DIRECT. */
+
+/*
+ * A talloc object that owns the very memory that the kernel filled. Only the library makes one.
+ * data is not a talloc pointer.
+ */
+struct tevring_buffer {
+    uint8_t *data;
+    size_t length;
+};
+
+/* pread(2) of up to size bytes, which must not be 0. A length of 0 is the end of the file. */
+struct tevent_req *tevring_pread_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                      struct tevring_file *file, size_t size, int64_t offset);
+int tevring_pread_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
+                       struct tevring_buffer **buffer);
+
+/* pwrite(2), until all is written. The count is short if an error or a cancel came part-way. */
+struct tevent_req *tevring_pwrite_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                       struct tevring_file *file, const void *data, size_t size,
+                                       int64_t offset);
+int tevring_pwrite_recv(struct tevent_req *req, size_t *written);
+
+#define TEVRING_FSYNC_DATA_ONLY 1
+
+/* fsync(2), or fdatasync(2) with TEVRING_FSYNC_DATA_ONLY. It covers writes that have finished. */
+struct tevent_req *tevring_fsync_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                      struct tevring_file *file, int flags);
+int tevring_fsync_recv(struct tevent_req *req);
+
+/* Extended attributes */
+
+/* getxattr(2) and fgetxattr(2), of the whole value whatever its size. ENODATA: there is none. */
+struct tevent_req *tevring_getxattr_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                         const char *path, const char *name);
+int tevring_getxattr_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
+                          struct tevring_buffer **value);
+struct tevent_req *tevring_fgetxattr_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                          struct tevring_file *file, const char *name);
+int tevring_fgetxattr_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
+                           struct tevring_buffer **value);
+
+/* setxattr(2) and fsetxattr(2). flags is 0, XATTR_CREATE or XATTR_REPLACE. */
+struct tevent_req *tevring_setxattr_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                         const char *path, const char *name, const void *value,
+                                         size_t size, int flags);
+int tevring_setxattr_recv(struct tevent_req *req);
+struct tevent_req *tevring_fsetxattr_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                          struct tevring_file *file, const char *name,
+                                          const void *value, size_t size, int flags);
+int tevring_fsetxattr_recv(struct tevent_req *req);
+
+/* Sockets. On each one, accepts and receives run one at a time in order, and so do sends. */
+
+/*
+ * accept4(2) with SOCK_CLOEXEC. It may make the listener non-blocking. The rest of *peer is zeroed.
+ */
+struct tevent_req *tevring_accept_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                       struct tevring_file *listener);
+int tevring_accept_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
+                        struct tevring_file **connection, struct sockaddr_storage *peer,
+                        socklen_t *peer_length);
+
+/*
+ * Accepts until it is stopped. The callback runs for each connection, with the request still in
+ * progress, and once more when it has finished, which is always with an error.
+ *
+ * Call the _recv function once for each run of the callback; accepting is held back until then.
+ * While tevent_req_is_in_progress(), its errors end nothing: EAGAIN means that there is nothing
+ * to receive, and EMFILE, ENFILE, ENOBUFS or ENOMEM report a shortage, which the request waits
+ * out. Connections that were never received stay with the listener.
+ */
+struct tevent_req *tevring_accept_multishot_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                                 struct tevring_file *listener);
+int tevring_accept_multishot_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
+                                  struct tevring_file **connection);
+
+/* A talloc object, like struct tevring_buffer. Later versions may add members at the end. */
+struct tevring_message {
+    uint8_t *data;
+    size_t length; /* on a stream, 0 is the end */
+    /* Close-on-exec. Freeing the message closes them: to keep one, put -1 in its place. */
+    int *fds;
+    size_t num_fds;
+    int flags;             /* MSG_TRUNC, MSG_CTRUNC: bytes or descriptors were cut off */
+    socklen_t from_length; /* 0 if the protocol names no sender */
+    struct sockaddr_storage from;
+};
+
+/*
+ * recvmsg(2) of up to size bytes, which must not be 0, with room for max_fds descriptors. Those
+ * that a stopped request had taken all come, whatever max_fds is. flags must be 0.
+ */
+struct tevent_req *tevring_recvmsg_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                        struct tevring_file *socket, size_t size, size_t max_fds,
+                                        int flags);
+int tevring_recvmsg_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
+                         struct tevring_message **message);
+
+/*
+ * sendmsg(2), until all is sent. It never raises SIGPIPE. flags must be 0.
+ *
+ * If an error, a cancel or the end time comes part-way, the _recv function returns 0 with a short
+ * count, so an error means that nothing was sent. A request that is freed may have sent a part.
+ *
+ * Control messages other than SCM_RIGHTS give EOPNOTSUPP. The descriptors are duplicated, so the
+ * caller may close its own at once. Closing the duplicates releases the process's F_SETLK locks
+ * on those files, as any close does.
+ */
+struct tevent_req *tevring_sendmsg_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
+                                        struct tevring_file *socket, const struct msghdr *message,
+                                        int flags);
+int tevring_sendmsg_recv(struct tevent_req *req, size_t *sent);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,173 @@
+//! The event that carries one of the engine's operations. Wrappers and trace callbacks know only
+//! tevent's four kinds, so to them it is an immediate.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::rc::{Rc, Weak};
+
+use tevring::Shot;
+use tevring::engine::{Engine, Event as Found, Finished, Host, Token};
+use tevring::op::Multishot;
+
+use super::immediate::Immediate;
+use super::{Call, Event};
+use crate::context::wrapper::Occasion;
+use crate::context::{Core, Scope};
+use crate::talloc::{self, Object, Parent};
+
+/// Why a handler runs.
+#[derive(Clone, Copy)]
+pub(crate) enum News {
+    /// [`Operation::claim`] has an item.
+    Item,
+    End,
+}
+
+pub(crate) type Handler = unsafe fn(*mut c_void, News);
+
+#[repr(C)]
+pub(crate) struct Operation {
+    immediate: Immediate,
+    handler: Handler,
+    /// Items that the handler has heard of. They stay in the engine, which can still put them back.
+    unclaimed: Cell<u32>,
+    cancelled: Cell<bool>,
+}
+
+impl Object for Operation {
+    const NAME: &CStr = Immediate::NAME;
+}
+
+impl Host for Core {
+    fn tidy(&self) {
+        self.engine.tidy(true);
+        self.changed();
+    }
+}
+
+/// How the engine's resources find their way back to `core`.
+pub(crate) fn host(core: &Rc<Core>) -> impl FnOnce() -> Weak<dyn Host> {
+    || Rc::downgrade(core) as _
+}
+
+impl Operation {
+    /// A child of `data`, which is what the handler is given. Null if memory is short.
+    pub(crate) unsafe fn new(data: Parent, handler: Handler, name: *const c_char) -> *mut Self {
+        let immediate = Immediate::new(Call { data: data.cast_mut(), name, location: name });
+        let operation =
+            Self { immediate, handler, unclaimed: Cell::new(0), cancelled: Cell::new(false) };
+        // SAFETY: the caller vouches for the parent, and the object is checked for null.
+        unsafe {
+            let operation = talloc::new(data, operation);
+            if !operation.is_null() {
+                talloc::set_destructor(operation, Some(destroy));
+            }
+            operation
+        }
+    }
+
+    fn event(&self) -> &Event {
+        &self.immediate.event
+    }
+
+    /// `token` is that of an operation whose payload is this event.
+    pub(crate) fn attach(&self, scope: &Scope, token: Token) {
+        self.event().attach(scope, Some(token));
+    }
+
+    fn with_engine<T>(&self, work: impl FnOnce(&Engine<*const Event>, Token) -> T) -> Option<T> {
+        let (core, token) = (self.event().core()?, self.event().token.get()?);
+        let answer = work(&core.engine, token);
+        core.changed();
+        Some(answer)
+    }
+
+    /// Asks it to end soon. False if it has been detached.
+    pub(crate) fn cancel(&self) -> bool {
+        self.cancelled.set(true);
+        let cancel = |engine: &Engine<_>, token| {
+            engine.cancel_operation(token);
+            engine.set_paused(token, false);
+        };
+        self.with_engine(cancel).is_some()
+    }
+
+    /// Cancels it, and waits until the kernel has let go of its socket.
+    pub(crate) fn settle(&self) {
+        self.cancel();
+        self.with_engine(|engine, _| engine.tidy(true));
+    }
+
+    /// Takes the operation out of the engine, if it has ended.
+    pub(crate) fn finish(&self) -> Option<Finished> {
+        self.with_engine(Engine::finish_operation)?.map(|(_, finished)| finished)
+    }
+
+    /// The error with which it has ended.
+    pub(crate) fn error(&self) -> Option<c_int> {
+        self.with_engine(Engine::operation_error)?
+    }
+
+    /// Takes the next item that the handler has heard of.
+    pub(crate) fn claim<M: Multishot>(&self) -> Option<Shot<M::Item>> {
+        self.unclaimed.set(self.unclaimed.get().checked_sub(1)?);
+        self.with_engine(|engine, token| {
+            if self.unclaimed.get() == 0 {
+                engine.set_paused(token, false);
+            }
+            engine.take_shot(token, M::next_shot)
+        })?
+    }
+
+    /// Keeps items from piling up while nobody claims them.
+    fn hold_back(&self) {
+        if self.unclaimed.get() > 0 && !self.cancelled.get() {
+            self.with_engine(|engine, token| engine.set_paused(token, true));
+        }
+    }
+
+    /// Lets go of the operation. What it took and did not hand over goes back to its descriptor.
+    pub(crate) fn abandon(&self) {
+        if let Some(core) = self.event().core() {
+            self.event().detach();
+            // The loop may never wait again, and the kernel would go on accepting.
+            core.tidy();
+        }
+    }
+}
+
+unsafe extern "C" fn destroy(operation: *mut Operation) -> c_int {
+    // SAFETY: talloc calls this with the event still whole.
+    unsafe {
+        (*operation).abandon();
+        (*operation).event().release("tevent_immediate")
+    }
+}
+
+#[inline(never)]
+pub(super) unsafe fn report(this: *const Operation, core: &Core, found: Found) {
+    // SAFETY: the caller vouches for the event, which `run` keeps allocated. While it is attached,
+    // its parent, which is the handler's data, is live.
+    unsafe {
+        let operation = &*this;
+        let news = if matches!(found, Found::Shot(_)) { News::Item } else { News::End };
+        if let News::Item = news {
+            // An earlier one is unclaimed only if its handler is running this pass.
+            operation.hold_back();
+            operation.unclaimed.set(operation.unclaimed.get() + 1);
+        }
+        let handler = |_, data| {
+            if operation.event().is_attached() {
+                (operation.handler)(data, news);
+            }
+        };
+        let finish = || {
+            match news {
+                News::Item => operation.hold_back(),
+                News::End => operation.abandon(),
+            }
+            false
+        };
+        super::run(this.cast(), core, Occasion::Immediate, handler, finish);
+    }
+}

@@ -1,0 +1,100 @@
+//! Accepting connections, one or many.
+
+use std::convert::Infallible;
+use std::ffi::{CStr, c_int};
+use std::io;
+
+use libc::{sockaddr_storage, socklen_t};
+use tevring::op::{Accept, AcceptMany, Address};
+use tevring::{Descriptor, Shot};
+
+use super::arguments::to_sockaddr;
+use super::buffer::hand_over;
+use super::errno_in;
+use super::file::{File, descriptor_of};
+use super::request::{Family, Single, Work, receive, send, send_multishot};
+use crate::context::Context;
+use crate::event::operation::Operation;
+use crate::request::{Request, give};
+use crate::talloc::Parent;
+
+impl Family for Accept {
+    const STATE: &CStr = c"struct tevring_accept_state";
+    type Value = (Descriptor, Address);
+}
+
+impl Single for Accept {
+    fn value(accepted: Self::Output) -> io::Result<Self::Value> {
+        accepted
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevring_accept_send(
+    parent: Parent,
+    ev: *mut Context,
+    listener: Option<&File>,
+) -> *mut Request {
+    // SAFETY: the C contract.
+    unsafe {
+        send(parent, ev, c"tevring_accept_send", || Ok(Accept::new(&descriptor_of(listener)?)))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevring_accept_recv(
+    request: *mut Request,
+    parent: Parent,
+    connection: *mut *mut File,
+    peer: *mut sockaddr_storage,
+    peer_length: *mut socklen_t,
+) -> c_int {
+    // SAFETY: the C contract.
+    unsafe {
+        receive::<Accept>(request, |(fd, address), core| {
+            hand_over(parent, connection, File::new(core, fd))?;
+            let (storage, length) = to_sockaddr(&address);
+            give(peer, storage);
+            give(peer_length, length);
+            Ok(())
+        })
+    }
+}
+
+impl Family for AcceptMany {
+    const STATE: &CStr = c"struct tevring_accept_multishot_state";
+    type Value = Infallible;
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevring_accept_multishot_send(
+    parent: Parent,
+    ev: *mut Context,
+    listener: Option<&File>,
+) -> *mut Request {
+    let accept = || Ok(AcceptMany::new(&descriptor_of(listener)?));
+    // SAFETY: the C contract.
+    unsafe { send_multishot(parent, ev, c"tevring_accept_multishot_send", accept) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevring_accept_multishot_recv(
+    request: *mut Request,
+    parent: Parent,
+    connection: *mut *mut File,
+) -> c_int {
+    // SAFETY: the C contract.
+    unsafe {
+        let going_on = Work::<AcceptMany>::of(request).filter(|_| (*request).is_in_progress());
+        let Some(work) = going_on else {
+            return receive::<AcceptMany>(request, |never, _| match never {});
+        };
+        match work.operation().and_then(Operation::claim::<AcceptMany>) {
+            Some(Shot::Item(fd)) => {
+                hand_over(parent, connection, File::new(&work.core, fd)).err().unwrap_or(0)
+            }
+            Some(Shot::Stalled(shortage)) => errno_in(shortage),
+            _ => libc::EAGAIN,
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! What all native requests share: being made, ending, being stopped and being received.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
+use std::rc::Rc;
+
+use tevring::engine::Token;
+use tevring::op;
+
+use super::{Outcome, errno_in};
+use crate::context::{Context, Core, Scope};
+use crate::event::Event;
+use crate::event::operation::{Handler, News, Operation, host};
+use crate::process::fail;
+use crate::request::finish::{
+    _tevent_req_done, _tevent_req_error, _tevent_req_notify_callback, tevent_req_post,
+};
+use crate::request::{self, Request, State};
+use crate::talloc::{self, Parent};
+
+/// A kind of native request.
+pub(super) trait Family: Sized {
+    /// The talloc name of its state, which no other kind has.
+    const STATE: &CStr;
+    /// What a success leaves for the `_recv` function.
+    type Value;
+}
+
+/// An operation with one result.
+pub(super) trait Single: Family + op::Operation {
+    /// Whether the caller must learn how far it had come at its end time. That means waiting for
+    /// the kernel, so it is not for anything that a disk could hold up.
+    const REPORTS_PROGRESS: bool = false;
+
+    fn value(output: Self::Output) -> std::io::Result<Self::Value>;
+}
+
+/// A native request's state.
+pub(super) struct Work<F: Family> {
+    request: *mut Request,
+    pub(super) core: Rc<Core>,
+    /// A talloc child, or null if there has been no operation.
+    operation: Cell<*const Operation>,
+    value: Cell<Option<F::Value>>,
+}
+
+impl<F: Family> Work<F> {
+    /// The state of a request, if it is of this kind and has not been received.
+    pub(super) unsafe fn of<'a>(request: *mut Request) -> Option<&'a Self> {
+        // SAFETY: the caller vouches for the request, and the name tells the type.
+        unsafe { request.as_ref()?.data_named(F::STATE).cast::<Self>().as_ref() }
+    }
+
+    /// Holds a success until it is received.
+    pub(super) fn keep(&self, value: F::Value) {
+        self.value.set(Some(value));
+    }
+
+    pub(super) fn operation(&self) -> Option<&Operation> {
+        // SAFETY: it is null, or a child that is freed only with us.
+        unsafe { self.operation.get().as_ref() }
+    }
+}
+
+/// Makes a request and calls `begin`. Unless that starts an operation, its outcome is posted.
+pub(super) unsafe fn create<F: Family>(
+    parent: Parent,
+    ev: *mut Context,
+    name: &'static CStr,
+    begin: impl FnOnce(&Work<F>, &Scope) -> Outcome<()>,
+) -> *mut Request {
+    const { assert!(align_of::<Work<F>>() <= 16) };
+    // SAFETY: the C contract. The state has this size, and is written before it is read. A new
+    // request has no callback that could free it.
+    unsafe {
+        let scope = Scope::new(ev);
+        if scope.main().is_none() {
+            return fail(libc::EINVAL, ptr::null_mut());
+        }
+        let request = request::create_own(parent, size_of::<Work<F>>(), F::STATE, name);
+        let Some(made) = request.as_ref() else { return fail(libc::ENOMEM, request) };
+        let work = made.data_named(F::STATE).cast::<Work<F>>();
+        let (core, operation) = (scope.core.clone(), Cell::new(ptr::null()));
+        work.write(Work { request, core, operation, value: Cell::new(None) });
+        talloc::drop_when_freed(work);
+        match begin(&*work, &scope) {
+            Ok(()) if (*work).operation().is_some() => return request,
+            Ok(()) => _tevent_req_done(request, name.as_ptr()),
+            Err(errno) => _ = _tevent_req_error(request, errno as u64, name.as_ptr()),
+        }
+        tevent_req_post(request, ev)
+    }
+}
+
+/// Makes a request that runs the operation that `describe` gives.
+pub(super) unsafe fn send<O: Single>(
+    parent: Parent,
+    ev: *mut Context,
+    name: &'static CStr,
+    describe: impl FnOnce() -> Outcome<O>,
+) -> *mut Request {
+    let add =
+        |core: &Rc<Core>, event| Ok(core.engine.add_operation(host(core), describe()?, event));
+    // SAFETY: the C contract.
+    unsafe { start::<O>(parent, ev, name, complete::<O>, wind_up::<O>, add) }
+}
+
+/// Like [`send`], for an operation whose items each notify the caller.
+pub(super) unsafe fn send_multishot<M: Family + op::Multishot>(
+    parent: Parent,
+    ev: *mut Context,
+    name: &'static CStr,
+    describe: impl FnOnce() -> Outcome<M>,
+) -> *mut Request {
+    let add =
+        |core: &Rc<Core>, event| Ok(core.engine.add_operation(host(core), describe()?, event));
+    // SAFETY: the C contract.
+    unsafe { start::<M>(parent, ev, name, announce::<M>, abandon::<M>, add) }
+}
+
+/// Makes a request with an event, for which `add` gives the engine an operation.
+unsafe fn start<F: Family>(
+    parent: Parent,
+    ev: *mut Context,
+    name: &'static CStr,
+    handler: Handler,
+    cleanup: request::CleanupFn,
+    add: impl FnOnce(&Rc<Core>, *const Event) -> Outcome<Token>,
+) -> *mut Request {
+    // SAFETY: the C contract. The state is a talloc object, and the event is checked for null.
+    unsafe {
+        create(parent, ev, name, |work: &Work<F>, scope| {
+            let event = Operation::new(ptr::from_ref(work).cast(), handler, name.as_ptr());
+            work.operation.set(event);
+            (*work.request).set_stoppers(cancel::<F>, cleanup, name);
+            event.as_ref().ok_or(libc::ENOMEM)?.attach(scope, add(&scope.core, event.cast())?);
+            Ok(())
+        })
+    }
+}
+
+/// The result of an operation that has ended.
+fn collect<O: Single>(work: &Work<O>) -> Outcome<()> {
+    let finished = work.operation().and_then(Operation::finish);
+    let operation = finished.and_then(|finished| finished.into_inner::<O>()).ok_or(libc::EIO)?;
+    O::value(operation.into_output()).map(|value| work.keep(value)).map_err(errno_in)
+}
+
+unsafe fn complete<O: Single>(work: *mut c_void, _: News) {
+    // SAFETY: `start` passed the state. The callback, which may free it, comes last.
+    unsafe {
+        let work = &*work.cast::<Work<O>>();
+        let (request, location) = (work.request, O::STATE.as_ptr());
+        // It has ended already only if the program replaced our cleanup function.
+        if (*request).is_in_progress() {
+            match collect(work) {
+                Ok(()) => _tevent_req_done(request, location),
+                Err(errno) => _ = _tevent_req_error(request, errno as u64, location),
+            }
+        }
+    }
+}
+
+unsafe fn announce<F: Family>(work: *mut c_void, news: News) {
+    // SAFETY: as in `complete`.
+    unsafe {
+        let work = &*work.cast::<Work<F>>();
+        let (request, location) = (work.request, F::STATE.as_ptr());
+        match news {
+            _ if !(*request).is_in_progress() => {}
+            News::Item => _tevent_req_notify_callback(request, location),
+            News::End => {
+                let errno = work.operation().and_then(Operation::error).unwrap_or(libc::ECANCELED);
+                _tevent_req_error(request, errno as u64, location);
+            }
+        }
+    }
+}
+
+unsafe extern "C" fn cancel<F: Family>(request: *mut Request) -> bool {
+    // SAFETY: the C contract.
+    unsafe { Work::<F>::of(request) }.and_then(Work::operation).is_some_and(Operation::cancel)
+}
+
+unsafe extern "C" fn abandon<F: Family>(request: *mut Request, _: State) {
+    // SAFETY: the C contract.
+    unsafe { Work::<F>::of(request) }.and_then(Work::operation).inspect(|event| event.abandon());
+}
+
+unsafe extern "C" fn wind_up<O: Single>(request: *mut Request, state: State) {
+    // SAFETY: the C contract.
+    unsafe {
+        if O::REPORTS_PROGRESS
+            && state == State::TIMED_OUT
+            && let Some(work) = Work::<O>::of(request)
+        {
+            work.operation().inspect(|operation| operation.settle());
+            let _ = collect(work);
+        }
+        abandon::<O>(request, state);
+    }
+}
+
+/// The body of a `_recv` function: `deliver` hands a success over.
+pub(super) unsafe fn receive<F: Family>(
+    request: *mut Request,
+    deliver: impl FnOnce(F::Value, &Rc<Core>) -> Outcome<()>,
+) -> c_int {
+    // SAFETY: the C contract.
+    unsafe {
+        let Some(work) = Work::<F>::of(request) else { return libc::EINVAL };
+        let errno = match work.value.take() {
+            Some(value) => deliver(value, &work.core).err().unwrap_or(0),
+            None if (*request).is_in_progress() => return libc::EINPROGRESS,
+            None => (*request).errno(),
+        };
+        request::tevent_req_received(request);
+        errno
+    }
+}
