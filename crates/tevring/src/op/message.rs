@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use super::Fallback::Readiness;
 use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, described_by};
 use super::env::{Env, made};
+use super::net::send_flags;
 use super::write::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
@@ -45,7 +46,7 @@ impl Header {
 
     /// The header must stay in place until the plan's outcome.
     pub(super) fn plan_send(&self, env: &Env<'_>, common: &Common) -> Plan {
-        plan_message(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), libc::MSG_NOSIGNAL)
+        plan_message(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), send_flags(common))
     }
 }
 

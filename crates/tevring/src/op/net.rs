@@ -289,6 +289,16 @@ impl<B: Sink> Operation for Recv<B> {
     }
 }
 
+/// The ring must not retry a datagram by itself. A Unix socket consumes the bytes before it finds
+/// its peer's queue full, so the retry would send an empty one.
+#[inline]
+pub(super) fn send_flags(common: &Common) -> i32 {
+    match common.fd.as_ref().map(|fd| fd.0.kind()) {
+        Some(Kind::Datagrams) => libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT,
+        _ => libc::MSG_NOSIGNAL,
+    }
+}
+
 /// The plan for sending `bytes`.
 #[inline]
 pub(super) fn plan_send(env: &Env<'_>, facts: &Facts, common: &Common, bytes: &[u8]) -> Plan {
@@ -296,7 +306,7 @@ pub(super) fn plan_send(env: &Env<'_>, facts: &Facts, common: &Common, bytes: &[
     let request = Sqe {
         addr: start as u64,
         len: len as u32,
-        op_flags: libc::MSG_NOSIGNAL as u32,
+        op_flags: send_flags(common) as u32,
         ..Sqe::default()
     };
     let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
