@@ -5,15 +5,15 @@ use std::net::SocketAddr;
 use std::os::unix::net;
 use std::path::Path;
 
-use super::{ToSocketAddrs, local_inet, peer_inet, resolve, socket_methods, unix};
+use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
 use crate::op::{Address, Connect, RecvMsg, SendMsg};
 use crate::resource::descriptor::Descriptor;
+use crate::runtime::buffers;
 use crate::runtime::task::run;
-use crate::runtime::{buffers, with_current};
 
-/// Room for any UDP datagram. A receive that is dropped must not have cut one down to the size of
-/// its own buffer, since the next call's may be larger.
-const LEAST_ROOM: usize = 64 << 10;
+/// Room for any UDP datagram, and for any Unix one that a default send buffer allows. A receive that
+/// is dropped must not have cut one down to the size of its own buffer: the next call's may be larger.
+const LEAST_ROOM: usize = 256 << 10;
 
 async fn send(socket: &Descriptor, bytes: &[u8], peer: Address) -> io::Result<usize> {
     buffers::write(SendMsg::new(socket, buffers::copy_of(bytes)).to(peer)).await
@@ -33,12 +33,12 @@ macro_rules! datagram_methods {
         impl $socket {
             /// Takes over a socket of std's, blocking or not.
             pub fn from_std(socket: $std) -> io::Result<Self> {
-                super::adopt(socket).map(Self)
+                super::adopt(socket).map(|fd| Self(fd, Unbinding))
             }
 
             /// Gives the socket back to std. Fails if a dropped receive has left a datagram unread.
             pub fn into_std(self) -> io::Result<$std> {
-                with_current(|ctx| ctx.collect_abandoned()).ok();
+                drop(self.1);
                 super::release(self.0)
             }
 
@@ -56,7 +56,7 @@ macro_rules! datagram_methods {
 }
 
 /// A UDP socket.
-pub struct UdpSocket(Descriptor);
+pub struct UdpSocket(Descriptor, Unbinding);
 
 datagram_methods!(UdpSocket, std::net::UdpSocket);
 
@@ -96,7 +96,7 @@ impl UdpSocket {
 }
 
 /// A Unix datagram socket.
-pub struct UnixDatagram(Descriptor);
+pub struct UnixDatagram(Descriptor, Unbinding);
 
 datagram_methods!(UnixDatagram, net::UnixDatagram);
 
@@ -119,6 +119,8 @@ impl UnixDatagram {
 
     /// Sets the peer that it sends to by default.
     pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        // This refuses a bad path as std does.
+        Address::unix(&path)?;
         let peer = rustix::net::SocketAddrUnix::new(path.as_ref())?;
         super::lend(&self.0, |fd| rustix::net::connect(fd, &peer))
     }

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
+use super::Unbinding;
 use crate::callback::Awaited;
 use crate::op::{AcceptMany, Shot};
 use crate::resource::descriptor::Descriptor;
@@ -17,11 +18,12 @@ const ACCEPT_AHEAD: usize = 64;
 pub(super) struct Listener {
     accepting: RefCell<Option<Awaited>>,
     pub(super) fd: Descriptor,
+    _unbinding: Unbinding,
 }
 
 impl Listener {
     pub(super) fn new(fd: impl Into<OwnedFd>) -> io::Result<Self> {
-        Ok(Self { accepting: RefCell::new(None), fd: super::adopt(fd)? })
+        Ok(Self { accepting: RefCell::new(None), fd: super::adopt(fd)?, _unbinding: Unbinding })
     }
 
     fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Descriptor>> {

@@ -7,6 +7,9 @@
 //! A socket belongs to the context of the task that made it. Its methods take `&self`, so tasks
 //! can share one through an `Rc`.
 //!
+//! To read lines, switch on the `futures-io` feature and wrap `&stream` in the `BufReader` of
+//! `futures-lite` or `futures`.
+//!
 //! ```
 //! use tevring::net::{TcpListener, TcpStream};
 //!
@@ -81,6 +84,16 @@ fn release<T: From<OwnedFd>>(fd: Descriptor) -> io::Result<T> {
         )
     };
     fd.into_fd().map(T::from).map_err(busy)
+}
+
+/// The last field of a bound socket. Once the others have gone it has the ring let go of the
+/// socket, whose address is then free at once, as with std.
+struct Unbinding;
+
+impl Drop for Unbinding {
+    fn drop(&mut self) {
+        crate::callback::current::with(crate::Context::collect_abandoned);
+    }
 }
 
 /// The methods that every socket type has, given the place of its descriptor.

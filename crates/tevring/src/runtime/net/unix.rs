@@ -13,7 +13,10 @@ use super::stream::{Stream, stream_methods};
 use crate::op::Address;
 
 fn to_std(address: Option<SocketAddrAny>) -> io::Result<SocketAddr> {
-    let address = address.and_then(|address| SocketAddrUnix::try_from(address).ok());
+    // rustix would read the bare family of an unnamed socket as an empty abstract name.
+    let named =
+        address.filter(|address| address.addr_len() as usize > size_of::<libc::sa_family_t>());
+    let address = named.and_then(|address| SocketAddrUnix::try_from(address).ok());
     match address.as_ref().map(|address| (address.abstract_name(), address.path_bytes())) {
         Some((Some(name), _)) => SocketAddr::from_abstract_name(name),
         Some((None, Some(path))) => SocketAddr::from_pathname(
