@@ -38,6 +38,10 @@ impl<T> Default for Arena<T> {
 impl<T> Arena<T> {
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Key {
+        // Doubling could leave each idle connection paying for a second slot in every arena.
+        if self.slots.len() == self.slots.capacity() {
+            self.slots.reserve_exact(self.slots.len() / 8 + 4);
+        }
         let serial = self.next_serial;
         self.next_serial = serial.saturating_add(1);
         Key { index: self.slots.insert((serial, value)) as u32, serial }
