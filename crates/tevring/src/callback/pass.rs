@@ -126,6 +126,8 @@ impl Context {
 
     /// Runs `poll` as if it were a task's.
     pub(crate) fn as_task<T>(&self, poll: impl FnOnce() -> T) -> T {
+        #[cfg(feature = "tracing")]
+        let _span = tracing::trace_span!("block_on").entered();
         let _in_pass = InPass::enter(&self.shared);
         current::enter(self, poll)
     }
