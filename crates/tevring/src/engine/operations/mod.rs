@@ -142,8 +142,9 @@ impl Operations {
             records: Arena::default(),
             wanted: 0,
             to_start: VecDeque::new(),
-            upcoming: VecDeque::new(),
-            this_round: VecDeque::new(),
+            // These two swap at each wait, so one might otherwise first allocate at any time.
+            upcoming: VecDeque::with_capacity(4),
+            this_round: VecDeque::with_capacity(4),
             uncollected: Vec::new(),
             closes_queued: false,
             timers: Timers::default(),
