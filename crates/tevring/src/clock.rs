@@ -3,6 +3,8 @@
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use rustix::time::{ClockId, clock_gettime};
+
 /// A source of time, given to [`Builder::clock`](crate::Builder::clock) in place of the system's.
 pub trait Clock: Send + Sync + 'static {
     /// The monotonic time. It must never go back.
@@ -99,7 +101,18 @@ pub enum TimeBase {
     Wall,
 }
 
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// The origin as the kernel counts it, or a moment before, and as std does.
+static ORIGIN: LazyLock<(Nanos, Instant)> =
+    LazyLock::new(|| (kernel_time(ClockId::Monotonic), Instant::now()));
+
+/// Several times the most that the kernel's coarse clocks lag.
+const COARSE_MARGIN: Nanos = 50_000_000;
+
+#[inline(always)]
+fn kernel_time(clock: ClockId) -> Nanos {
+    let time = clock_gettime(clock);
+    time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
+}
 
 #[inline]
 pub(crate) fn span_nanos(span: Duration) -> Nanos {
@@ -108,9 +121,9 @@ pub(crate) fn span_nanos(span: Duration) -> Nanos {
 
 #[inline]
 pub(crate) fn monotonic_nanos(time: Instant) -> Nanos {
-    match time.checked_duration_since(*ORIGIN) {
+    match time.checked_duration_since(ORIGIN.1) {
         Some(after) => span_nanos(after),
-        None => -span_nanos(ORIGIN.duration_since(time)),
+        None => -span_nanos(ORIGIN.1.duration_since(time)),
     }
 }
 
@@ -135,6 +148,17 @@ impl TimeSource {
     #[inline]
     pub(crate) fn wall_now(&self) -> SystemTime {
         self.0.as_ref().map_or_else(SystemTime::now, |clock| clock.wall_now())
+    }
+
+    /// Whether `deadline` is surely still to come, by a clock that is much cheaper to read.
+    #[inline(always)]
+    pub(crate) fn is_far_from(&self, base: TimeBase, deadline: Nanos) -> bool {
+        self.0.is_none()
+            && deadline.saturating_sub(COARSE_MARGIN)
+                > match base {
+                    TimeBase::Monotonic => kernel_time(ClockId::MonotonicCoarse) - ORIGIN.0,
+                    TimeBase::Wall => kernel_time(ClockId::RealtimeCoarse),
+                }
     }
 
     /// The present, which is always short of [`NEVER`].

@@ -178,7 +178,11 @@ fn pass(core: &Core) -> c_int {
         mail.deliver(core);
     }
     let mut found = core.engine.begin_pass();
-    if matches!(found, Some(Event::Watch(..) | Event::Shot(_) | Event::Completion(_))) {
+    if !core.tracers.follow_passes() {
+        if found.is_none() {
+            found = core.engine.look();
+        }
+    } else if matches!(found, Some(Event::Watch(..) | Event::Shot(_) | Event::Completion(_))) {
         // An earlier wait found it. Callers still expect their chance to let go of a lock.
         core.tracers.note(LoopPoint::BeforeWait);
         core.tracers.note(LoopPoint::AfterWait);

@@ -66,6 +66,11 @@ impl Tracers {
         self.events[kind as usize].call(event, point);
     }
 
+    #[inline(always)]
+    pub(crate) fn follow_passes(&self) -> bool {
+        self.passes.0.get().0.is_some()
+    }
+
     pub(crate) fn follow_events(&self) -> bool {
         self.events.iter().any(|callback| callback.0.get().0.is_some())
     }

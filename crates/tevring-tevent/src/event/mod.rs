@@ -211,7 +211,9 @@ unsafe fn run(
         event.trace(core, EventPoint::BeforeHandler);
         handler(entered.as_ref().map_or(core.ev.get(), |(_, ev)| *ev), data);
         hook(Side::After);
-        entered.inspect(|(wrapper, _)| wrapper.leave());
+        if let Some((wrapper, _)) = entered {
+            wrapper.leave();
+        }
         let spent = finish();
         event.busy.set(event.busy.get() - 1);
         if event.busy.get() == 0 && (spent || event.freed.get()) {

@@ -15,6 +15,7 @@ mod operations;
 mod portal;
 mod ring_driver;
 mod selection;
+mod shortcut;
 mod sleep;
 mod watches;
 
@@ -315,7 +316,7 @@ impl Poller {
     }
 
     /// One event at a time is fresh for free, and fair as long as epoll has all the watches.
-    #[inline]
+    #[inline(always)]
     fn batch_size(&self) -> usize {
         let alone = self.in_ring.is_empty()
             && !self.set.has_polled()

@@ -59,8 +59,9 @@ impl RingWatches {
     pub(super) fn list(&mut self, watches: &mut Watches, index: u32) {
         if let Place::Ring(poll) = &mut watches.all[index].place
             && !std::mem::replace(&mut poll.listed, true)
+            && let Some(key) = watches.all.key_at(index)
         {
-            self.to_arm.extend(watches.all.key_at(index));
+            self.to_arm.push(key);
         }
     }
 }

@@ -67,7 +67,7 @@ impl LookFirst {
 #[derive(Default)]
 pub(crate) struct EpollBuffer {
     events: Vec<EpollEvent>,
-    look_first: LookFirst,
+    pub(super) look_first: LookFirst,
 }
 
 impl EpollBuffer {

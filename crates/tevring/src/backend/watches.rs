@@ -166,14 +166,16 @@ impl Watches {
     }
 
     /// Queues the watch if `condition` is of interest to it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report(&mut self, index: u32, condition: Condition, age: Age) {
         let watch = &mut self.all[index];
         if condition.ready_for(watch.wanted()).is_empty() {
             return;
         }
-        if watch.report.replace(Report { condition, age, pass: self.pass }).is_none() {
-            self.ready.extend(self.all.key_at(index));
+        if watch.report.replace(Report { condition, age, pass: self.pass }).is_none()
+            && let Some(key) = self.all.key_at(index)
+        {
+            self.ready.push_back(key);
         }
     }
 
@@ -182,7 +184,7 @@ impl Watches {
         !self.ready.is_empty() || !self.ended.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop_ready(&mut self) -> Option<(u32, Report)> {
         while let Some(key) = self.ready.pop_front() {
             let Some(mut report) = self.all.get_mut(key).and_then(|watch| watch.report.take())

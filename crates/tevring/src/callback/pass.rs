@@ -154,6 +154,17 @@ impl Context {
         let (mut quiet, mut spent) = (false, false);
         inbox.deliver(engine);
         let mut event = engine.begin_pass();
+        // Tasks and a pending wake come before a wait, and a hook must be told of one.
+        if event.is_none()
+            && !(self.shared.tracer.is_hooked()
+                || self.shared.scheduler.has_tasks()
+                || inbox.has_news())
+        {
+            event = engine.look();
+            if event.is_some() {
+                self.shared.tracer.note(Trace::BeforeWait);
+            }
+        }
         loop {
             if let Some(found) = event {
                 if self.dispatch(found) {

@@ -75,6 +75,7 @@ impl Inbox {
     }
 
     /// Whether a pass would find something here.
+    #[inline(always)]
     pub(super) fn has_news(&self) -> bool {
         self.ask(|channel| channel.woken.load(Acquire) || channel.mailbox.has_mail())
     }

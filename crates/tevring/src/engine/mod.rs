@@ -333,6 +333,19 @@ impl<P> Engine<P> {
         first_of!(state.next_urgent(), state.next_timer(), state.next_in_round())
     }
 
+    /// After a [`Engine::begin_pass`] that gave nothing, may find a ready watch more cheaply than
+    /// a wait would. It never blocks.
+    #[inline(always)]
+    pub fn look(&self) -> Option<Event> {
+        let state = &mut *self.0.borrow_mut();
+        match state.poller.as_mut().filter(|_| state.operations.is_none())?.look() {
+            Some(News::Ready(token, ready, condition)) => {
+                Some(Event::Watch(token, ready, condition))
+            }
+            _ => state.next_in_round(),
+        }
+    }
+
     /// What a wait brought. A ready watch goes before a timer that fell due during it, which
     /// spares a busy loop one look at the clock.
     #[inline(always)]
@@ -479,6 +492,9 @@ impl<P> State<P> {
     #[inline(always)]
     fn next_timer(&mut self) -> Option<Event> {
         self.timer_gap = None;
+        if self.timers.all_far_off(&self.config.time) {
+            return None;
+        }
         match self.timers.next(&self.config.time) {
             Next::Due { slot, deadline } => Some(Event::Timer(self.slots.key_at(slot)?, deadline)),
             Next::In(gap) => {

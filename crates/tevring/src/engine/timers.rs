@@ -95,6 +95,14 @@ impl Timers {
         }
     }
 
+    /// Whether a glance at the clock shows that no timer is due.
+    #[inline(always)]
+    pub(super) fn all_far_off(&self, time: &TimeSource) -> bool {
+        let [monotonic, wall] = &self.heaps;
+        monotonic.first().is_none_or(|first| time.is_far_from(TimeBase::Monotonic, first.deadline))
+            && wall.first().is_none_or(|first| time.is_far_from(TimeBase::Wall, first.deadline))
+    }
+
     /// How long until a timer is due.
     pub(super) fn gap(&self, time: &TimeSource) -> Nanos {
         self.nearest(time).map_or(NEVER, |(gap, ..)| gap.max(0))

@@ -178,6 +178,13 @@ impl DescriptorSet {
         self.set_mask(watches, descriptor, self.all[descriptor].mask)
     }
 
+    /// The watch on the member with this tag, if it has just one.
+    #[inline(always)]
+    pub(super) fn sole_watch(&self, watches: &Watches, tag: u64) -> Option<u32> {
+        let first = self.all[self.all.key_of_tag(tag)?.index()].first_watch?;
+        next_on_descriptor(watches, first).is_none().then_some(first)
+    }
+
     /// Whether a report from this descriptor proves that it is still the same file.
     #[inline]
     pub(super) fn reports_prove_identity(&self, descriptor: u32) -> bool {
@@ -254,7 +261,7 @@ impl DescriptorSet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(&self, watches: &mut Watches, descriptor: u32, condition: Condition, age: Age) {
         let mut next = self.all[descriptor].first_watch;
         while let Some(index) = next {

@@ -87,7 +87,7 @@ impl<P> Engine<P> {
     }
 
     /// Queues an operation, which starts at the next wait. Removing its token abandons it.
-    #[inline]
+    #[inline(always)]
     pub fn add_operation(
         &self,
         host: impl FnOnce() -> Weak<dyn Host>,
@@ -104,7 +104,7 @@ impl<P> Engine<P> {
         token
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_operation<T>(
         &self,
         token: Token,
@@ -139,7 +139,7 @@ impl<P> Engine<P> {
     }
 
     /// Removes an operation whose [`Event::Completion`] has come.
-    #[inline]
+    #[inline(always)]
     pub fn finish_operation(&self, token: Token) -> Option<(P, Finished)> {
         let op = self.with_operation(token, |operations, index, _| {
             (operations.records[index].stage == super::Stage::Done)

@@ -13,7 +13,7 @@ fn same(first: Option<&Descriptor>, second: Option<&Descriptor>) -> bool {
 
 impl Operations {
     /// Puts an operation at the end of its present step's list. Returns whether it may start.
-    #[inline]
+    #[inline(always)]
     pub(super) fn join_lane(&mut self, index: u32) -> bool {
         let record = &mut self.records[index];
         let (target, second) = (record.op.common().fd.as_ref(), record.op.second());
@@ -35,7 +35,7 @@ impl Operations {
     }
 
     /// Takes an operation off its list, and lets the next one start if it was the first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave_lane(&mut self, index: u32) {
         let record = &mut self.records[index];
         record.listed = false;

@@ -159,7 +159,7 @@ impl Operations {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(&mut self, op: Recycled<dyn Describe>, owner: Token, poller: &mut Poller) -> u32 {
         let key = self.records.insert(Record {
             op,
@@ -217,10 +217,12 @@ impl Operations {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue(&mut self, index: u32) {
         self.records[index].stage = Stage::Queued;
-        self.to_start.extend(self.records.key_at(index));
+        if let Some(key) = self.records.key_at(index) {
+            self.to_start.push_back(key);
+        }
     }
 
     pub(super) fn any_wanted(&self) -> bool {
@@ -228,7 +230,7 @@ impl Operations {
     }
 
     /// Starts what is queued. It stops at an operation whose hook must run first, and names its owner.
-    #[inline]
+    #[inline(always)]
     fn start_queued(&mut self, poller: &mut Poller) -> Option<Token> {
         loop {
             self.take_nudges();
@@ -261,7 +263,7 @@ impl Operations {
     }
 
     /// Acts on deadlines and sleeps that are over, and returns how long the coming wait may last.
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, poller: &mut Poller) -> Nanos {
         let mut gap = NEVER;
         while !self.timers.is_empty() {
@@ -313,13 +315,15 @@ impl Operations {
     /// Gives the handler one more turn, if there is a handler.
     #[inline]
     fn announce(&mut self, index: u32) {
-        if self.records[index].owner.is_some() {
-            self.upcoming.extend(self.records.key_at(index));
+        if self.records[index].owner.is_some()
+            && let Some(key) = self.records.key_at(index)
+        {
+            self.upcoming.push_back(key);
         }
     }
 
     /// The operation has its result.
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, index: u32, poller: &mut Poller) {
         self.cut_sleep(index);
         let record = &mut self.records[index];
@@ -350,7 +354,7 @@ impl Operations {
 
     /// Removes a finished operation. Only now may the next in its lane start: until its result has
     /// been handed over, that could yet be put back.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, index: u32) -> Option<Recycled<dyn Describe>> {
         self.leave_lane(index);
         let record = self.records.key_at(index).and_then(|key| self.records.remove(key))?;
@@ -359,7 +363,7 @@ impl Operations {
     }
 
     /// Lets what has come so far take its turns.
-    #[inline]
+    #[inline(always)]
     fn begin_round(&mut self) {
         if self.this_round.is_empty() {
             std::mem::swap(&mut self.this_round, &mut self.upcoming);
@@ -368,7 +372,7 @@ impl Operations {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<Event> {
         loop {
             let key = self.this_round.pop_front()?;

@@ -172,21 +172,21 @@ impl Operations {
     }
 
     /// Keeps the operation's descriptors from closing, so that their numbers stay theirs.
-    #[inline]
+    #[inline(always)]
     fn take_off(&mut self, index: u32, stage: Stage) {
         let record = &mut self.records[index];
         (record.stage, record.cancel_sent) = (stage, false);
         record.target.iter().chain(&record.second).for_each(|fd| fd.0.take_off());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn land(&mut self, index: u32) {
         let record = &mut self.records[index];
         record.stage = Stage::Parked;
         record.target.iter().chain(&record.second).for_each(|fd| fd.0.land());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_to_ring(
         &mut self,
         index: u32,
@@ -220,12 +220,15 @@ impl Operations {
     }
 
     /// Takes in whatever the rings and the pool have finished.
-    #[inline]
+    #[inline(always)]
     pub(super) fn gather(&mut self, poller: &mut Poller) -> crate::Result<()> {
-        let mut completions = std::mem::take(&mut self.completions);
-        poller.swap_completions(&mut completions);
-        completions.drain(..).for_each(|cqe| self.ring_completed(cqe, poller));
-        self.completions = completions;
+        poller.swap_completions(&mut self.completions);
+        let mut next = 0;
+        while let Some(&cqe) = self.completions.get(next) {
+            next += 1;
+            self.ring_completed(cqe, poller);
+        }
+        self.completions.clear();
         while let Some((index, result)) = self.workers.next_result() {
             self.land(index);
             self.run(index, poller, Some(result.into()), false);
@@ -243,7 +246,7 @@ impl Operations {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn ring_completed(&mut self, cqe: Cqe, poller: &mut Poller) {
         let (index, result) = (cqe.user_data as u32, cqe.outcome());
         if cqe.user_data & CANCEL != 0 {
