@@ -1,0 +1,185 @@
+//! UDP and Unix datagram sockets behave as std's do, and convert to and from them.
+
+use std::io::ErrorKind;
+use std::net;
+use std::os::unix::net as unix;
+
+use futures_lite::future::zip;
+use tevring::net::{UdpSocket, UnixDatagram};
+use tevring::op;
+use tevring::task::{submit, with_context};
+use tevring::time::sleep;
+
+use crate::support::{
+    LOOPBACK, Outcome, abandon, assert_fails_alike, assert_same_bytes, ms, numbered,
+    private_loopback,
+};
+
+tests! {
+    tasks: [
+        udp_keeps_boundaries_and_names_the_sender,
+        udp_fails_as_std_does,
+        a_connected_udp_socket_hears_only_its_peer,
+        udp_converts_both_ways,
+        a_dropped_udp_socket_frees_its_port,
+        unix_datagrams_name_the_sender,
+        unix_datagrams_may_be_larger_than_udps,
+        unix_datagrams_fail_as_std_does,
+        a_unix_sender_waits_for_room,
+        unix_datagrams_convert_both_ways,
+    ],
+}
+
+async fn udp_keeps_boundaries_and_names_the_sender() -> Outcome {
+    let (near, far) = (UdpSocket::bind(LOOPBACK).await?, UdpSocket::bind(LOOPBACK).await?);
+    for (length, room) in [(5, 64), (0, 64), (100, 10), (7, 0), (65_507, 70_000), (1, 1)] {
+        let (sent, mut buffer) = (numbered(length), vec![0; room]);
+        assert_eq!(far.send_to(&sent, near.local_addr()?).await?, length);
+        let kept = length.min(room);
+        assert_eq!(near.recv_from(&mut buffer).await?, (kept, far.local_addr()?));
+        assert_same_bytes(&buffer[..kept], &sent[..kept]);
+    }
+    Ok(())
+}
+
+async fn udp_fails_as_std_does() -> Outcome {
+    let (ours, std) = (UdpSocket::bind(LOOPBACK).await?, net::UdpSocket::bind(LOOPBACK)?);
+    let (taken, huge) = (std.local_addr()?, vec![0; 70_000]);
+    assert_fails_alike(UdpSocket::bind(taken).await, net::UdpSocket::bind(taken));
+    assert_fails_alike(ours.peer_addr(), std.peer_addr());
+    assert_fails_alike(ours.send(b"x").await, std.send(b"x"));
+    assert_fails_alike(ours.send_to(&huge, taken).await, std.send_to(&huge, taken));
+
+    // A socket that is connected to itself refuses everyone else.
+    std.connect(taken)?;
+    ours.connect(taken).await?;
+    ours.send(b"x").await?;
+    assert_eq!(ours.recv(&mut [0]).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    std.connect(ours.local_addr()?)?;
+    std.send(b"y")?;
+    assert_eq!(ours.recv(&mut [0; 8]).await?, 1);
+    Ok(())
+}
+
+async fn a_connected_udp_socket_hears_only_its_peer() -> Outcome {
+    let near = UdpSocket::bind(LOOPBACK).await?;
+    let (peer, stranger) = (net::UdpSocket::bind(LOOPBACK)?, net::UdpSocket::bind(LOOPBACK)?);
+    near.connect(peer.local_addr()?).await?;
+    assert_eq!(near.peer_addr()?, peer.local_addr()?);
+    stranger.send_to(b"stranger", near.local_addr()?)?;
+    peer.send_to(b"peer", near.local_addr()?)?;
+    assert_eq!(near.recv(&mut [0; 16]).await?, 4);
+    assert_eq!((near.send(b"reply").await?, peer.recv(&mut [0; 16])?), (5, 5));
+    Ok(())
+}
+
+async fn udp_converts_both_ways() -> Outcome {
+    let near = UdpSocket::from_std(net::UdpSocket::bind(LOOPBACK)?)?;
+    let (address, far) = (near.local_addr()?, net::UdpSocket::bind(LOOPBACK)?);
+    abandon(near.recv(&mut [0; 8])).await;
+    let near = near.into_std()?;
+    far.send_to(b"kept", address)?;
+    near.set_read_timeout(Some(ms(3000)))?;
+    assert_eq!(near.recv_from(&mut [0; 8])?, (4, far.local_addr()?));
+    Ok(())
+}
+
+async fn unix_datagrams_name_the_sender() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let [near_path, far_path] = ["near", "far"].map(|name| folder.path().join(name));
+    let (near, far) = (UnixDatagram::bind(&near_path)?, UnixDatagram::bind(&far_path)?);
+    let nameless = UnixDatagram::unbound()?;
+    nameless.connect(&near_path)?;
+    far.send_to(b"too long", &near_path).await?;
+    nameless.send(b"").await?;
+    let mut buffer = [0; 3];
+    let (count, sender) = near.recv_from(&mut buffer).await?;
+    assert_eq!((count, &buffer, sender.as_path()), (3, b"too", Some(&*far_path)));
+    let (count, sender) = near.recv_from(&mut buffer).await?;
+    assert_eq!((count, sender.as_path()), (0, None));
+    Ok(())
+}
+
+async fn unix_datagrams_may_be_larger_than_udps() -> Outcome {
+    let (near, far) = UnixDatagram::pair()?;
+    let mut buffer = vec![0; 120_000];
+    for sent in [numbered(60_000), numbered(100_000)] {
+        // The smaller buffer of a dropped call must not cut the next call's datagram short.
+        let mut small = [0; 4];
+        let mut dropped = Box::pin(near.recv(&mut small));
+        abandon(&mut dropped).await;
+        assert_eq!(far.send(&sent).await?, sent.len());
+        sleep(ms(1)).await;
+        drop(dropped);
+        let count = near.recv(&mut buffer).await?;
+        assert_same_bytes(&buffer[..count], &sent);
+    }
+    Ok(())
+}
+
+async fn unix_datagrams_fail_as_std_does() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let (ours, std) = (UnixDatagram::unbound()?, unix::UnixDatagram::unbound()?);
+    assert_fails_alike(ours.send(b"x").await, std.send(b"x"));
+    drop(UnixDatagram::bind(folder.path().join("stale"))?);
+    for name in ["stale", "missing/socket", "nul\0", &"long".repeat(30)] {
+        let path = folder.path().join(name);
+        assert_fails_alike(UnixDatagram::bind(&path), unix::UnixDatagram::bind(&path));
+        assert_fails_alike(ours.connect(&path), std.connect(&path));
+        assert_fails_alike(ours.send_to(b"x", &path).await, std.send_to(b"x", &path));
+    }
+    Ok(())
+}
+
+/// The ring's own retry of such a send delivers an empty datagram in its place.
+async fn a_unix_sender_waits_for_room() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("socket");
+    let (near, unconnected) = (UnixDatagram::bind(&path)?, UnixDatagram::unbound()?);
+    let connected = unix::UnixDatagram::unbound()?;
+    connected.connect(&path)?;
+    let bare = with_context(|ctx| connected.try_clone().map(|fd| ctx.descriptor(fd))).unwrap()?;
+    let connected = UnixDatagram::from_std(connected)?;
+    for way in 0..3 {
+        let send = async {
+            for datagram in (0..40).map(|number| vec![number; 8000]) {
+                let sent = match way {
+                    0 => submit(op::Send::new(&bare, datagram)).await.0,
+                    1 => connected.send(&datagram).await,
+                    _ => unconnected.send_to(&datagram, &path).await,
+                };
+                assert_eq!(sent.unwrap(), 8000, "way {way}");
+            }
+        };
+        let receive = async {
+            sleep(ms(5)).await;
+            for number in 0..40 {
+                let mut buffer = [0; 8001];
+                assert_eq!((near.recv(&mut buffer).await.unwrap(), buffer[0]), (8000, number));
+            }
+        };
+        zip(send, receive).await;
+    }
+    Ok(())
+}
+
+async fn a_dropped_udp_socket_frees_its_port() -> Outcome {
+    let socket = UdpSocket::bind(private_loopback()).await?;
+    let address = socket.local_addr()?;
+    abandon(socket.recv(&mut [0])).await;
+    drop(socket);
+    assert_eq!(UdpSocket::bind(address).await?.local_addr()?, address);
+    Ok(())
+}
+
+async fn unix_datagrams_convert_both_ways() -> Outcome {
+    let (near, far) = unix::UnixDatagram::pair()?;
+    let near = UnixDatagram::from_std(near)?;
+    far.send(b"first")?;
+    far.send(b"second")?;
+    assert_eq!(near.recv(&mut [0; 8]).await?, 5);
+    let near = near.into_std()?;
+    near.set_nonblocking(true)?;
+    assert_eq!(near.recv(&mut [0; 8])?, 6);
+    Ok(())
+}

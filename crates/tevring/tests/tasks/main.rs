@@ -1,0 +1,53 @@
+//! What a user of tevring's async API may rely on, checked on every back end.
+
+#[macro_use]
+mod support;
+
+mod cancel_safety;
+mod crowds;
+mod datagrams;
+mod files;
+mod fork;
+#[cfg(feature = "futures-io")]
+mod futures_io;
+mod lifetimes;
+mod listeners;
+mod memory;
+mod scheduling;
+mod sources;
+mod spawning;
+mod streams;
+mod time;
+#[cfg(feature = "tracing")]
+mod tracing;
+mod waking;
+
+fn main() {
+    let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        cancel_safety::tests(),
+        datagrams::tests(),
+        files::tests(),
+        fork::tests(),
+        #[cfg(feature = "futures-io")]
+        futures_io::tests(),
+        lifetimes::tests(),
+        listeners::tests(),
+        memory::tests(),
+        scheduling::tests(),
+        sources::tests(),
+        spawning::tests(),
+        streams::tests(),
+        time::tests(),
+        #[cfg(feature = "tracing")]
+        tracing::tests(),
+        waking::tests(),
+        // Last, so that the longest trials share the cores with few others.
+        crowds::tests(),
+    ]
+    .into_iter()
+    .unzip();
+    tevring_testkit::run(
+        on_every_setup.into_iter().flatten().collect(),
+        once.into_iter().flatten().collect(),
+    );
+}
