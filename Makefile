@@ -8,7 +8,7 @@ DROPIN := $(DROPIN_DIR)/libtevent.so.0
 DROPIN_ARCHIVE := target/release/libtevring_tevent.a
 VERSION_SCRIPT := target/libtevent.map
 
-.PHONY: build command dropin test test-rust test-symbols test-dropin-c test-samba
+.PHONY: build command dropin test test-rust test-examples test-symbols test-dropin-c test-samba
 .PHONY: compare-smb2 bench bench-tevent lint setup setup-build samba FORCE
 
 build: command dropin
@@ -41,11 +41,16 @@ $(DROPIN): $(DROPIN_ARCHIVE) $(DROPIN_CRATE)/c/log.c $(VERSION_SCRIPT) Makefile
 	    -Wl,--as-needed -ltalloc -lpthread -ldl -lm && mv $@.$$$$ $@
 
 # Every check.
-test: lint test-rust test-symbols test-dropin-c test-samba
+test: lint test-rust test-examples test-symbols test-dropin-c test-samba
 
 # Each behavioural test runs on every back end, hence --quiet.
 test-rust: setup
-	$(CARGO) test --locked --workspace --no-fail-fast -- --quiet
+	$(CARGO) test --locked --workspace --all-features --no-fail-fast -- --quiet
+
+# `make test-examples ONLY=http` picks checks by a pattern.
+test-examples: setup target/samba/refuse-io-uring
+	$(CARGO) build --locked --target-dir target --workspace --all-features --bins --examples
+	ONLY='$(ONLY)' crates/tevring/tests/examples/run.sh
 
 test-symbols: setup dropin
 	$(DROPIN_CRATE)/tests/symbols.sh $(DROPIN)
@@ -62,8 +67,8 @@ target/samba/refuse-io-uring: $(DROPIN_CRATE)/tests/samba/refuse-io-uring.c | se
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -Wall -Wextra -Werror -o $@ $<
 
-# The drop-in against stock libtevent.
-bench: bench-tevent
+# The drop-in against stock libtevent, and async Rust against bare operations.
+bench: bench-tevent bench-echo
 
 test-dropin-c bench-tevent: | setup
 
@@ -71,9 +76,9 @@ test-dropin-c bench-tevent: | setup
 # features that dev-dependencies switch on, as a user's build does.
 lint: setup
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-features --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
-	RUSTDOCFLAGS="$$RUSTDOCFLAGS -D warnings" $(CARGO) doc --locked --workspace --no-deps
+	RUSTDOCFLAGS="$$RUSTDOCFLAGS -D warnings" $(CARGO) doc --locked --workspace --all-features --no-deps
 	scripts/check-shell.sh
 
 # These install the tools that are missing, and nothing otherwise.
@@ -90,3 +95,4 @@ samba: setup
 include $(DROPIN_CRATE)/native.mk
 include $(DROPIN_CRATE)/tests/c/tests.mk
 include bench/tevent/bench.mk
+include bench/echo/bench.mk
