@@ -74,6 +74,7 @@ impl Transfer {
         let Some(fd) = common.fd.as_ref().map(|fd| &fd.0) else { return Plan::Fail(Errno::BADF) };
         let kind = fd.kind();
         let off = match self.offset.map(|offset| offset.saturating_add(moved as u64)) {
+            None if fd.position_is_lost.get() => return Plan::Fail(Errno::BADFD),
             None => u64::MAX,
             Some(offset) if offset > i64::MAX as u64 => return Plan::Fail(Errno::INVAL),
             // The ring would ignore the offset.
@@ -131,7 +132,9 @@ impl Transfer {
     /// that right, and returns whether the rest may be written without overwriting what went before.
     pub(super) fn move_past(&self, common: &Common, count: usize) -> bool {
         let (Some(start), Some(fd)) = (self.start, &common.fd) else { return true };
-        start.is_some_and(|start| fd.0.set_position(start + count as u64))
+        let moved = start.is_some_and(|start| fd.0.set_position(start + count as u64));
+        fd.0.position_is_lost.set(!moved);
+        moved
     }
 
     /// Whether the file turned out not to know `RWF_NOWAIT`, so that the call must be made again.

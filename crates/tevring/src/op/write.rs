@@ -121,7 +121,8 @@ macro_rules! writing {
 /// Writes a whole buffer, as a blocking `write(2)` does, but never raises `SIGPIPE`.
 ///
 /// If it is cancelled or fails part-way, its result is the count so far. On a direct descriptor the
-/// kernel may then leave the file position where it was, so go on with [`at`](Write::at).
+/// kernel may then leave the file position behind, so reads and writes that would use it give
+/// `EBADFD` from then on. Go on with [`at`](Write::at).
 pub struct Write<B> {
     common: Common,
     buffers: B,

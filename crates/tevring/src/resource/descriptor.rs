@@ -94,6 +94,8 @@ pub(crate) struct Inner {
     flags_before: Cell<Option<OFlags>>,
     unbuffered: Cell<Option<bool>>,
     pub(crate) refuses_nowait: Cell<bool>,
+    /// The kernel left its position behind what was written, and we could not put that right.
+    pub(crate) position_is_lost: Cell<bool>,
     /// An operation has shut the socket down for reading.
     pub(crate) input_shut: Cell<bool>,
     pub(crate) leftovers: Leftovers,
@@ -140,6 +142,7 @@ impl Descriptor {
             flags_before: Cell::new(None),
             unbuffered: Cell::new(None),
             refuses_nowait: Cell::new(false),
+            position_is_lost: Cell::new(false),
             input_shut: Cell::new(false),
             leftovers: Leftovers::default(),
         }))
@@ -308,6 +311,7 @@ impl Inner {
         self.flags_before.set(None);
         self.unbuffered.set(None);
         self.refuses_nowait.set(false);
+        self.position_is_lost.set(false);
         self.input_shut.set(false);
         self.leftovers.clear();
         self.fd.replace(Some(fd))

@@ -29,7 +29,7 @@ tests! {
         every_kind_of_buffer_can_be_written,
         registered_buffers_are_read_and_written,
         a_write_that_fails_part_way_gives_its_count,
-        a_write_that_fails_part_way_moves_the_position,
+        a_write_after_one_that_failed_part_way_overwrites_nothing,
         queued_reads_and_writes_move_the_position_in_order,
         a_closed_descriptor_refuses_operations,
         row_14_a_partly_cached_file_is_read_whole,
@@ -219,11 +219,14 @@ fn a_write_that_fails_part_way_gives_its_count(setup: &Setup) {
     }
 }
 
-fn a_write_that_fails_part_way_moves_the_position(setup: &Setup) {
+fn a_write_after_one_that_failed_part_way_overwrites_nothing(setup: &Setup) {
     let (ctx, dir) = (setup.context(), Scratch::new());
     for held in Held::ALL {
         let file = filled_part_way(&ctx, &dir, held);
-        assert_eq!(code(finish(&ctx, Write::new(&file, "more")).0), Err(EFBIG), "{held:?}");
+        // A slot's position cannot be put right, and using it would overwrite what was written.
+        let in_a_slot = file.is_direct() && ctx.uses(tevring::Feature::DirectDescriptors);
+        let expected = if in_a_slot { libc::EBADFD } else { EFBIG };
+        assert_eq!(code(finish(&ctx, Write::new(&file, "more")).0), Err(expected), "{held:?}");
     }
 }
 
