@@ -198,6 +198,17 @@ impl Scheduler {
         Ok(!queue.ready.borrow().is_empty())
     }
 
+    /// Drops an aborted task now, rather than spend a pass on it.
+    pub(crate) fn withdraw(&self, task: &Waker) {
+        let Some(queue) = self.0.borrow().clone() else { return };
+        queue.collect();
+        let position =
+            queue.ready.borrow().iter().rposition(|runnable| runnable.waker().will_wake(task));
+        let runnable = position.and_then(|position| queue.ready.borrow_mut().remove(position));
+        queue.left_in_sweep.set(queue.left_in_sweep.get().min(queue.ready.borrow().len()));
+        drop(runnable);
+    }
+
     /// Drops every task. One that is being polled goes when that returns.
     pub(super) fn clear(&self) {
         let Some(queue) = self.0.take() else { return };

@@ -6,8 +6,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::Errno;
 
 use super::Fallback::Readiness;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, described_by};
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::{Env, made};
+use super::net::Backoff;
 use super::net::send_flags;
 use super::write::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
@@ -80,6 +81,7 @@ pub struct SendMsg<B> {
     buffer: B,
     written: Written,
     to: Address,
+    backoff: Backoff,
     fds: Vec<OwnedFd>,
     control: Vec<u8>,
     span: [Span; 1],
@@ -95,6 +97,7 @@ impl<B: Source> SendMsg<B> {
             buffer,
             written,
             to: Address::default(),
+            backoff: Backoff::default(),
             fds: Vec::new(),
             control: Vec::new(),
             span: [[0; 2]],
@@ -126,6 +129,9 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
     described_by!(SEND_MSG);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        if let Some(sleep) = self.backoff.sleep() {
+            return sleep;
+        }
         let rest = &self.buffer.bytes()[self.written.so_far..];
         self.span = [[address(rest), rest.len()]];
         self.header = Header::of(&self.span);
@@ -140,7 +146,16 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
     }
 
     fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        if outcome.result == Err(Errno::AGAIN) {
+            self.backoff.failed();
+            return Progress::Again;
+        }
         self.written.absorb(&mut self.common, outcome)
+    }
+
+    /// A Unix socket stays writable while a peer that it is not connected to is full.
+    fn blocked_on(&mut self) -> Option<Wait> {
+        (self.to.family() != libc::AF_UNIX).then_some(Wait::WRITE)
     }
 
     fn lane(&self) -> Lane {

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net;
 use std::os::unix::net as unix;
 
-use futures_lite::future::zip;
+use futures_lite::future::{poll_once, zip};
 use tevring::net::{UdpSocket, UnixDatagram};
 use tevring::op;
 use tevring::task::{submit, with_context};
@@ -19,6 +19,8 @@ tests! {
     tasks: [
         udp_keeps_boundaries_and_names_the_sender,
         udp_fails_as_std_does,
+        converting_keeps_what_a_dropped_receive_had_taken,
+        sending_to_a_full_stranger_does_not_spin,
         a_connected_udp_socket_hears_only_its_peer,
         udp_converts_both_ways,
         a_dropped_udp_socket_frees_its_port,
@@ -77,7 +79,8 @@ async fn udp_converts_both_ways() -> Outcome {
     let near = UdpSocket::from_std(net::UdpSocket::bind(LOOPBACK)?)?;
     let (address, far) = (near.local_addr()?, net::UdpSocket::bind(LOOPBACK)?);
     abandon(near.recv(&mut [0; 8])).await;
-    let near = near.into_std()?;
+    let (near, ahead) = near.into_std()?;
+    assert_eq!(ahead, []);
     far.send_to(b"kept", address)?;
     near.set_read_timeout(Some(ms(3000)))?;
     assert_eq!(near.recv_from(&mut [0; 8])?, (4, far.local_addr()?));
@@ -178,8 +181,43 @@ async fn unix_datagrams_convert_both_ways() -> Outcome {
     far.send(b"first")?;
     far.send(b"second")?;
     assert_eq!(near.recv(&mut [0; 8]).await?, 5);
-    let near = near.into_std()?;
+    let (near, ahead) = near.into_std()?;
+    assert_eq!(ahead, []);
     near.set_nonblocking(true)?;
     assert_eq!(near.recv(&mut [0; 8])?, 6);
+    Ok(())
+}
+
+async fn converting_keeps_what_a_dropped_receive_had_taken() -> Outcome {
+    let (near, far) = (UdpSocket::bind(LOOPBACK).await?, net::UdpSocket::bind(LOOPBACK)?);
+    far.send_to(b"kept", near.local_addr()?)?;
+    let mut buffer = [0; 8];
+    let mut receive = Box::pin(near.recv(&mut buffer));
+    assert!(poll_once(&mut receive).await.is_none());
+    sleep(ms(20)).await;
+    drop(receive);
+    assert_eq!(near.into_std()?.1, [(b"kept".to_vec(), far.local_addr()?.into())]);
+    Ok(())
+}
+
+async fn sending_to_a_full_stranger_does_not_spin() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("full");
+    let full = unix::UnixDatagram::bind(&path)?;
+    let filler = || unix::UnixDatagram::unbound().inspect(|new| new.set_nonblocking(true).unwrap());
+    let mut queued = 0;
+    while filler()?.send_to(b"x", &path).is_ok() {
+        queued += 1;
+    }
+    let waits = || with_context(|ctx| ctx.counters().waits).unwrap();
+    let (near, before) = (UnixDatagram::unbound()?, waits());
+    let make_room = async {
+        sleep(ms(50)).await;
+        assert!(waits() - before < 100, "{} waits", waits() - before);
+        (0..queued).try_for_each(|_| full.recv(&mut [0]).map(drop))
+    };
+    let (sent, drained) = zip(near.send_to(b"last", &path), make_room).await;
+    drained?;
+    assert_eq!((sent?, full.recv(&mut [0; 8])?), (4, 4));
     Ok(())
 }

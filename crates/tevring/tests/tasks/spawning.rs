@@ -128,7 +128,6 @@ fn block_on_may_borrow_and_leaves_other_tasks_for_later(setup: &Setup) {
     assert!(local == 1 && !other.is_finished());
     finish.try_send(9).unwrap();
     assert_eq!(ctx.block_on(other).unwrap().unwrap(), 9);
-    settle(&ctx);
     assert_eq!(ctx.step().unwrap(), Pass::Empty);
 }
 

@@ -26,6 +26,12 @@ async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, A
     Ok((count, message?.from))
 }
 
+fn received_ahead(socket: &Descriptor) -> Vec<(Vec<u8>, Address)> {
+    let kept = std::iter::from_fn(|| socket.0.leftovers.take_data(usize::MAX, || true)).flatten();
+    kept.map(|datagram| (datagram.bytes, datagram.from.map(|from| *from).unwrap_or_default()))
+        .collect()
+}
+
 macro_rules! datagram_methods {
     ($socket:ident, $std:ty) => {
         socket_methods!($socket, |this| &this.0);
@@ -36,10 +42,12 @@ macro_rules! datagram_methods {
                 super::adopt(socket).map(|fd| Self(fd, Unbinding))
             }
 
-            /// Gives the socket back to std. Fails if a dropped receive has left a datagram unread.
-            pub fn into_std(self) -> io::Result<$std> {
+            /// Gives the socket back to std. It comes with any datagram that a dropped receive had
+            /// taken, and its sender.
+            pub fn into_std(self) -> io::Result<($std, Vec<(Vec<u8>, Address)>)> {
                 drop(self.1);
-                super::release(self.0)
+                let ahead = received_ahead(&self.0);
+                Ok((super::release(self.0)?, ahead))
             }
 
             /// Sends a datagram to the connected peer.

@@ -109,16 +109,19 @@ impl Context {
             }))))
         };
         let mut task = stand_in();
-        self.drive(|| {
+        let (output, waker) = self.drive(|| {
             if task.is_finished() {
                 task = stand_in();
             }
             let waker = turn.take()?;
             match self.as_task(|| future.as_mut().poll(&mut std::task::Context::from_waker(&waker)))
             {
-                Poll::Ready(output) => Some(output),
+                Poll::Ready(output) => Some((output, waker)),
                 Poll::Pending => None,
             }
-        })
+        })?;
+        drop(task);
+        self.scheduler().withdraw(&waker);
+        Ok(output)
     }
 }
