@@ -1,5 +1,6 @@
 #include "host.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -41,6 +42,6 @@ void fail(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "tevent-bench: %s\n", message);
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, message);
     exit(EXIT_FAILURE);
 }

@@ -120,6 +120,10 @@ impl Service {
     }
 
     fn received(self: &Rc<Self>, ctx: &Context, id: usize, buffer: Buffer) {
+        // A receive that has reported one shortage says nothing if it loses the next buffer too.
+        if self.pool.available() == 0 {
+            self.start_sweeping(ctx);
+        }
         self.update(ctx, id, |connection| match &mut connection.parked {
             _ if connection.broken => {}
             Some(bytes) => bytes.extend_from_slice(&buffer),
