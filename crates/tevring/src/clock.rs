@@ -161,6 +161,12 @@ impl TimeSource {
                 }
     }
 
+    /// Whether the wall clock is surely past `deadline`, by the same cheap clock.
+    #[inline(always)]
+    pub(crate) fn wall_has_passed(&self, deadline: Nanos) -> bool {
+        self.0.is_none() && deadline <= kernel_time(ClockId::RealtimeCoarse)
+    }
+
     /// The present, which is always short of [`NEVER`].
     #[inline]
     pub(crate) fn read(&self, base: TimeBase) -> Nanos {

@@ -101,8 +101,24 @@ extern "C" fn tevent_update_timer(timer: &Timer, deadline: timeval) {
     timer.event.trace(&core, EventPoint::Attach);
 }
 
+/// Timers fire in another order than they lie in memory, so we ask for the next one early.
+#[inline(always)]
+fn prefetch(timer: *const Timer) {
+    /// talloc's header lies just before the object.
+    const HEADER: isize = 96;
+    for offset in (-HEADER..size_of::<Timer>() as isize + 63).step_by(64) {
+        let _line = timer.cast::<i8>().wrapping_offset(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch is only a hint, whatever the address.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(_line, std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
+}
+
 #[inline(never)]
 pub(super) unsafe fn due(this: *const Timer, core: &Core, token: Token) {
+    core.engine.peek_first_timer(TimeBase::Wall, |&next| prefetch(next.cast()));
     // SAFETY: the caller vouches for the timer, which `run` keeps allocated; the C contract.
     unsafe {
         let requested = (*this).deadline.get();

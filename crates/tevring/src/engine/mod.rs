@@ -361,6 +361,13 @@ impl<P> Engine<P> {
         first_of!(state.next_in_round(), state.next_timer())
     }
 
+    /// Looks at the payload of the first timer on one clock. `look` must not call the engine.
+    #[inline]
+    pub fn peek_first_timer(&self, base: TimeBase, look: impl FnOnce(&P)) {
+        let state = self.0.borrow();
+        state.timers.first(base).and_then(|slot| state.slots[slot].payload.as_ref()).map(look);
+    }
+
     /// Whether a timer is pending.
     #[inline]
     pub fn has_timers(&self) -> bool {

@@ -32,7 +32,7 @@ impl Notices {
     }
 
     /// Silences the notice with this token. False if it is not one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn acknowledge(&self, token: Token) -> bool {
         match (&self.bell, &self.clock_steps) {
             (Some((ours, bell)), _) if *ours == token => bell.acknowledge(),

@@ -1,5 +1,7 @@
 //! Pending timers: a four-way heap for each clock, with an index for changing any entry.
 
+use std::hint::select_unpredictable;
+
 use crate::clock::{NEVER, Nanos, TimeBase, TimeSource};
 
 const WAYS: usize = 4;
@@ -14,9 +16,15 @@ struct Entry {
 }
 
 impl Entry {
-    #[inline]
+    /// One wide number, which compares without a branch.
+    #[inline(always)]
+    fn rank(&self) -> i128 {
+        i128::from(self.deadline) << 64 | i128::from(self.order)
+    }
+
+    #[inline(always)]
     fn precedes(&self, other: &Self) -> bool {
-        (self.deadline, self.order) < (other.deadline, other.order)
+        self.rank() < other.rank()
     }
 }
 
@@ -85,6 +93,8 @@ impl Timers {
                 NEVER => NEVER,
                 // The wall clock is past its origin; C programs use that deadline for "at once".
                 0 if base == TimeBase::Wall && time.0.is_none() => Nanos::MIN,
+                // With one clock in use there is nothing to compare, so a glance may do.
+                deadline if !self.has(TimeBase::Monotonic) && time.wall_has_passed(deadline) => 0,
                 deadline => deadline.saturating_sub(time.read(base)),
             };
             Some((gap, base, entry))
@@ -101,6 +111,12 @@ impl Timers {
         let [monotonic, wall] = &self.heaps;
         monotonic.first().is_none_or(|first| time.is_far_from(TimeBase::Monotonic, first.deadline))
             && wall.first().is_none_or(|first| time.is_far_from(TimeBase::Wall, first.deadline))
+    }
+
+    /// The slot of the first timer on one clock.
+    #[inline]
+    pub(super) fn first(&self, base: TimeBase) -> Option<u32> {
+        self.heaps[base as usize].first().map(|entry| entry.slot)
     }
 
     /// How long until a timer is due.
@@ -145,10 +161,12 @@ fn sift_up(heap: &mut [Entry], positions: &mut [u32], mut hole: usize, entry: En
 fn sink_hole(heap: &mut [Entry], positions: &mut [u32], mut hole: usize) -> usize {
     loop {
         let first = hole * WAYS + 1;
-        let children = first..(first + WAYS).min(heap.len());
-        let Some(least) = children.reduce(|a, b| if heap[b].precedes(&heap[a]) { b } else { a })
-        else {
-            return hole;
+        let earlier = |a: usize, b: usize| select_unpredictable(heap[b].precedes(&heap[a]), b, a);
+        let least = if first + WAYS <= heap.len() {
+            earlier(earlier(first, first + 1), earlier(first + 2, first + 3))
+        } else {
+            let Some(least) = (first..heap.len()).reduce(earlier) else { return hole };
+            least
         };
         place(heap, positions, hole, heap[least]);
         hole = least;
