@@ -3,8 +3,6 @@
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::time::{ClockId, clock_gettime};
-
 /// A source of time, given to [`Builder::clock`](crate::Builder::clock) in place of the system's.
 pub trait Clock: Send + Sync + 'static {
     /// The monotonic time. It must never go back.
@@ -103,14 +101,18 @@ pub enum TimeBase {
 
 /// The origin as the kernel counts it, or a moment before, and as std does.
 static ORIGIN: LazyLock<(Nanos, Instant)> =
-    LazyLock::new(|| (kernel_time(ClockId::Monotonic), Instant::now()));
+    LazyLock::new(|| (kernel_time(libc::CLOCK_MONOTONIC), Instant::now()));
 
 /// Several times the most that the kernel's coarse clocks lag.
 const COARSE_MARGIN: Nanos = 50_000_000;
 
+/// Through libc, because rustix finds the vDSO by itself, and under valgrind finds one that is gone.
 #[inline(always)]
-fn kernel_time(clock: ClockId) -> Nanos {
-    let time = clock_gettime(clock);
+#[allow(unsafe_code)]
+fn kernel_time(clock: libc::clockid_t) -> Nanos {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills `time` in.
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
 }
 
@@ -156,15 +158,15 @@ impl TimeSource {
         self.0.is_none()
             && deadline.saturating_sub(COARSE_MARGIN)
                 > match base {
-                    TimeBase::Monotonic => kernel_time(ClockId::MonotonicCoarse) - ORIGIN.0,
-                    TimeBase::Wall => kernel_time(ClockId::RealtimeCoarse),
+                    TimeBase::Monotonic => kernel_time(libc::CLOCK_MONOTONIC_COARSE) - ORIGIN.0,
+                    TimeBase::Wall => kernel_time(libc::CLOCK_REALTIME_COARSE),
                 }
     }
 
     /// Whether the wall clock is surely past `deadline`, by the same cheap clock.
     #[inline(always)]
     pub(crate) fn wall_has_passed(&self, deadline: Nanos) -> bool {
-        self.0.is_none() && deadline <= kernel_time(ClockId::RealtimeCoarse)
+        self.0.is_none() && deadline <= kernel_time(libc::CLOCK_REALTIME_COARSE)
     }
 
     /// The present, which is always short of [`NEVER`].

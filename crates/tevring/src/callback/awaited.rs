@@ -75,6 +75,14 @@ impl Awaited {
         Self(Registration::new(ctx, token))
     }
 
+    /// The tasks that are waiting, for a caller that has news of its own for them.
+    pub(crate) fn take_wakers(&self) -> Wakers {
+        self.0
+            .with(|engine, token| with_wakers(engine, token, std::mem::take))
+            .flatten()
+            .unwrap_or_default()
+    }
+
     /// Pending while the event exists. Ready with `None` once it is gone.
     #[inline]
     pub(crate) fn poll_gone<T>(&self, waker: &Waker) -> Poll<Option<T>> {

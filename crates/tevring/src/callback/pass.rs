@@ -124,6 +124,13 @@ impl Context {
         }
     }
 
+    /// Hands the kernel what has been queued, in case the context is dropped before its next wait.
+    pub(crate) fn submit_queued(&self) {
+        let _in_pass = InPass::enter(&self.shared);
+        // The next wait meets the same error, if there is one.
+        let _ = self.engine().wait(0, |point| self.shared.at_wait_point(point));
+    }
+
     /// Runs `poll` as if it were a task's.
     pub(crate) fn as_task<T>(&self, poll: impl FnOnce() -> T) -> T {
         #[cfg(feature = "tracing")]

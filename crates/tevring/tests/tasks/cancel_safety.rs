@@ -6,12 +6,14 @@ use std::thread;
 use std::time::Duration;
 
 use futures_lite::future::{poll_once, zip};
-use tevring::net::{UdpSocket, UnixDatagram};
+use tevring::net::{UdpSocket, UnixDatagram, UnixStream};
 use tevring::task::spawn;
+use tevring::time::sleep;
+use tevring_testkit::Setup;
 
 use crate::support::impatience::Impatience;
 use crate::support::transport::Transport;
-use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, numbered};
+use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered};
 
 tests! {
     on_both_transports: [
@@ -22,7 +24,13 @@ tests! {
         an_aborted_reader_leaves_its_bytes_to_the_next,
         dropped_writes_keep_their_order,
     ],
-    tasks: [udp_datagrams_arrive_once_and_in_order, unix_datagrams_arrive_once_and_in_order],
+    tasks: [
+        udp_datagrams_arrive_once_and_in_order,
+        unix_datagrams_arrive_once_and_in_order,
+        a_dropped_read_exact_wakes_another_reader,
+        converting_does_not_hide_a_reset,
+    ],
+    on_every_setup: [a_write_that_was_taken_outlives_block_on],
 }
 
 const LENGTH: usize = 200_000;
@@ -219,4 +227,42 @@ async fn unix_datagrams_arrive_once_and_in_order() -> Outcome {
         false => near.recv(buffer).await,
     };
     check_datagrams(async |bytes| far.send(bytes).await, receive).await
+}
+
+async fn a_dropped_read_exact_wakes_another_reader() -> Outcome {
+    let (near, far) = UnixStream::pair()?;
+    let (near, mut long) = (std::rc::Rc::new(near), [0; 8]);
+    let mut exact = Box::pin(near.read_exact(&mut long));
+    far.write_all(b"abc").await?;
+    for _ in 0..3 {
+        assert!(poll_once(&mut exact).await.is_none());
+        sleep(ms(2)).await;
+    }
+    let shared = near.clone();
+    let reader = spawn(async move { shared.read(&mut [0; 8]).await });
+    sleep(ms(2)).await;
+    drop(exact);
+    assert_eq!(reader.await??, 3);
+    Ok(())
+}
+
+async fn converting_does_not_hide_a_reset() -> Outcome {
+    let (near, far) = UnixStream::pair()?;
+    near.write_all(b"never read").await?;
+    abandon(near.read(&mut [0])).await;
+    drop(far);
+    // Unless we have taken the error by now, the socket still has it.
+    sleep(ms(2)).await;
+    let read = near.into_std().await.and_then(|(mut near, _)| near.read(&mut [0]));
+    assert_eq!(read.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+    Ok(())
+}
+
+fn a_write_that_was_taken_outlives_block_on(setup: &Setup) {
+    let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let write = async { poll_once(UnixStream::from_std(near).unwrap().write(b"hello")).await };
+    assert!(setup.context().block_on(write).unwrap().is_none());
+    let mut received = Vec::new();
+    far.read_to_end(&mut received).unwrap();
+    assert_eq!(received, b"hello");
 }

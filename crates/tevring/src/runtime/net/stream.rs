@@ -127,10 +127,13 @@ impl Stream {
         impl Drop for Gathered<'_> {
             fn drop(&mut self) {
                 let Self(stream, target, filled) = self;
-                if *filled < target.len() {
-                    let returned = &mut stream.input.borrow_mut().returned;
-                    returned.extend(&target[..*filled]);
-                    returned.rotate_right(*filled);
+                if (1..target.len()).contains(filled) {
+                    let mut input = stream.input.borrow_mut();
+                    input.returned.extend(&target[..*filled]);
+                    input.returned.rotate_right(*filled);
+                    let other_readers = input.receiving.as_ref().map(Awaited::take_wakers);
+                    drop(input);
+                    other_readers.unwrap_or_default().wake();
                 }
             }
         }
@@ -228,14 +231,20 @@ impl Stream {
 
     /// The socket, and the bytes that had been read ahead.
     pub(super) async fn into_std<T: From<OwnedFd>>(self) -> io::Result<(T, Vec<u8>)> {
-        // A failed send is the socket's to report, and must not cost what was received.
-        let _ = poll_fn(|cx| self.poll_flush(cx)).await;
+        // The socket gives an error only once, and we may have taken it.
+        let mut failure = poll_fn(|cx| self.poll_flush(cx)).await.err();
         let Input { returned, current, receiving } = self.input.take();
         let mut ahead = Vec::from(returned);
         current.into_iter().for_each(|(buffer, start)| ahead.extend(&buffer[start..]));
         receiving.into_iter().for_each(Awaited::collect);
         while let Some(leftover) = self.fd.0.leftovers.take_data(usize::MAX, || false) {
-            ahead.extend(leftover.map(|received| received.bytes).unwrap_or_default());
+            match leftover {
+                Ok(received) => ahead.extend(received.bytes),
+                Err(errno) => failure = Some(errno.into()),
+            }
+        }
+        if let Some(error) = failure {
+            return Err(error);
         }
         Ok((super::release(self.fd)?, ahead))
     }
@@ -257,6 +266,8 @@ macro_rules! stream_methods {
             }
 
             /// Gives the socket back to std, with the bytes that had been received and not read.
+            ///
+            /// Fails if the connection has, so that a reset cannot pass for the end of the stream.
             pub async fn into_std(self) -> io::Result<($std, Vec<u8>)> {
                 self.0.into_std().await
             }
