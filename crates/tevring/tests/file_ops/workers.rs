@@ -130,10 +130,10 @@ fn row_20_busy_workers_stay_under_the_cap(setup: &Setup) {
     let mut most = 0;
     for _ in 0..15 {
         handle(&ctx, 10);
-        let (kernel, pool): (Vec<_>, Vec<_>) =
-            workers().into_iter().partition(|status| status.contains("iou-wrk"));
+        // A thread of either sort has its parent's name for a moment, and is counted next time.
+        let named = |name| workers().iter().filter(|status| status.contains(name)).count();
         // The kernel has two kinds of worker, each under the cap, and does not say which is which.
-        most = most.max(kernel.len().div_ceil(2)).max(pool.len());
+        most = most.max(named("iou-wrk").div_ceil(2)).max(named("tevring-worker"));
     }
     assert!((1..=2).contains(&most), "{most} workers");
 }
