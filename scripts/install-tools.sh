@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs what `make` or `make test` needs and this machine lacks. Rust itself
+# Installs what a make target needs and this machine lacks. Rust itself
 # is a prerequisite; the rest comes from rustup and from Debian's packages, none
 # of which enables a service.
 #
-#   install-tools.sh [build|test]
+#   install-tools.sh [build|test|bench|old-kernel]
 set -euo pipefail
 
 missing_packages=()
@@ -54,10 +54,17 @@ succeeds cargo --version || fail "cargo is missing; install Rust from https://ru
 
 need_package build-essential cc --version
 need_package libtalloc-dev has_header talloc.h
-if [[ ${1:-test} != build ]]; then
+case ${1:-test} in
+build) ;;
+test)
     need_package attr getfattr --version
     need_package curl curl --version
+    need_package dpkg dpkg-deb --version
+    need_package git git --version
+    need_package libev-dev has_header ev.h
+    need_package libevent-dev has_header event2/event.h
     need_package libtevent-dev has_header tevent.h
+    need_package libuv1-dev has_header uv.h
     need_package openssl openssl version
     need_package pkg-config pkg-config --version
     need_package procps ps --version
@@ -67,7 +74,16 @@ if [[ ${1:-test} != build ]]; then
     need_package wrk command -v wrk
     need_component rustfmt cargo fmt --version
     need_component clippy cargo clippy --version
-fi
+    ;;
+bench)
+    need_package fio fio --version
+    ;;
+old-kernel)
+    need_package cpio cpio --version
+    need_package qemu-system-x86 qemu-system-x86_64 --version
+    ;;
+*) fail "unknown purpose '$1'; choose build, test, bench or old-kernel" ;;
+esac
 
 if ((${#missing_packages[@]} > 0)); then
     install_packages "${missing_packages[@]}"
