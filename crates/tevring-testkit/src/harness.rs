@@ -15,14 +15,19 @@ const TRIALS_PER_CORE: usize = 4;
 /// A test that runs on every [`Setup`]. [`on_every_setup!`](crate::on_every_setup) makes these.
 pub struct SetupTest {
     name: String,
-    body: fn(&Setup),
+    body: Arc<dyn Fn(&Setup) + Send + Sync>,
+    runs_on: fn(&Setup) -> bool,
 }
 
 impl SetupTest {
     /// Names `body` by `path`, less the crate name that it starts with.
-    pub fn new(path: &str, body: fn(&Setup)) -> Self {
-        let name = without_crate(path);
-        Self { name, body }
+    pub fn new(path: &str, body: impl Fn(&Setup) + Send + Sync + 'static) -> Self {
+        Self { name: without_crate(path), body: Arc::new(body), runs_on: |_| true }
+    }
+
+    /// Leaves out the setups that `runs_on` rejects, for a test too costly to run on all.
+    pub fn only_on(self, runs_on: fn(&Setup) -> bool) -> Self {
+        Self { runs_on, ..self }
     }
 }
 
@@ -84,9 +89,9 @@ fn jobs(on_every_setup: Vec<SetupTest>, once: Vec<SingleTest>) -> Vec<(String, J
     let setups: Vec<_> =
         Setup::all().into_iter().map(|setup| (why_unavailable(&setup), setup)).collect();
     let mut jobs: Vec<(String, Job)> = Vec::new();
-    for SetupTest { name, body } in on_every_setup {
-        for (unavailable, setup) in setups.iter().cloned() {
-            let name = format!("{name}::{}", setup.name());
+    for SetupTest { name, body, runs_on } in on_every_setup {
+        for (unavailable, setup) in setups.iter().filter(|(_, setup)| runs_on(setup)).cloned() {
+            let (name, body) = (format!("{name}::{}", setup.name()), body.clone());
             let job = move || {
                 if let Some(reason) = unavailable {
                     crate::skip(reason);

@@ -25,7 +25,10 @@ mod pool;
 mod process;
 pub mod seccomp;
 mod setup;
+pub mod usage;
 
 pub use harness::{SetupTest, SingleTest, run};
-pub use process::{Child, exit_child, fork, in_child, skip, spawn_child};
+pub use process::{
+    Child, exit_child, fork, in_child, reset_hang_guard, skip, skip_if_child_did, spawn_child,
+};
 pub use setup::Setup;

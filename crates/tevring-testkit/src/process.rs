@@ -5,14 +5,18 @@ use std::fmt::Display;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 
-const HANG_GUARD_SECONDS: libc::time_t = 30;
+const HANG_GUARD: Duration = Duration::from_secs(30);
 const PANICKED: i32 = 101;
 pub(crate) const SKIPPED: i32 = 77;
+
+static HANG_TIMER: AtomicPtr<libc::c_void> = AtomicPtr::new(ptr::null_mut());
 
 /// A forked child of the calling process.
 #[derive(Debug)]
@@ -37,9 +41,7 @@ impl Child {
     #[track_caller]
     pub fn join(self) {
         let status = self.wait();
-        if status.code() == Some(SKIPPED) {
-            exit(SKIPPED);
-        }
+        skip_if_child_did(status);
         assert!(status.success(), "the child {}", describe(status));
     }
 }
@@ -87,9 +89,16 @@ pub fn skip(reason: impl Display) -> ! {
     exit(SKIPPED)
 }
 
+/// Ends the trial as skipped if `status` is that of a child that called [`skip`].
+pub fn skip_if_child_did(status: ExitStatus) {
+    if status.code() == Some(SKIPPED) {
+        exit(SKIPPED);
+    }
+}
+
 pub(crate) fn describe(status: ExitStatus) -> String {
     match status.signal() {
-        Some(libc::SIGKILL) => format!("was killed: the hang guard allows {HANG_GUARD_SECONDS} s"),
+        Some(libc::SIGKILL) => "was killed: it outlasted its hang guard".into(),
         Some(libc::SIGSYS) => "made a system call that its seccomp filter forbids".into(),
         _ => format!("ended with {status}"),
     }
@@ -111,15 +120,23 @@ fn exit(code: i32) -> ! {
 /// A kernel timer that sends `SIGKILL` needs no thread, descriptor or catchable signal.
 fn arm_hang_guard() {
     // SAFETY: all zeroes is valid for these C types, and each pointer is to a live local.
-    let armed = unsafe {
+    let made = unsafe {
         let mut event: libc::sigevent = mem::zeroed();
         event.sigev_notify = libc::SIGEV_SIGNAL;
         event.sigev_signo = libc::SIGKILL;
+        libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, HANG_TIMER.as_ptr()) == 0
+    };
+    assert!(made, "no hang guard: {}", io::Error::last_os_error());
+    reset_hang_guard(HANG_GUARD);
+}
+
+/// Gives the calling trial or child `time` from now, in whole seconds, in place of its first 30 s.
+pub fn reset_hang_guard(time: Duration) {
+    // SAFETY: all zeroes is a valid `itimerspec`, and `fork` made the timer.
+    let armed = unsafe {
         let mut expiry: libc::itimerspec = mem::zeroed();
-        expiry.it_value.tv_sec = HANG_GUARD_SECONDS;
-        let mut timer = ptr::null_mut();
-        libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0
-            && libc::timer_settime(timer, 0, &expiry, ptr::null_mut()) == 0
+        expiry.it_value.tv_sec = time.as_secs().cast_signed();
+        libc::timer_settime(HANG_TIMER.load(Ordering::Relaxed), 0, &expiry, ptr::null_mut()) == 0
     };
     assert!(armed, "no hang guard: {}", io::Error::last_os_error());
 }

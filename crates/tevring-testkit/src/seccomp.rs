@@ -27,6 +27,11 @@ pub fn allow_only(calls: &[c_long]) {
     install(&calls, SeccompAction::Allow, SeccompAction::KillProcess);
 }
 
+/// Stops the thread for its tracer at every call but `calls`.
+pub fn trace_all_but(calls: &[c_long]) {
+    install(calls, SeccompAction::Allow, SeccompAction::Trace(0));
+}
+
 fn install(calls: &[c_long], listed: SeccompAction, others: SeccompAction) {
     let arch = TargetArch::try_from(std::env::consts::ARCH)
         .unwrap_or_else(|error| skip(format_args!("no seccomp filters here: {error}")));

@@ -41,6 +41,14 @@ impl Setup {
         self.ring_refused
     }
 
+    /// Whether this is a plain back end, the refused ring or the ring with no optional feature,
+    /// with fresh readiness.
+    pub fn is_main(&self) -> bool {
+        self.readiness == Readiness::Fresh
+            && self.ring_entries.is_none()
+            && self.disabled.len() != 1
+    }
+
     /// A builder with this setup's choices made.
     pub fn builder(&self) -> Builder {
         let mut builder = Context::builder().backend(self.backend).readiness(self.readiness);
@@ -55,7 +63,8 @@ impl Setup {
         self.builder().build().expect("the context should build")
     }
 
-    pub(crate) fn all() -> Vec<Self> {
+    /// Every setup.
+    pub fn all() -> Vec<Self> {
         let ring_features = Feature::ALL
             .iter()
             .copied()
@@ -84,7 +93,7 @@ impl Setup {
     }
 
     /// Puts this setup's restrictions on the calling process, for good.
-    pub(crate) fn enter(&self) {
+    pub fn enter(&self) {
         if self.ring_refused {
             seccomp::refuse(seccomp::IO_URING, libc::EPERM);
         }
