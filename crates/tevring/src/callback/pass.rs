@@ -223,12 +223,9 @@ impl Context {
         let emptied = hooked && self.outlook() == Outlook::Empty;
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("wait").entered();
-        let news = match self.shared.scheduler.prepare_to_wait(false, || engine.bell()) {
-            Ok(runnable) => engine.wait(if emptied || runnable { 0 } else { limit }, |point| {
-                self.shared.at_wait_point(point)
-            }),
-            Err(error) => Err(error),
-        };
+        let limit = limit.min(self.shared.scheduler.prepare_to_wait(false, || engine.bell()));
+        let news =
+            engine.wait(if emptied { 0 } else { limit }, |point| self.shared.at_wait_point(point));
         tracer.note(Trace::AfterWait);
         news
     }

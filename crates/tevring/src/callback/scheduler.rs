@@ -11,12 +11,15 @@ use std::thread::{self, ThreadId};
 use async_task::Runnable;
 use slab::Slab;
 
-use crate::engine::{Bell, ForkSafe};
+use crate::engine::{Bell, ForkSafe, NEVER, Nanos};
 use crate::error::Result;
 
 /// How many times the queue is served between two looks at I/O. A few lets a task that another
 /// woke add its operations to the same submission.
 pub(crate) const SWEEPS_PER_WAIT: u8 = 4;
+
+/// While there is no descriptor to spare for a bell, wakes from other threads are looked for this often.
+const LONGEST_WAIT_WITHOUT_BELL: Nanos = 10_000_000;
 
 #[derive(Default)]
 struct Arrivals {
@@ -92,6 +95,12 @@ impl Queue {
     pub(crate) fn start(&self, key: usize, runnable: Runnable) {
         self.tasks.borrow_mut()[key] = Some(runnable.waker());
         runnable.schedule();
+    }
+
+    #[cold]
+    fn hang(&self, bell: Arc<Bell>) {
+        self.bell.replace(Some(bell.clone()));
+        drop(self.address.from_other_threads.with(|arrivals| arrivals.bell.replace(bell)));
     }
 
     #[inline]
@@ -171,31 +180,30 @@ impl Scheduler {
     }
 
     /// Makes sure that a wake from another thread ends the coming wait, or one from this thread
-    /// too if the wait is an `outer` loop's. Returns whether a task is ready already.
+    /// too if the wait is an `outer` loop's. Returns how long the wait may last.
     #[inline(always)]
     pub(super) fn prepare_to_wait(
         &self,
         outer: bool,
         new_bell: impl FnOnce() -> Result<Arc<Bell>>,
-    ) -> Result<bool> {
+    ) -> Nanos {
         let queue = self.0.borrow();
-        let Some(queue) = queue.as_deref() else { return Ok(false) };
-        if !queue.bell.borrow().as_ref().is_some_and(|bell| bell.is_ours()) {
-            let bell = Some(new_bell()?);
-            queue.bell.replace(bell.clone());
-            drop(
-                queue
-                    .address
-                    .from_other_threads
-                    .with(|arrivals| std::mem::replace(&mut arrivals.bell, bell)),
-            );
+        let Some(queue) = queue.as_deref() else { return NEVER };
+        let mut has_bell = queue.bell.borrow().as_ref().is_some_and(|bell| bell.is_ours());
+        if !has_bell && let Ok(bell) = new_bell() {
+            queue.hang(bell);
+            has_bell = true;
         }
         if outer {
             queue.outer_loop.set(queue.bell.borrow().clone());
         }
         queue.sweeps.set(0);
         queue.collect();
-        Ok(!queue.ready.borrow().is_empty())
+        match queue.ready.borrow().is_empty() {
+            false => 0,
+            true if has_bell => NEVER,
+            true => LONGEST_WAIT_WITHOUT_BELL,
+        }
     }
 
     /// Drops an aborted task now, rather than spend a pass on it.

@@ -8,12 +8,11 @@ use std::time::Duration;
 use futures_lite::future::{poll_once, zip};
 use tevring::net::{UdpSocket, UnixDatagram, UnixStream};
 use tevring::task::spawn;
-use tevring::time::sleep;
 use tevring_testkit::Setup;
 
 use crate::support::impatience::Impatience;
 use crate::support::transport::Transport;
-use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered};
+use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered, pause};
 
 tests! {
     on_both_transports: [
@@ -236,11 +235,11 @@ async fn a_dropped_read_exact_wakes_another_reader() -> Outcome {
     far.write_all(b"abc").await?;
     for _ in 0..3 {
         assert!(poll_once(&mut exact).await.is_none());
-        sleep(ms(2)).await;
+        pause(ms(2)).await;
     }
     let shared = near.clone();
     let reader = spawn(async move { shared.read(&mut [0; 8]).await });
-    sleep(ms(2)).await;
+    pause(ms(2)).await;
     drop(exact);
     assert_eq!(reader.await??, 3);
     Ok(())
@@ -252,7 +251,7 @@ async fn converting_does_not_hide_a_reset() -> Outcome {
     abandon(near.read(&mut [0])).await;
     drop(far);
     // Unless we have taken the error by now, the socket still has it.
-    sleep(ms(2)).await;
+    pause(ms(2)).await;
     let read = near.into_std().await.and_then(|(mut near, _)| near.read(&mut [0]));
     assert_eq!(read.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
     Ok(())

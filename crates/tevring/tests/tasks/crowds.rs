@@ -6,13 +6,13 @@ use futures_lite::future::{poll_once, zip};
 use rustix::net::sockopt::set_socket_linger;
 use tevring::net::{TcpListener, UnixListener};
 use tevring::task::spawn;
-use tevring::time::sleep;
 use tevring_testkit::Setup;
 
 use crate::support::impatience::Impatience;
 use crate::support::transport::{Transport, Unix, assert_echoes, echo};
 use crate::support::{
-    LOOPBACK, Outcome, abandon, assert_same_bytes, is_main, limit_descriptors, ms, numbered, run,
+    LOOPBACK, Outcome, abandon, assert_same_bytes, is_main, limit_descriptors, ms, numbered, pause,
+    run,
 };
 
 tests! {
@@ -101,7 +101,7 @@ fn streams_that_are_never_read_starve_no_other(setup: &Setup) {
             far.write_all(&backlog)?;
             neglected.push((near, far));
         }
-        sleep(ms(5)).await;
+        pause(ms(5)).await;
 
         let (near, far) = Unix::connected();
         let (sent, mut got) = (numbered(300_000), vec![0; 300_000]);

@@ -8,10 +8,9 @@ use futures_lite::future::{poll_once, zip};
 use tevring::net::{UdpSocket, UnixDatagram};
 use tevring::op;
 use tevring::task::{submit, with_context};
-use tevring::time::sleep;
 
 use crate::support::{
-    LOOPBACK, Outcome, abandon, assert_fails_alike, assert_same_bytes, ms, numbered,
+    LOOPBACK, Outcome, abandon, assert_fails_alike, assert_same_bytes, ms, numbered, pause,
     private_loopback,
 };
 
@@ -112,7 +111,7 @@ async fn unix_datagrams_may_be_larger_than_udps() -> Outcome {
         let mut dropped = Box::pin(near.recv(&mut small));
         abandon(&mut dropped).await;
         assert_eq!(far.send(&sent).await?, sent.len());
-        sleep(ms(1)).await;
+        pause(ms(1)).await;
         drop(dropped);
         let count = near.recv(&mut buffer).await?;
         assert_same_bytes(&buffer[..count], &sent);
@@ -155,7 +154,7 @@ async fn a_unix_sender_waits_for_room() -> Outcome {
             }
         };
         let receive = async {
-            sleep(ms(5)).await;
+            pause(ms(5)).await;
             for number in 0..40 {
                 let mut buffer = [0; 8001];
                 assert_eq!((near.recv(&mut buffer).await.unwrap(), buffer[0]), (8000, number));
@@ -194,7 +193,7 @@ async fn converting_keeps_what_a_dropped_receive_had_taken() -> Outcome {
     let mut buffer = [0; 8];
     let mut receive = Box::pin(near.recv(&mut buffer));
     assert!(poll_once(&mut receive).await.is_none());
-    sleep(ms(20)).await;
+    pause(ms(20)).await;
     drop(receive);
     assert_eq!(near.into_std()?.1, [(b"kept".to_vec(), far.local_addr()?.into())]);
     Ok(())
@@ -212,7 +211,7 @@ async fn sending_to_a_full_stranger_does_not_spin() -> Outcome {
     let waits = || with_context(|ctx| ctx.counters().waits).unwrap();
     let (near, before) = (UnixDatagram::unbound()?, waits());
     let make_room = async {
-        sleep(ms(50)).await;
+        pause(ms(50)).await;
         assert!(waits() - before < 100, "{} waits", waits() - before);
         (0..queued).try_for_each(|_| full.recv(&mut [0]).map(drop))
     };

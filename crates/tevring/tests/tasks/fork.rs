@@ -9,7 +9,7 @@ use tevring::time::sleep;
 use tevring_testkit::{Setup, exit_child, fork, in_child};
 
 use crate::support::transport::{Tcp, Transport, assert_echoes, echo};
-use crate::support::{Outcome, ms, run, settle};
+use crate::support::{Outcome, ms, pause, run, settle};
 
 tests! {
     tasks: [a_task_may_fork_and_go_on_in_both],
@@ -26,7 +26,7 @@ async fn use_sockets_timers_and_workers() -> Outcome {
     let server = spawn(echo(far));
     assert_echoes(&near).await;
     drop(near);
-    sleep(ms(1)).await;
+    pause(ms(1)).await;
     assert_eq!(spawn_blocking(|| 1).await?, 1);
     Ok(server.await?)
 }

@@ -3,12 +3,11 @@
 use std::io::{Read, Write};
 
 use tevring::task::{spawn, yield_now};
-use tevring::time::sleep;
 use tevring_testkit::Setup;
 
 use crate::support::counting_allocator::bytes_in_use;
 use crate::support::transport::{Tcp, Transport};
-use crate::support::{Outcome, is_main, limit_descriptors, ms, run};
+use crate::support::{Outcome, is_main, limit_descriptors, ms, pause, run};
 
 tests! {
     on_every_setup: [an_idle_connection_holds_no_buffer_and_under_a_kibibyte],
@@ -49,11 +48,11 @@ async fn weigh_idle_connections(connections: usize) -> Outcome {
         clients.push(client);
         // The first pays for what the context sets up once.
         if index == 0 {
-            sleep(ms(1)).await;
+            pause(ms(1)).await;
             before = bytes_in_use();
         }
     }
-    sleep(ms(1)).await;
+    pause(ms(1)).await;
     let each = (bytes_in_use() - before) / connections - own_future;
     println!("{each} bytes each, beside a future of {} and its buffer", own_future - MESSAGE);
     assert!((1..1024).contains(&each), "an idle connection takes {each} bytes");

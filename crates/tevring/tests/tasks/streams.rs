@@ -9,7 +9,7 @@ use rustix::net::sockopt::set_socket_linger;
 use tevring::task::{spawn, spawn_blocking};
 
 use crate::support::transport::{Tcp, Transport, Unix, assert_echoes, echo};
-use crate::support::{Outcome, abandon, assert_same_bytes, ms, numbered};
+use crate::support::{Outcome, abandon, assert_same_bytes, ms, numbered, pause};
 
 tests! {
     on_both_transports: [
@@ -165,7 +165,7 @@ async fn a_reset_is_reported() -> Outcome {
     abandon(near.rest()).await;
     set_socket_linger(&far, Some(ms(0)))?;
     drop(far);
-    tevring::time::sleep(ms(1)).await;
+    pause(ms(1)).await;
     assert_eq!(near.rest().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
     Ok(())
 }

@@ -13,7 +13,7 @@ use tevring::{Context, Embedding, Pass};
 use tevring_testkit::Setup;
 
 use crate::support::transport::{Transport, Unix, assert_echoes, echo};
-use crate::support::{Count, Outcome, ms, run, settle};
+use crate::support::{Count, Outcome, limit_descriptors, ms, run, settle};
 
 tests! {
     tasks: [no_wake_up_from_a_thread_is_lost],
@@ -21,6 +21,7 @@ tests! {
         more_tasks_than_posts_may_be_woken_at_once,
         contexts_in_two_threads_talk_over_channels,
         many_wakes_make_one_poll,
+        tasks_run_and_are_woken_with_no_descriptor_to_spare,
         a_waker_outlives_its_task_and_context_harmlessly,
         a_task_woken_from_outside_wakes_the_outer_loop,
         an_outer_loop_drives_timers_and_sockets,
@@ -45,6 +46,21 @@ async fn no_wake_up_from_a_thread_is_lost() -> Outcome {
     assert_eq!(consumer.await?, [100; 3]);
     threads.into_iter().for_each(|thread| thread.join().unwrap());
     Ok(())
+}
+
+fn tasks_run_and_are_woken_with_no_descriptor_to_spare(setup: &Setup) {
+    let ctx = setup.context();
+    // A ring that was insisted on must exist by now; nothing else need.
+    ctx.fallback_reason();
+    limit_descriptors(64);
+    let _hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+    let (sender, receiver) = async_channel::bounded(1);
+    let waker = thread::spawn(move || {
+        thread::sleep(ms(20));
+        sender.send_blocking(7)
+    });
+    assert_eq!(ctx.block_on(receiver.recv()).unwrap(), Ok(7));
+    waker.join().unwrap().unwrap();
 }
 
 fn more_tasks_than_posts_may_be_woken_at_once(setup: &Setup) {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use futures_lite::future::poll_once;
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+use tevring::task::{with_context, yield_now};
 use tevring::time::sleep;
 use tevring::{Backend, Context, Pass, Readiness};
 use tevring_testkit::{Setup, SetupTest, SingleTest, skip};
@@ -84,7 +85,18 @@ pub fn is_main(setup: &Setup) -> bool {
 pub async fn abandon(future: impl Future) {
     let mut future = pin!(future);
     assert!(poll_once(&mut future).await.is_none(), "the future should have to wait");
-    sleep(ms(1)).await;
+    pause(ms(1)).await;
+}
+
+/// Sleeps, and makes sure that the loop has started what was submitted: on a busy machine a sleep
+/// may be over before any wait.
+pub async fn pause(span: Duration) {
+    let waits = || with_context(|ctx| ctx.counters().waits);
+    let before = waits();
+    sleep(span).await;
+    while waits() == before {
+        yield_now().await;
+    }
 }
 
 /// Blocks of an odd size, each of which has its number and then the same noise.
