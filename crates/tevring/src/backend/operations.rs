@@ -3,12 +3,12 @@
 use super::Poller;
 use crate::clock::Nanos;
 use crate::config::Backend;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sys::ring::{Cqe, Ring, Sqe};
 
 impl Poller {
-    /// The ring, if operations may use one. From then on it is kept whatever happens, because
-    /// requests, files and buffers depend on it; and so is epoll, which it can wait on.
+    /// The ring, if operations may use one. From then on only they may give it up, because
+    /// their requests, files and buffers depend on it. So is epoll kept, which it can wait on.
     #[inline]
     pub(crate) fn operation_ring(&mut self) -> Option<&mut Ring> {
         if !self.ring_is_pinned && self.may_use_ring() {
@@ -32,6 +32,15 @@ impl Poller {
             driver.ring.cap_workers(self.config.max_workers);
             (self.ring_is_pinned, self.set.may_fall_back) = (true, false);
         }
+    }
+
+    /// Steps down from a ring that operations have used. If it still has requests of theirs, it is
+    /// never torn down, since that could run them.
+    #[cold]
+    pub(crate) fn strand_ring(&mut self, refusal: Error, has_requests: bool) -> Result<()> {
+        self.driver.iter_mut().filter(|_| has_requests).for_each(|driver| driver.ring.leak());
+        (self.ring_is_pinned, self.set.may_fall_back) = (false, self.announcer.is_none());
+        self.give_up_ring(refusal)
     }
 
     /// The ring, if operations have used it.
@@ -66,12 +75,10 @@ impl Poller {
             .is_some_and(|driver| driver.operations > 0 || driver.ring.has_backlog())
     }
 
-    /// Swaps the operations' completions that have been reaped into `empty`.
+    /// The oldest completion of an operation's that has been reaped.
     #[inline]
-    pub(crate) fn swap_completions(&mut self, empty: &mut Vec<Cqe>) {
-        if let Some(driver) = self.driver.as_mut().filter(|driver| !driver.completions.is_empty()) {
-            std::mem::swap(&mut driver.completions, empty);
-        }
+    pub(crate) fn next_completion(&mut self) -> Option<Cqe> {
+        self.driver.as_mut()?.completions.pop_front()
     }
 
     /// Submits the backlog and reaps, outside a wait.

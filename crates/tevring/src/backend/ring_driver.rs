@@ -1,5 +1,6 @@
 //! Waiting in io_uring: one-shot polls for owned descriptors, and one request for the epoll set.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 
@@ -99,7 +100,7 @@ pub(super) struct RingDriver {
     polls_armed: usize,
     /// Operations' requests that are outstanding, and their completions that have been reaped.
     pub(super) operations: usize,
-    pub(super) completions: Vec<Cqe>,
+    pub(super) completions: VecDeque<Cqe>,
 }
 
 impl RingDriver {
@@ -111,7 +112,7 @@ impl RingDriver {
             look_first: LookFirst::default(),
             polls_armed: 0,
             operations: 0,
-            completions: Vec::new(),
+            completions: VecDeque::new(),
         }
     }
 
@@ -221,7 +222,7 @@ impl RingDriver {
         while let Some(cqe) = self.ring.next_completion() {
             any = true;
             match cqe.user_data {
-                tag if tag & OPERATION != 0 => self.completions.push(cqe),
+                tag if tag & OPERATION != 0 => self.completions.push_back(cqe),
                 IGNORED => {}
                 EPOLL_SET => self.set_completed(targets, cqe, origin),
                 _ => self.poll_completed(targets, cqe, origin),

@@ -7,7 +7,7 @@ use smallbox::smallbox;
 use super::context::{Context, Shared};
 use super::handler::{Handler, Registration};
 use super::timer::Deadline;
-use crate::engine::{Engine, Event, Finished, Host, Pause, Token};
+use crate::engine::{Engine, Event, Finished, Host, Token};
 use crate::op::{Multishot, Operation, Shot};
 
 /// The handle of an operation.
@@ -82,12 +82,12 @@ impl Pending {
 
     /// Holds back the handler, and stops a multishot operation from taking any more.
     pub fn pause(&self) {
-        self.0.with(|engine, token| engine.pause_operation(token, Pause::User, true));
+        self.0.with(|engine, token| engine.pause_operation(token, true));
     }
 
     /// Undoes [`Pending::pause`], as a cancel or a deadline also does.
     pub fn resume(&self) {
-        self.0.with(|engine, token| engine.pause_operation(token, Pause::User, false));
+        self.0.with(|engine, token| engine.pause_operation(token, false));
     }
 
     /// Whether its handler has yet to be called for the last time.

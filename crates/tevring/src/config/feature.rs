@@ -59,10 +59,10 @@ features! {
     MultishotAccept, "multishot_accept", "5.19", "one request accepts many connections";
     BufferRing, "buffer_ring", "5.19", "the kernel picks a buffer when data comes";
     MultishotRecv, "multishot_recv", "6.0", "one request receives many times";
-    RegisteredFiles, "registered_files", "5.19", "a file table that can be filled bit by bit";
+    RegisteredFiles, "registered_files", "6.15", "a file table that lets go of a file at once";
     RegisteredBuffers, "registered_buffers", "5.19", "buffers are pinned once";
     Personality, "personality", "5.11", "a request runs as the user who asked for it";
-    DirectDescriptors, "direct_descriptors", "6.8", "files that exist only in the file table";
+    DirectDescriptors, "direct_descriptors", "6.15", "files that exist only in the file table";
     RwfNosignal, "rwf_nosignal", "6.18", "the ring writes to pipes without SIGPIPE";
     EpollPwait2, "epoll_pwait2", "5.11", "epoll takes sub-millisecond timeouts";
 }

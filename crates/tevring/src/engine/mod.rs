@@ -31,7 +31,6 @@ pub use crate::sys::fork::{ForkSafe, Generation, generation};
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
 pub use mailbox::Mailbox;
 pub use operations::Finished;
-pub(crate) use operations::Pause;
 pub use waiting::WaitPoint;
 
 use crate::arena::Arena;
@@ -42,7 +41,7 @@ use crate::error::{Error, Result};
 use crate::interest::Interest;
 use immediates::Immediates;
 use notices::Notices;
-use operations::Operations;
+use operations::{Operations, Pause};
 use signals::Signals;
 use timers::{Next, Timers};
 
@@ -264,10 +263,16 @@ impl<P> Engine<P> {
 
     /// Holds back a watch, signal event or operation, or lets it go on. Nothing is lost meanwhile.
     pub fn set_paused(&self, token: Token, paused: bool) {
-        if self.with_watch(token, |poller, index| poller.set_paused(index, paused)).is_none()
-            && !self.pause_operation(token, Pause::Nesting, paused)
-        {
-            self.0.borrow_mut().signals.set_paused(token, paused);
+        let state = &mut *self.0.borrow_mut();
+        match state.slots.get(token).map(|slot| slot.source) {
+            Some(Source::Watch(index)) => state.poller().set_paused(index, paused),
+            Some(Source::Signal) => state.signals.set_paused(token, paused),
+            Some(Source::Operation(index)) => {
+                if let Some((operations, poller)) = state.operations() {
+                    operations.set_paused(index, Pause::Nesting, paused, poller);
+                }
+            }
+            _ => {}
         }
     }
 

@@ -86,7 +86,7 @@ impl<P> Engine<P> {
 
         let mut state = self.0.borrow_mut();
         let news = match in_ring {
-            Some(news) => news,
+            Some(news) => news.or_else(|error| state.ring_failed(error).map(|()| true)),
             None if had_poller => state.poller().end_wait(sleep, outcome),
             None => news_count("ppoll", outcome).map(|count| count > 0),
         };

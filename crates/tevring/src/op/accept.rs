@@ -242,7 +242,7 @@ impl AcceptMany {
     /// A multishot request drops a client that it has no slot for. So it runs only with a whole
     /// backlog's worth in reserve, and only where the kernel accepts nothing between our waits.
     fn reserve_burst(&mut self, env: &mut Env<'_>) -> bool {
-        if !(env.has(Feature::DeferTaskrun) && env.table().direct_in_ring) {
+        if !(env.has(Feature::DeferTaskrun) && env.table().direct_in_ring.get()) {
             return false;
         }
         let listener = self.common.fd.as_ref().map(|fd| fd.0.raw()).filter(|&fd| fd >= 0);

@@ -96,7 +96,7 @@ impl Env<'_> {
 
     /// The kernel's number for a pool, if the kernel picks from it.
     pub(super) fn buffer_group(&mut self, pool: &Pool) -> Option<u16> {
-        pool.group(|count| {
+        pool.group(self.ring.is_some(), |count| {
             let ring = self.ring.filter(|ring| ring.has(Feature::BufferRing))?;
             let entry = self.registry.buffer_groups.vacant_entry();
             let group = u16::try_from(entry.key()).ok()?;
@@ -124,7 +124,7 @@ impl Destination {
         }
         let table = self.reservation.as_ref().map(|reservation| &reservation.table);
         self.in_kernel_table =
-            table.is_some_and(|table| table.direct_in_ring) && !env.ring_lacks_identity;
+            table.is_some_and(|table| table.direct_in_ring.get()) && !env.ring_lacks_identity;
         !self.direct || self.reservation.is_some()
     }
 

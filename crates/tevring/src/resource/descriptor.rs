@@ -7,14 +7,15 @@ use std::rc::Rc;
 
 use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fcntl_setfl, fstat, seek, tell};
 use rustix::io::Errno;
-use rustix::net::SocketType;
 use rustix::net::sockopt::{socket_acceptconn, socket_type};
+use rustix::net::{Shutdown, SocketType, shutdown};
 
 use super::leftovers::Leftovers;
 use super::table::Reservation;
 use super::{Hub, Remains};
 use crate::arena::Key;
 use crate::sys::SysResult;
+use crate::sys::fork::{Generation, generation};
 use crate::sys::poll::poll_one;
 
 /// What sort of file it is, which decides how to keep a call on it from blocking.
@@ -98,6 +99,8 @@ pub(crate) struct Inner {
     pub(crate) position_is_lost: Cell<bool>,
     /// An operation has shut the socket down for reading.
     pub(crate) input_shut: Cell<bool>,
+    /// The process in which a ring that can no longer be reached holds the file open.
+    pub(crate) stranded_in: Cell<Option<Generation>>,
     pub(crate) leftovers: Leftovers,
 }
 
@@ -126,6 +129,7 @@ impl Descriptor {
         reservation: Option<Reservation>,
         kind: Option<Kind>,
     ) -> Self {
+        hub.slots_in_ring.set(hub.slots_in_ring.get() + u32::from(slot.is_some()));
         Self(Rc::new(Inner {
             hub: hub.clone(),
             fd: RefCell::new(fd),
@@ -144,6 +148,7 @@ impl Descriptor {
             refuses_nowait: Cell::new(false),
             position_is_lost: Cell::new(false),
             input_shut: Cell::new(false),
+            stranded_in: Cell::new(None),
             leftovers: Leftovers::default(),
         }))
     }
@@ -313,6 +318,7 @@ impl Inner {
         self.refuses_nowait.set(false);
         self.position_is_lost.set(false);
         self.input_shut.set(false);
+        self.stranded_in.set(None);
         self.leftovers.clear();
         self.fd.replace(Some(fd))
     }
@@ -340,7 +346,7 @@ impl Inner {
         match self.closer.get() {
             _ if self.is_in_flight() => {}
             Some(closer) => self.hub.nudged.borrow_mut().push(closer),
-            None => self.release(self.fd.take()),
+            None => self.release_all(),
         }
     }
 
@@ -348,6 +354,20 @@ impl Inner {
     pub(crate) fn take_fd(&self) -> Option<OwnedFd> {
         self.release(None);
         self.fd.take()
+    }
+
+    /// Stands in for the last close of a socket that the ring will never let go of.
+    pub(crate) fn hang_up_if_stranded(&self) {
+        if self.stranded_in.take().is_some_and(|process| process == generation())
+            && let Some(fd) = &*self.fd.borrow()
+        {
+            let _ = shutdown(fd, Shutdown::Both);
+        }
+    }
+
+    fn release_all(&self) {
+        self.hang_up_if_stranded();
+        self.release(self.fd.take());
     }
 
     fn release(&self, fd: Option<OwnedFd>) {
@@ -367,7 +387,7 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.release(self.fd.take());
+        self.release_all();
     }
 }
 

@@ -40,6 +40,8 @@ pub(crate) struct Hub {
     pub(crate) remains: RefCell<Vec<Remains>>,
     /// Parked operations that may be able to go on.
     pub(crate) nudged: RefCell<Vec<Key>>,
+    /// How many descriptors exist only in the ring's table.
+    pub(crate) slots_in_ring: Cell<u32>,
     host: Weak<dyn Host>,
 }
 
@@ -49,6 +51,7 @@ impl Hub {
             epoch: Cell::new(0),
             remains: RefCell::default(),
             nudged: RefCell::default(),
+            slots_in_ring: Cell::new(0),
             host,
         })
     }
@@ -62,11 +65,14 @@ impl Hub {
         self.epoch.set(self.epoch.get().wrapping_add(1));
         self.remains.take();
         self.nudged.take();
+        self.slots_in_ring.set(0);
     }
 
     /// Has the engine release something that dates from `epoch`, unless that is over.
     fn release(&self, epoch: u32, remains: Remains) {
         if let Some(host) = self.host.upgrade().filter(|_| epoch == self.epoch()) {
+            let slots = u32::from(matches!(remains, Remains::DirectSlot(_)));
+            self.slots_in_ring.set(self.slots_in_ring.get() - slots);
             self.remains.borrow_mut().push(remains);
             host.tidy();
         }

@@ -80,12 +80,15 @@ impl Pool {
         self.pages.at(usize::from(id) * self.size)
     }
 
-    /// The kernel's number for the pool, if the kernel picks from it. `register` is asked once an epoch.
+    /// The kernel's number for the pool, if the kernel picks from it. `register` is asked once an
+    /// epoch, and again if the ring is lost.
     pub(crate) fn group(
         &self,
+        has_ring: bool,
         register: impl FnOnce(u16) -> Option<(u16, BufferQueue)>,
     ) -> Option<u16> {
-        if self.epoch.replace(Some(self.hub.epoch())) != Some(self.hub.epoch()) {
+        let lost = !has_ring && matches!(*self.supply.borrow(), Supply::Kernel { .. });
+        if self.epoch.replace(Some(self.hub.epoch())) != Some(self.hub.epoch()) || lost {
             self.supply.replace(match register(self.count()) {
                 Some((group, queue)) => Supply::Kernel { group, queue },
                 None => Supply::Ours(Vec::with_capacity(self.lent.len())),

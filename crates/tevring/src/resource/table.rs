@@ -14,8 +14,8 @@ pub(crate) struct Table {
     hub: Rc<Hub>,
     pub(crate) direct_slots: u32,
     /// Whether the ring has a table at all, and whether direct descriptors really live in it.
-    pub(crate) in_ring: bool,
-    pub(crate) direct_in_ring: bool,
+    pub(crate) in_ring: Cell<bool>,
+    pub(crate) direct_in_ring: Cell<bool>,
     direct_free: Cell<u32>,
     pub(crate) registered_free: RefCell<Vec<u32>>,
     pub(crate) waiters: Waiters,
@@ -34,14 +34,20 @@ impl Table {
         Rc::new(Self {
             hub: hub.clone(),
             direct_slots: direct,
-            in_ring: ring.is_some(),
-            direct_in_ring: ring.is_some_and(|ring| {
+            in_ring: Cell::new(ring.is_some()),
+            direct_in_ring: Cell::new(ring.is_some_and(|ring| {
                 ring.has(Feature::DirectDescriptors) && ring.allocate_files_below(direct).is_ok()
-            }),
+            })),
             direct_free: Cell::new(direct),
             registered_free: RefCell::new((direct..direct + registered).rev().collect()),
             waiters: Waiters::default(),
         })
+    }
+
+    /// From here on the slots are only counted.
+    pub(crate) fn leave_ring(&self) {
+        self.in_ring.set(false);
+        self.direct_in_ring.set(false);
     }
 
     pub(crate) fn direct_free(&self) -> u32 {

@@ -9,7 +9,7 @@ use super::{Operations, Pause};
 use crate::backend::Poller;
 use crate::clock::{NEVER, Nanos, TimeBase};
 use crate::engine::{Engine, Event, Source, State, Token, WaitPoint};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::describe::Describe;
 use crate::op::{Multishot, Shot};
 use crate::resource::{Host, Hub};
@@ -46,9 +46,10 @@ impl<P> State<P> {
         host: impl FnOnce() -> Weak<dyn Host>,
     ) -> (&mut Operations, &mut Poller) {
         let poller = self.poller.get_or_insert_with(|| Poller::new(&self.config));
-        let operations = self
-            .operations
-            .get_or_insert_with(|| Box::new(Operations::new(Hub::new(host()), &self.config)));
+        let operations = self.operations.get_or_insert_with(|| {
+            poller.notice_fork();
+            Box::new(Operations::new(Hub::new(host()), &self.config))
+        });
         if operations.generation != fork::generation() {
             operations.restart_in_child(poller);
         }
@@ -58,6 +59,15 @@ impl<P> State<P> {
     #[inline(always)]
     pub(in crate::engine) fn next_completion(&mut self) -> Option<Event> {
         self.operations()?.0.next_event()
+    }
+
+    /// Deals with the failure of a wait in the ring.
+    #[cold]
+    pub(in crate::engine) fn ring_failed(&mut self, error: Error) -> Result<()> {
+        match self.operations() {
+            Some((operations, poller)) => operations.leave_ring(poller, error),
+            None => Err(error),
+        }
     }
 
     /// Takes in what a wait brought, and returns whether there is news.
@@ -172,15 +182,14 @@ impl<P> Engine<P> {
         self.with_operation(token, |operations, index, _| operations.records[index].hooked = true);
     }
 
-    /// False if there is no such operation.
-    pub(crate) fn pause_operation(&self, token: Token, why: Pause, paused: bool) -> bool {
-        let found = self.with_operation(token, |operations, index, poller| match paused {
+    /// Holds an operation back at its user's wish, or lets it go on.
+    pub(crate) fn pause_operation(&self, token: Token, paused: bool) {
+        self.with_operation(token, |operations, index, poller| {
             // One that is ending must be able to say so.
-            true if matches!(why, Pause::User) && operations.records[index].stop.is_some() => {}
-            true => operations.pause(index, why, poller),
-            false => operations.resume(index, why),
+            if !paused || operations.records[index].stop.is_none() {
+                operations.set_paused(index, Pause::User, paused, poller);
+            }
         });
-        found.is_some()
     }
 
     /// Releases what dropped resources have left. With `collect` it also waits for the ring to let

@@ -13,6 +13,7 @@ mod registering;
 mod running;
 mod seam;
 mod stopping;
+mod stranding;
 mod workers;
 
 use std::collections::VecDeque;
@@ -36,7 +37,7 @@ use crate::resource::descriptor::Descriptor;
 use crate::sys::fork::{self, Generation};
 use crate::sys::identity::{self, Identity};
 use crate::sys::memory::Recycled;
-use crate::sys::ring::{Cqe, Ring};
+use crate::sys::ring::Ring;
 use readiness::Watched;
 use workers::Workers;
 
@@ -69,7 +70,7 @@ impl Stage {
 
 /// Why an operation is held back.
 #[derive(Clone, Copy)]
-pub(crate) enum Pause {
+pub(super) enum Pause {
     User = 1,
     /// Its handler is running a nested pass.
     Nesting = 2,
@@ -125,7 +126,6 @@ pub(crate) struct Operations {
     timers: Timers,
     watched: Arena<Watched>,
     registry: Registry,
-    completions: Vec<Cqe>,
     polled_ring: Option<Ring>,
     polled_in_flight: usize,
     workers: Workers,
@@ -150,7 +150,6 @@ impl Operations {
             timers: Timers::default(),
             watched: Arena::default(),
             registry: Registry::default(),
-            completions: Vec::new(),
             polled_ring: None,
             polled_in_flight: 0,
             workers: Workers::default(),

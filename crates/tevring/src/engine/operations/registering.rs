@@ -36,7 +36,7 @@ impl Operations {
                 (Remains::Multishot(index), _) => self.interrupt_multishot(index, poller),
                 (Remains::RegisteredSlot(slot), ring) => {
                     if let Some(table) = &self.registry.table {
-                        ring.filter(|_| table.in_ring).map(|ring| ring.set_file(slot, -1));
+                        ring.filter(|_| table.in_ring.get()).map(|ring| ring.set_file(slot, -1));
                         table.registered_free.borrow_mut().push(slot);
                     }
                 }
@@ -79,7 +79,7 @@ impl Operations {
 
     /// Puts `number` in `slot`. A file that the kernel will not take is used by its number.
     fn fill_slot(fd: &Descriptor, table: &Table, slot: u32, number: i32, poller: &mut Poller) {
-        let ring = poller.pinned_ring().filter(|_| table.in_ring);
+        let ring = poller.pinned_ring().filter(|_| table.in_ring.get());
         fd.0.notes()
             .slot
             .set(ring.and_then(|ring| ring.set_file(slot, number).ok()).map(|()| slot));

@@ -222,13 +222,9 @@ impl Operations {
     /// Takes in whatever the rings and the pool have finished.
     #[inline(always)]
     pub(super) fn gather(&mut self, poller: &mut Poller) -> crate::Result<()> {
-        poller.swap_completions(&mut self.completions);
-        let mut next = 0;
-        while let Some(&cqe) = self.completions.get(next) {
-            next += 1;
+        while let Some(cqe) = poller.next_completion() {
             self.ring_completed(cqe, poller);
         }
-        self.completions.clear();
         while let Some((index, result)) = self.workers.next_result() {
             self.land(index);
             self.run(index, poller, Some(result.into()), false);

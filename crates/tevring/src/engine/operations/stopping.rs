@@ -83,9 +83,19 @@ impl Operations {
         }
     }
 
-    pub(super) fn pause(&mut self, index: u32, why: Pause, poller: &mut Poller) {
-        self.records[index].pauses |= why as u8;
-        self.interrupt_multishot(index, poller);
+    pub(in crate::engine) fn set_paused(
+        &mut self,
+        index: u32,
+        why: Pause,
+        paused: bool,
+        poller: &mut Poller,
+    ) {
+        if paused {
+            self.records[index].pauses |= why as u8;
+            self.interrupt_multishot(index, poller);
+        } else {
+            self.resume(index, why);
+        }
     }
 
     pub(super) fn interrupt_multishot(&mut self, index: u32, poller: &mut Poller) {
@@ -130,6 +140,7 @@ impl Operations {
         fd.0.closed.set(true);
         self.cancel_on(&fd, Some(index), poller);
         fd.0.notes().watch.take().inspect(|&watch| self.unwatch(watch, poller));
+        fd.0.hang_up_if_stranded();
         !fd.0.is_in_flight()
     }
 
@@ -156,7 +167,7 @@ impl Operations {
 
     fn wait_while(&mut self, poller: &mut Poller, busy: impl Fn(&Self, Duration) -> bool) {
         let (start, mut timeout) = (Instant::now(), 0);
-        while poller.flush_ring(timeout).is_ok() {
+        while poller.flush_ring(timeout).or_else(|error| self.leave_ring(poller, error)).is_ok() {
             // Gathering may queue further closes, which need a flush of their own.
             self.closes_queued = false;
             if self.gather(poller).is_err() {
@@ -206,13 +217,13 @@ impl Operations {
     /// Forgets the operations that the kernel or a thread may still write to.
     pub(super) fn leak_unfinished(&mut self) {
         for key in self.records.keys() {
-            let stage = self.records[key.index()].stage;
+            let Record { stage, requests, .. } = self.records[key.index()];
             let Some(mut op) = self.take(key.index()) else { continue };
-            if stage == Stage::Lingering {
+            if requests > 0 && !stage.is_in_flight() {
                 // The kernel has only the buffer, so the socket need not leak with it.
                 op.common_mut().fd = None;
             }
-            if stage.is_in_flight() || stage == Stage::Lingering {
+            if stage.is_in_flight() || requests > 0 {
                 std::mem::forget(op);
             }
         }

@@ -9,6 +9,7 @@ mod setup;
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -35,6 +36,14 @@ pub(crate) const OPERATION: u64 = 1 << 33;
 /// The `user_data` of the one wait on an epoll set.
 pub(crate) const EPOLL_SET: u64 = 1 << 35;
 
+/// With doubling sleeps between them, this many failures last a tenth of a second.
+const MOST_SHORTAGES: u8 = 10;
+
+/// Whether an enter that failed in this way may work later.
+pub(crate) fn is_shortage(errno: Errno) -> bool {
+    matches!(errno, Errno::AGAIN | Errno::BUSY | Errno::NOMEM)
+}
+
 /// In a forked child a ring must not be used, only dropped.
 pub(crate) struct Ring {
     queues: Queues,
@@ -47,6 +56,8 @@ pub(crate) struct Ring {
     features: FeatureSet,
     opcodes: [u64; 4],
     has_submission_thread: bool,
+    /// Enters in a row that failed for want of memory.
+    shortages: u8,
     epoll_events: Option<NonNull<[EpollEvent; EPOLL_BATCH]>>,
     kernel_holds_epoll_events: bool,
     fd: PrivateFd,
@@ -63,6 +74,7 @@ impl Ring {
             features: FeatureSet::default(),
             opcodes: [0; 4],
             has_submission_thread: false,
+            shortages: 0,
             epoll_events: None,
             kernel_holds_epoll_events: false,
             fd,
@@ -139,6 +151,20 @@ impl Ring {
         !self.backlog.is_empty()
     }
 
+    /// The requests that the kernel has not seen.
+    pub(crate) fn unsent(&self) -> &[Sqe] {
+        &self.backlog[self.submitted..]
+    }
+
+    pub(crate) fn has_overflowed(&self) -> bool {
+        self.queues.flags() & abi::SQ_CQ_OVERFLOW != 0
+    }
+
+    /// Keeps the kernel's side of the ring alive after this is dropped.
+    pub(crate) fn leak(&mut self) {
+        self.queues.leak();
+    }
+
     /// Whether another enter would post more completions at once.
     #[inline]
     pub(crate) fn is_holding_completions(&self) -> bool {
@@ -167,16 +193,28 @@ impl Ring {
                 .map(|taken| self.submitted += taken.min(offered as usize))
         };
         match entered {
-            Ok(()) => {}
+            Ok(()) => self.shortages = 0,
             Err(Errno::TIME | Errno::INTR) => {}
             // Older kernels want room in the completion queue first.
             Err(Errno::BUSY | Errno::AGAIN) if self.queues.has_completions() => {}
-            Err(errno) => return Err(refusal::of("io_uring_enter", errno)),
+            Err(errno) => self.wait_out(errno)?,
         }
         if self.submitted == self.backlog.len() {
             self.backlog.clear();
             self.submitted = 0;
         }
+        Ok(())
+    }
+
+    /// Sleeps for a moment if the kernel is short of memory, unless that has gone on too long.
+    #[cold]
+    fn wait_out(&mut self, errno: Errno) -> Result<()> {
+        if !is_shortage(errno) || self.shortages == MOST_SHORTAGES {
+            self.shortages = 0;
+            return Err(refusal::of("io_uring_enter", errno));
+        }
+        std::thread::sleep(Duration::from_micros(100 << self.shortages));
+        self.shortages += 1;
         Ok(())
     }
 

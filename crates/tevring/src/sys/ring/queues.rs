@@ -14,7 +14,8 @@ use crate::sys::fork::{self, Generation};
 struct Mapping {
     start: *mut u8,
     size: usize,
-    generation: Generation,
+    /// The process that is to unmap it, if any.
+    generation: Option<Generation>,
 }
 
 impl Mapping {
@@ -23,7 +24,7 @@ impl Mapping {
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::POPULATE);
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { mm::mmap(ptr::null_mut(), size, access, flags, ring, offset)? };
-        let mapping = Self { start: start.cast(), size, generation: fork::generation() };
+        let mapping = Self { start: start.cast(), size, generation: Some(fork::generation()) };
         // SAFETY: the range is the mapping just made.
         unsafe { mm::madvise(start, size, Advice::LinuxDontFork)? };
         Ok(mapping)
@@ -36,7 +37,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.generation == fork::generation() {
+        if self.generation == Some(fork::generation()) {
             // SAFETY: the mapping is ours, and the pointers into it die with it.
             let _ = unsafe { mm::munmap(self.start.cast(), self.size) };
         }
@@ -94,6 +95,11 @@ impl Queues {
             sqes: Mapping::new(&ring, abi::OFF_SQES, sq_entries * size_of::<Sqe>())?,
             _rings: rings,
         })
+    }
+
+    /// A mapping holds the ring open.
+    pub(super) fn leak(&mut self) {
+        self.sqes.generation = None;
     }
 
     /// Lays out as many of `requests` as fit for the next enter, in place of any that the last

@@ -39,6 +39,9 @@ const STEP_DOWN: [u32; 6] = [
 
 /// Features with an opcode that came in the same kernel, and the features that they build on.
 ///
+/// Older kernels have a file table, but hold a file that leaves it for as long as any request that
+/// was using the table is pending, so that a close would not really close.
+///
 /// A direct descriptor can be used nowhere but in the ring, so it needs everything that the pool
 /// would otherwise stand in for.
 const BY_OPCODE: [(Feature, u8, &[Feature]); 11] = [
@@ -48,7 +51,7 @@ const BY_OPCODE: [(Feature, u8, &[Feature]); 11] = [
     (Feature::XattrOps, abi::OP_SOCKET, &[]),
     (Feature::MultishotAccept, abi::OP_SOCKET, &[]),
     (Feature::BufferRing, abi::OP_SOCKET, &[]),
-    (Feature::RegisteredFiles, abi::OP_SOCKET, &[]),
+    (Feature::RegisteredFiles, abi::OP_EPOLL_WAIT, &[]),
     (Feature::RegisteredBuffers, abi::OP_SOCKET, &[]),
     (Feature::SendZc, abi::OP_SEND_ZC, &[]),
     (Feature::MultishotRecv, abi::OP_SEND_ZC, &[Feature::BufferRing]),

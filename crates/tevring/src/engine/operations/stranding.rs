@@ -1,0 +1,80 @@
+//! Carrying on without a ring that is refused after operations have used it.
+//!
+//! Such a ring can no longer be told to cancel anything. So we leave it only if none of its
+//! requests can ever run again, and plan those afresh. Otherwise the refusal stays an error.
+
+use super::{Operations, Record, Stage};
+use crate::backend::Poller;
+use crate::config::Feature;
+use crate::error::{Error, Result};
+use crate::op::Fallback;
+use crate::resource::descriptor::Kind;
+use crate::sys::ring::{OPERATION, Ring, is_shortage};
+
+impl Record {
+    /// Whether its request in the kernel waits for readiness, and acts only within an enter.
+    fn is_dormant_in(&self, ring: &Ring) -> bool {
+        let facts = self.op.facts();
+        let needs_no_worker = match self.target.as_ref().map(|fd| fd.0.kind()) {
+            // Only a recent kernel is sure to poll a pipe.
+            Some(Kind::Pipe) => ring.has(Feature::RwfNosignal),
+            kind => kind.is_some_and(Kind::is_socket),
+        };
+        ring.has(Feature::DeferTaskrun)
+            && needs_no_worker
+            && matches!(facts.fallback, Fallback::Readiness | Fallback::ReadinessOrPool)
+            && !facts.unstoppable
+    }
+}
+
+impl Operations {
+    /// Moves every operation to the emulation, or gives `refusal` back if that could lose something.
+    #[cold]
+    pub(super) fn leave_ring(&mut self, poller: &mut Poller, refusal: Error) -> Result<()> {
+        self.gather(poller)?;
+        let may_leave = self.config.may_fall_back() && !is_shortage(refusal.errno());
+        let Some(ring) = poller.pinned_ring().filter(|_| may_leave) else { return Err(refusal) };
+        let mut unsent: Vec<_> = ring.unsent().iter().map(|request| request.user_data).collect();
+        unsent.sort_unstable();
+        let (mut stranded, mut sent) = (Vec::new(), Vec::new());
+        for (key, record) in self.records.iter().filter(|(_, record)| record.requests > 0) {
+            let is_sent = unsent.binary_search(&(OPERATION | u64::from(key.index()))).is_err();
+            if record.requests > 1
+                || record.stage == Stage::Lingering
+                || is_sent && !record.is_dormant_in(ring)
+            {
+                return Err(refusal.within("operations are still in the kernel"));
+            }
+            stranded.push(key.index());
+            sent.extend(record.target.iter().filter(|_| is_sent).cloned());
+        }
+        if self.hub.slots_in_ring.get() > 0 {
+            return Err(refusal.within("direct descriptors are still in the kernel"));
+        }
+        if ring.has_overflowed() || self.polled_in_flight > 0 {
+            return Err(refusal.within("results are still in the kernel"));
+        }
+
+        if let Some(table) = &self.registry.table {
+            ring.drop_file_table();
+            table.leave_ring();
+        }
+        sent.iter().for_each(|fd| fd.0.stranded_in.set(Some(self.generation)));
+        let left = poller.strand_ring(refusal, !sent.is_empty());
+        self.uncollected.clear();
+        self.closes_queued = false;
+        for key in self.records.keys() {
+            self.records[key.index()].personality = 0;
+        }
+        for index in stranded {
+            self.records[index].requests = 0;
+            self.land(index);
+            // One that is being stopped may have no further wait to do it in.
+            match self.records[index].stop {
+                Some(_) => self.run(index, poller, None, false),
+                None => self.queue(index),
+            }
+        }
+        left
+    }
+}
