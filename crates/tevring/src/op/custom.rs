@@ -1,7 +1,9 @@
 //! Operations of the user's own.
 
+use std::any::Any;
 use std::io;
 use std::os::fd::RawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use rustix::io::Errno;
 
@@ -43,7 +45,10 @@ impl RingRequest {
 /// An operation that the library does not have. Run it as a [`Custom`].
 ///
 /// It describes one call twice, for the ring and as a system call, and the context picks. It is
-/// `Send` so that its methods, which run inside the loop, cannot reach the context.
+/// `Send` so that its methods, which run inside the loop, hold no handle to the context.
+///
+/// A panic in the making of a form ends the operation, and goes on in place of its handler. One in
+/// `dispose` or the destructor, when nobody waits for the result, stops there.
 ///
 /// ```
 /// use std::{io, os::fd::RawFd};
@@ -83,8 +88,9 @@ impl RingRequest {
 /// # Safety
 ///
 /// Both forms must be sound to run, on any thread, and give exactly one completion. Memory that
-/// they point to must be in the value or owned by it. The value does not move, and none of its
-/// methods is called, from the making of a form until its result is in.
+/// they point to must be in the value or owned by it. Either form may be asked for more than once,
+/// and only the latest is run. The value does not move, and none of its methods is called, from the
+/// making of that form until its result is in.
 pub unsafe trait Definition: Send + 'static {
     /// What its handler is given.
     type Output;
@@ -114,17 +120,51 @@ pub unsafe trait Definition: Send + 'static {
 
 const CUSTOM: Facts = Facts::without_opcode("Custom", Fallback::Pool);
 
+/// The user's value, whose panics must not unwind through a half-changed engine.
+struct Contained<D> {
+    /// Taken only to make the output.
+    definition: Option<D>,
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+impl<D> Contained<D> {
+    /// `None` if `work` panics.
+    fn with<T>(&mut self, work: impl FnOnce(&mut D) -> T) -> Option<T> {
+        let definition = self.definition.as_mut()?;
+        catch_unwind(AssertUnwindSafe(|| work(definition)))
+            .map_err(|panic| self.panic = Some(panic))
+            .ok()
+    }
+
+    fn into_inner(mut self) -> D {
+        if let Some(panic) = self.panic.take() {
+            resume_unwind(panic);
+        }
+        self.definition.take().expect("only this takes the definition")
+    }
+}
+
+impl<D> Drop for Contained<D> {
+    fn drop(&mut self) {
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.definition.take())));
+    }
+}
+
 /// Runs a [`Definition`].
 pub struct Custom<D> {
     common: Common,
     interest: Interest,
-    definition: D,
+    definition: Contained<D>,
 }
 
 impl<D: Definition> Custom<D> {
     /// An operation on no descriptor.
     pub fn new(definition: D) -> Self {
-        Self { common: Common::new(None), interest: definition.waits_for(), definition }
+        Self {
+            common: Common::new(None),
+            interest: definition.waits_for(),
+            definition: Contained { definition: Some(definition), panic: None },
+        }
     }
 
     /// Runs it on `fd`. A direct descriptor needs the ring form; without that it gives `EBADF`.
@@ -139,7 +179,9 @@ unsafe impl<D: Definition> Describe for Custom<D> {
     described_by!(CUSTOM);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let request = self.definition.ring_request();
+        let Some(request) = self.definition.with(D::ring_request) else {
+            return Plan::Fail(Errno::CANCELED);
+        };
         if request.is_none() && self.common.fd.as_ref().is_some_and(Descriptor::is_direct) {
             return Plan::Fail(Errno::BADF);
         }
@@ -149,11 +191,11 @@ unsafe impl<D: Definition> Describe for Custom<D> {
             env.in_ring(&Facts::new("Custom", opcode, "", Fallback::Pool), &self.common, request)
         });
         in_ring.map(Plan::Ring).unwrap_or_else(|| {
-            let call = self.definition.system_call(self.common.raw() as RawFd);
-            if self.interest.is_empty() {
-                Plan::Pool(call)
-            } else {
-                Plan::Inline(call, Care::default())
+            let fd = self.common.raw() as RawFd;
+            match self.definition.with(|definition| definition.system_call(fd)) {
+                None => Plan::Fail(Errno::CANCELED),
+                Some(call) if self.interest.is_empty() => Plan::Pool(call),
+                Some(call) => Plan::Inline(call, Care::default()),
             }
         })
     }
@@ -180,7 +222,7 @@ unsafe impl<D: Definition> Describe for Custom<D> {
 
     fn dispose(&mut self) {
         if let Ok(result) = self.common.result {
-            self.definition.dispose(result);
+            self.definition.with(|definition| definition.dispose(result));
         }
     }
 }
@@ -189,6 +231,6 @@ impl<D: Definition> Operation for Custom<D> {
     type Output = D::Output;
 
     fn into_output(self) -> D::Output {
-        self.definition.finish(self.common.count())
+        self.definition.into_inner().finish(self.common.count())
     }
 }
