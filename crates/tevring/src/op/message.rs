@@ -15,7 +15,7 @@ use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::leftovers::{Leftover, Received};
-use crate::sys::call::address;
+use crate::sys::call::{Care, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", 9, "5.11", Readiness);
@@ -47,32 +47,44 @@ impl Header {
 
     /// The header must stay in place until the plan's outcome.
     pub(super) fn plan_send(&self, env: &Env<'_>, common: &Common) -> Plan {
-        plan_message(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), send_flags(common))
+        self.plan(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), send_flags(common))
     }
-}
 
-fn plan_message(
-    env: &Env<'_>,
-    facts: &Facts,
-    common: &Common,
-    number: libc::c_long,
-    header: usize,
-    flags: i32,
-) -> Plan {
-    let request = Sqe { addr: header as u64, len: 1, op_flags: flags as u32, ..Sqe::default() };
-    env.either(
-        facts,
-        common,
-        request,
-        SystemCall::new(number, [common.raw(), header, (flags | libc::MSG_DONTWAIT) as usize]),
-    )
+    fn plan_receive(&mut self, env: &Env<'_>, common: &Common) -> Plan {
+        // The ring's own retry would have only the control room that its first attempt left.
+        let once = if self.control_len > 0 { libc::MSG_DONTWAIT } else { 0 };
+        let place = address(&raw mut *self);
+        self.plan(env, &RECV_MSG, common, libc::SYS_recvmsg, place, libc::MSG_CMSG_CLOEXEC | once)
+    }
+
+    fn plan(
+        &self,
+        env: &Env<'_>,
+        facts: &Facts,
+        common: &Common,
+        number: libc::c_long,
+        place: usize,
+        flags: i32,
+    ) -> Plan {
+        let call =
+            SystemCall::new(number, [common.raw(), place, (flags | libc::MSG_DONTWAIT) as usize]);
+        // The oldest rings refuse control messages. Those with direct descriptors take them.
+        if self.control_len > 0 && common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
+            return Plan::Inline(call, Care::default());
+        }
+        let request = Sqe { addr: place as u64, len: 1, op_flags: flags as u32, ..Sqe::default() };
+        env.either(facts, common, request, call)
+    }
 }
 
 /// Control messages are a length, a level, a type and then data, each message aligned to a word.
 const CONTROL_HEADER: usize = size_of::<usize>() + 2 * size_of::<i32>();
 
-fn rights_tag() -> Vec<u8> {
-    [libc::SOL_SOCKET, libc::SCM_RIGHTS].iter().flat_map(|field| field.to_ne_bytes()).collect()
+/// With `SO_PASSPIDFD`, a new descriptor for the sender's process, or a negative error number.
+const SCM_PIDFD: i32 = 4;
+
+fn control_tag(kind: i32) -> Vec<u8> {
+    [libc::SOL_SOCKET, kind].iter().flat_map(|field| field.to_ne_bytes()).collect()
 }
 
 /// Sends a whole buffer like [`Send`](super::Send), with an address or descriptors.
@@ -116,7 +128,7 @@ impl<B: Source> SendMsg<B> {
         self.control.clear();
         if !fds.is_empty() {
             self.control.extend((CONTROL_HEADER + fds.len() * size_of::<RawFd>()).to_ne_bytes());
-            self.control.extend(rights_tag());
+            self.control.extend(control_tag(libc::SCM_RIGHTS));
             self.control.extend(fds.iter().flat_map(|fd| fd.as_raw_fd().to_ne_bytes()));
         }
         self.fds = fds;
@@ -222,19 +234,26 @@ impl<B: Sink> RecvMsg<B> {
         self
     }
 
-    /// The descriptor numbers in the control messages that the kernel wrote.
-    fn passed_numbers(&self) -> Vec<RawFd> {
+    /// Takes the descriptors out of the control messages of one kind.
+    ///
+    /// # Safety
+    ///
+    /// A receive must just have succeeded, and `kind` be one that installs descriptors. Each kind
+    /// may be taken once.
+    unsafe fn take_installed(&self, kind: i32) -> Vec<OwnedFd> {
         let (mut numbers, mut rest) = (Vec::new(), &self.control[..]);
         while let Some(len) = rest.first_chunk().map(|len| usize::from_ne_bytes(*len))
             && let Some(data) = rest.get(CONTROL_HEADER..len)
         {
-            if rest[size_of::<usize>()..CONTROL_HEADER] == rights_tag() {
+            if rest[size_of::<usize>()..CONTROL_HEADER] == control_tag(kind) {
                 numbers
                     .extend(data.as_chunks().0.iter().map(|number| RawFd::from_ne_bytes(*number)));
             }
             rest = rest.get(len.next_multiple_of(size_of::<usize>())..).unwrap_or_default();
         }
-        numbers
+        let installed = numbers.into_iter().filter(|&number| number >= 0);
+        // SAFETY: the caller vouches that they are new, so nothing else owns them.
+        installed.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect()
     }
 }
 
@@ -259,6 +278,8 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
             None => {}
         }
         (self.span, self.from) = ([[address(start), room]], Address::blank());
+        // An attempt that failed may have written control messages too.
+        self.control.fill(0);
         self.header = Header {
             name: address(&raw mut self.from.storage),
             name_len: self.from.len,
@@ -266,14 +287,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
             control_len: self.control.len(),
             ..Header::of(&self.span)
         };
-        plan_message(
-            env,
-            &RECV_MSG,
-            &self.common,
-            libc::SYS_recvmsg,
-            address(&raw mut self.header),
-            libc::MSG_CMSG_CLOEXEC,
-        )
+        self.header.plan_receive(env, &self.common)
     }
 
     fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -283,8 +297,8 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
             // SAFETY: the kernel wrote that many bytes, and installed those descriptors for us alone.
             unsafe {
                 self.buffer.filled(len);
-                self.fds =
-                    self.passed_numbers().into_iter().map(|fd| OwnedFd::from_raw_fd(fd)).collect();
+                self.fds = self.take_installed(libc::SCM_RIGHTS);
+                drop(self.take_installed(SCM_PIDFD));
             }
         }
         Progress::Done
