@@ -85,6 +85,9 @@ impl Operation for Statx {
 #[derive(Clone, Copy)]
 pub struct Metadata(rustix::fs::Statx);
 
+// The kernel writes the whole record, whichever fields are asked for.
+const _: () = assert!(size_of::<Metadata>() >= 256);
+
 #[expect(clippy::len_without_is_empty, reason = "named as in std")]
 impl Metadata {
     /// The size in bytes.

@@ -60,6 +60,8 @@ impl Address {
     /// A Unix socket in the file system.
     pub fn unix(path: impl AsRef<Path>) -> io::Result<Self> {
         match path.as_ref().as_os_str().as_bytes() {
+            // The kernel would take it for the abstract socket whose name is empty.
+            [] => Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot be empty")),
             path if path.contains(&0) => {
                 Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot contain a NUL byte"))
             }
