@@ -23,7 +23,7 @@ pub(super) const OPEN_RESOLVING: Facts =
     Facts::new("Open::resolve", 28, "5.11", Pool).refusing_direct();
 pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool).unstoppable();
 pub(super) const INSTALL: Facts =
-    Facts::new("Install", 54, "6.8", Inline).needing(Feature::DirectDescriptors);
+    Facts::new("Install", 54, "6.15", Inline).needing(Feature::DirectDescriptors);
 
 /// A slot cannot be asked its type, but advice that changes nothing gives `ESPIPE` on a FIFO.
 const ADVISE: Facts = Facts::new("Open", 24, "5.11", Pool);
@@ -166,12 +166,20 @@ impl Operation for Open {
 pub struct Close {
     common: Common,
     drained: bool,
+    /// The number, while a request to close it has no outcome.
+    offered_to_ring: Option<RawFd>,
 }
 
 impl Close {
     /// Closes `fd`.
     pub fn new(fd: &Descriptor) -> Self {
-        Self { common: Common::on(fd), drained: false }
+        Self { common: Common::on(fd), drained: false, offered_to_ring: None }
+    }
+
+    /// The number, if the ring was given up before it saw the request. Whatever a close that did
+    /// run may have answered, its number is free and must not be closed again.
+    fn take_unsent(&mut self, env: &Env<'_>) -> Option<RawFd> {
+        self.offered_to_ring.take().filter(|_| env.ring.is_none())
     }
 }
 
@@ -180,6 +188,7 @@ unsafe impl Describe for Close {
     described_by!(CLOSE);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let unsent = self.take_unsent(env);
         let Some(fd) = self.common.fd.as_ref().map(|fd| &fd.0) else {
             return Plan::Fail(Errno::BADF);
         };
@@ -187,17 +196,31 @@ unsafe impl Describe for Close {
             return Plan::Drain;
         }
         let may_block = fd.kind() == Kind::File;
-        let Some(number) = fd.take_fd().map(IntoRawFd::into_raw_fd) else {
+        let Some(number) = unsent.or_else(|| fd.take_fd().map(IntoRawFd::into_raw_fd)) else {
             // It was only a slot, which is released ahead of any later request.
             self.common.result = Ok(0);
             return Plan::Done;
         };
         let call = SystemCall::new(libc::SYS_close, [number as usize]);
         match env.in_ring(&CLOSE, &self.common, Sqe::default()) {
-            Some(request) => Plan::Ring(Sqe { fd: number, ..request }),
+            Some(request) => {
+                self.offered_to_ring = Some(number);
+                Plan::Ring(Sqe { fd: number, ..request })
+            }
             None if may_block => Plan::Pool(call),
             None => Plan::Inline(call, Care::default()),
         }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        if let Some(number) = self.take_unsent(env) {
+            // SAFETY: we took the number from its owner, and the kernel never saw the request.
+            drop(unsafe { OwnedFd::from_raw_fd(number) });
+        }
+        // An interrupted close has closed all the same.
+        self.common.result =
+            if outcome.result == Err(Errno::INTR) { Ok(0) } else { outcome.result };
+        Progress::Done
     }
 }
 
