@@ -6,8 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
 use rustix::process::Resource;
-use tevring::Context;
 use tevring::op::{self, Address, Operation};
+use tevring::{Backend, Context};
 use tevring_testkit::{Setup, seccomp, skip};
 
 use crate::rig::jobs::{complete, recv, recv_op, settle, start, start_many};
@@ -20,6 +20,7 @@ tests! {
     on_every_setup: [
         a_close_needs_no_thread,
         a_close_needs_no_spare_descriptor,
+        a_close_that_the_ring_never_saw_is_made_without_it,
         a_lent_descriptor_stays_open_whatever_is_done_to_it,
         a_link_after_a_close_does_not_reach_the_next_file,
         a_second_close_spares_the_next_file,
@@ -55,6 +56,25 @@ fn a_close_needs_no_spare_descriptor(setup: &Setup) {
     assert_closes(&setup.context(), || {
         set_limit(Resource::Nofile, Some(3));
     });
+}
+
+fn a_close_that_the_ring_never_saw_is_made_without_it(setup: &Setup) {
+    // A named back end does not step down.
+    let backend = if setup.backend() == Backend::IoUring { Backend::Auto } else { setup.backend() };
+    let ctx = setup.builder().backend(backend).build().unwrap();
+    let [(kept, kept_far), (dropped, dropped_far), (last, _)] = [(); 3].map(|()| pair(&ctx));
+    complete(&ctx, op::Send::new(&kept, "")).0.unwrap();
+    seccomp::refuse(seccomp::IO_URING, libc::EPERM);
+    let close = start(&ctx, op::Close::new(&kept));
+    let unwanted = start(&ctx, op::Close::new(&dropped));
+    // By the time of this hook, both closes are queued for the ring.
+    let hook = move || {
+        drop(unwanted);
+        true
+    };
+    let _last = start(&ctx, op::Close::new(&last)).with(|last| last.before_submit(hook));
+    assert_eq!(raw(close.wait(&ctx)), Ok(()));
+    assert!(peer_is_closed(&kept_far) && peer_is_closed(&dropped_far));
 }
 
 fn a_lent_descriptor_stays_open_whatever_is_done_to_it(setup: &Setup) {

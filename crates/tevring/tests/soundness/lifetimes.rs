@@ -9,7 +9,7 @@ use std::task::{self, Waker};
 
 use tevring::op::{self, Operation};
 use tevring::{Context, Descriptor, Pending};
-use tevring_testkit::Setup;
+use tevring_testkit::{Setup, seccomp};
 
 use crate::quarantine::{self, FRESH};
 use crate::rig::jobs::{complete, recv_op, settle, start, start_many};
@@ -22,12 +22,15 @@ tests! {
         a_forgotten_future_keeps_its_buffer,
         a_thread_may_exit_with_operations_in_flight,
         an_abandoned_zero_copy_chain_sends_no_freed_byte_and_closes,
+        a_refused_ring_keeps_the_buffer_of_a_zero_copy_chain,
         buffers_outlive_their_pool_and_context,
         a_forgotten_buffer_is_never_lent_again,
         a_held_buffer_is_not_lent_again_after_a_clear,
         no_result_uncovers_unwritten_bytes,
     ],
 }
+
+const LINGERING: usize = 32 << 10;
 
 fn room() -> Vec<u8> {
     Vec::with_capacity(64)
@@ -158,24 +161,43 @@ fn a_thread_may_exit_with_operations_in_flight(setup: &Setup) {
     }
 }
 
-fn an_abandoned_zero_copy_chain_sends_no_freed_byte_and_closes(setup: &Setup) {
-    quarantine::begin();
+/// Starts a zero-copy send that stays queued for a peer that does not read, with a receive after it.
+fn start_lingering_chain(ctx: &Context, behind_a_receive: bool) -> TcpStream {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     rustix::net::sockopt::set_socket_recv_buffer_size(&listener, 4096).unwrap();
     let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let (mut far, _) = listener.accept().unwrap();
+    let (far, _) = listener.accept().unwrap();
+    far.set_read_timeout(Some(ms(10_000))).unwrap();
     rustix::net::sockopt::set_socket_send_buffer_size(&near, 128 << 10).unwrap();
-    let ctx = setup.context();
     let near = ctx.descriptor(near);
-    let send = op::Send::new(&near, vec![7; 32 << 10]).zero_copy();
-    start(&ctx, send.then_always(recv_op(&near))).pending.detach();
-    drop(near);
+    if behind_a_receive {
+        start(ctx, recv_op(&near)).pending.detach();
+    }
+    let send = op::Send::new(&near, vec![7; LINGERING]).zero_copy();
+    start(ctx, send.then_always(recv_op(&near))).pending.detach();
     ctx.run_once_timeout(ms(10)).unwrap();
-    drop(ctx);
+    far
+}
+
+fn an_abandoned_zero_copy_chain_sends_no_freed_byte_and_closes(setup: &Setup) {
+    quarantine::begin();
+    let mut far = start_lingering_chain(&setup.context(), false);
     let mut arrived = Vec::new();
-    far.set_read_timeout(Some(ms(3000))).unwrap();
     far.read_to_end(&mut arrived).expect("the peer should see the end");
-    assert!(!arrived.is_empty() && arrived.iter().all(|&byte| byte == 7));
+    assert!(arrived == [7; LINGERING]);
+}
+
+fn a_refused_ring_keeps_the_buffer_of_a_zero_copy_chain(setup: &Setup) {
+    quarantine::begin();
+    let ctx = setup.context();
+    let mut far = start_lingering_chain(&ctx, true);
+    seccomp::refuse(seccomp::IO_URING, libc::EPERM);
+    // Whether the loop can go on depends on what the kernel holds.
+    let _ = ctx.step();
+    drop(ctx);
+    let mut arrived = vec![0; LINGERING];
+    far.read_exact(&mut arrived).unwrap();
+    assert!(arrived == [7; LINGERING]);
 }
 
 fn buffers_outlive_their_pool_and_context(setup: &Setup) {
