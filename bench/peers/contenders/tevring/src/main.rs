@@ -1,0 +1,76 @@
+//! tevring's entries, apart from the callback echo server, which is `tevring echo`.
+
+mod reads;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use kit::Task;
+use kit::timers::{self, Timers};
+use kit::watches::{self, FAR_OFF, Traffic};
+use tevring::net::{TcpListener, TcpStream};
+use tevring::{Context, Interest, Readiness, Timer, task};
+
+fn main() -> Result<()> {
+    match Task::from_command_line()? {
+        Task::Echo(buffers) => Ok(tevring::block_on(serve(buffers.size))??),
+        Task::Watches(pattern) => watches::compete(pattern, watch),
+        Task::Timers(count) => timers::compete(count, || {
+            let handles = Vec::with_capacity(count);
+            Ok(Queue { context: Context::new()?, start: Instant::now(), handles })
+        }),
+        Task::Reads(file) => reads::compete(&file),
+    }
+}
+
+/// The `async_echo` example, with nothing tuned.
+async fn serve(buffer_size: usize) -> io::Result<()> {
+    let listener = TcpListener::from_std(kit::echo::listen()?)?;
+    loop {
+        task::spawn(echo(listener.accept().await?.0, vec![0; buffer_size]));
+    }
+}
+
+async fn echo(stream: TcpStream, mut buffer: Vec<u8>) -> io::Result<()> {
+    while let count @ 1.. = stream.read(&mut buffer).await? {
+        stream.write_all(&buffer[..count]).await?;
+    }
+    Ok(())
+}
+
+fn watch(traffic: &'static Traffic) -> Result<impl FnMut() -> Result<()>> {
+    let context = Context::builder().readiness(Readiness::Batched).build()?;
+    context.after(FAR_OFF, |_| ()).detach();
+    for (index, watched) in traffic.watches().enumerate() {
+        let interest = if watched.for_writing { Interest::WRITE } else { Interest::READ };
+        context.watch(watched.fd, interest, move |_, _| traffic.handle(index))?.detach();
+    }
+    Ok(move || Ok(context.run_until(|| traffic.is_done())?))
+}
+
+struct Queue {
+    context: Context,
+    start: Instant,
+    handles: Vec<Option<Timer>>,
+}
+
+impl Timers for Queue {
+    fn start(&mut self) {
+        self.start = Instant::now();
+    }
+
+    fn add(&mut self, index: usize, delay: Duration) {
+        self.handles.push(Some(self.context.at(self.start + delay, move |_| timers::fired(index))));
+    }
+
+    fn cancel(&mut self, index: usize) {
+        self.handles[index] = None;
+    }
+
+    fn fire(&mut self, _: usize) -> Result<()> {
+        self.context.run()?;
+        self.handles.clear();
+        Ok(())
+    }
+}

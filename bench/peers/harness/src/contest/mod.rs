@@ -1,0 +1,122 @@
+//! The method: contenders take short turns in shuffled order, and are compared round by round.
+
+mod choice;
+mod results;
+mod roster;
+#[path = "../../../../../crates/tevring-cli/src/bench/harness/stats.rs"]
+#[allow(dead_code)]
+mod stats;
+
+use anyhow::{Context, Result};
+
+pub use self::choice::Choice;
+pub use self::results::{CPU, Contest, Entry, Figures, MEMORY};
+pub use self::roster::{Contender, Role, in_repository};
+pub use self::stats::Summary;
+
+pub struct Workload<Terms> {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub schedule: Schedule,
+    pub terms: Terms,
+}
+
+/// Where a process's memory and sockets happen to lie favours it or not for as long as it lives,
+/// so contenders are started several times.
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub starts: u32,
+    /// For each start, after one round of warming up.
+    pub rounds: u32,
+}
+
+impl<Terms> Workload<Terms> {
+    pub const fn new(
+        [name, title]: [&'static str; 2],
+        [starts, rounds]: [u32; 2],
+        terms: Terms,
+    ) -> Self {
+        Self { name, title, schedule: Schedule { starts, rounds }, terms }
+    }
+}
+
+/// A running contender.
+pub trait Player {
+    fn take_turn(&mut self) -> Result<Figures>;
+}
+
+/// Runs the chosen workloads, and prints each one's results. `start` gives a player for each
+/// contender, in the same order.
+pub fn hold<Terms, P: Player>(
+    choice: &Choice,
+    workloads: &[Workload<Terms>],
+    roster: impl Fn(&Terms) -> Vec<Contender>,
+    start: impl Fn(&Terms, &[&Contender]) -> Result<Vec<P>>,
+) -> Result<Vec<Contest>> {
+    choice.check_contenders(workloads.iter().flat_map(|workload| roster(&workload.terms)))?;
+    let mut random = fastrand::Rng::with_seed(choice.seed);
+    let mut hold_one = |workload: &Workload<Terms>| {
+        let roster = choice.contenders(roster(&workload.terms))?;
+        let start = |contenders: &[&Contender]| start(&workload.terms, contenders);
+        let entries = play(&roster, choice.schedule(workload.schedule), &mut random, start)
+            .with_context(|| format!("in the workload {}", workload.name))?;
+        let contest = Contest { name: workload.name, title: workload.title, entries };
+        println!("{contest}");
+        Ok(contest)
+    };
+    choice.workloads(workloads)?.into_iter().map(&mut hold_one).collect()
+}
+
+fn play<P: Player>(
+    roster: &[Contender],
+    schedule: Schedule,
+    random: &mut fastrand::Rng,
+    start: impl Fn(&[&Contender]) -> Result<Vec<P>>,
+) -> Result<Vec<Entry>> {
+    let mut entries: Vec<Entry> = roster.iter().map(Entry::new).collect();
+    for _ in 0..schedule.starts {
+        let mut order: Vec<usize> = (0..roster.len()).collect();
+        random.shuffle(&mut order);
+        let players = start(&order.iter().map(|&index| &roster[index]).collect::<Vec<_>>())?;
+        let mut players: Vec<(usize, P)> = order.into_iter().zip(players).collect();
+        for round in 0..=schedule.rounds {
+            random.shuffle(&mut players);
+            for (index, player) in &mut players {
+                let entry = &mut entries[*index];
+                let figures =
+                    player.take_turn().with_context(|| format!("{} failed", entry.name))?;
+                entry.turns.extend((round > 0).then_some(figures));
+            }
+        }
+    }
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Reports its contender's name, and how many turns it had before.
+    struct Counter(f64, f64);
+
+    impl Player for Counter {
+        fn take_turn(&mut self) -> Result<Figures> {
+            self.1 += 1.0;
+            Ok([("name".into(), self.0), ("earlier".into(), self.1 - 1.0)].into())
+        }
+    }
+
+    #[test]
+    fn shuffled_turns_reach_their_own_entries_without_the_warm_up() {
+        let roster = ["0", "1", "2", "3"].map(|name| Contender::built(name, Role::Peer, name));
+        let start = |contenders: &[&Contender]| {
+            contenders.iter().map(|contender| Ok(Counter(contender.name.parse()?, 0.0))).collect()
+        };
+        let schedule = Schedule { starts: 3, rounds: 2 };
+        let entries = play(&roster, schedule, &mut fastrand::Rng::with_seed(1), start).unwrap();
+        for (index, entry) in entries.iter().enumerate() {
+            assert_eq!(entry.series("name"), [index as f64; 6]);
+            assert_eq!(entry.series("earlier"), [1.0, 2.0, 1.0, 2.0, 1.0, 2.0]);
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The clients: a closed loop, with one message outstanding on each connection.
+//!
+//! Their sockets live only in the ring's file table, so that eight servers' worth of them fit under
+//! the descriptor limit. The load spins instead of sleeping, so that no server pays for waking it.
+#![allow(unsafe_code)]
+
+use std::net::{SocketAddrV4, TcpStream};
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+use std::{hint, io, slice};
+
+use anyhow::{Context, Result, bail, ensure};
+use io_uring::squeue::Flags;
+use io_uring::types::{DestinationSlot, Fixed};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use kit::buffer_ring::{BufferRing, GROUP};
+use kit::echo::Buffers;
+use rustix::net::sockopt;
+
+use super::messages::Exchange;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The user data of the requests that complete only if they fail. A receive's is its connection.
+const SILENT: u64 = u64::MAX;
+/// With this `TCP_LINGER2`, a closed client sends its FIN as usual, but answers the server's with a
+/// reset. That leaves nothing in TIME_WAIT to use up the ports.
+static NO_FIN_WAIT: libc::c_int = -1;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub connections: u32,
+    pub size: usize,
+    /// Each message has a connection of its own.
+    pub reconnect: bool,
+}
+
+pub struct Run {
+    pub round_trips: usize,
+    pub elapsed: Duration,
+    pub p99: Duration,
+}
+
+impl Run {
+    pub fn rate(&self) -> f64 {
+        self.round_trips as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+pub struct Load {
+    ring: IoUring,
+    buffers: BufferRing,
+    shape: Shape,
+    server: SocketAddrV4,
+    raw_server: Box<libc::sockaddr_in>,
+    exchanges: Vec<Exchange>,
+}
+
+impl Load {
+    pub fn new(server: SocketAddrV4, shape: Shape) -> Result<Self> {
+        ensure!(server.ip().is_loopback(), "{server} is not a loopback address");
+        let mut builder = IoUring::builder();
+        builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
+        let ring = builder.setup_cqsize(16_384).build(256).context("the load needs io_uring")?;
+        let slots = ring.submitter().register_files_sparse(shape.connections);
+        slots.context("cannot make the load's file table; raise `ulimit -Hn`")?;
+        let count = (2 * shape.connections).next_power_of_two().clamp(16, 1024) as u16;
+        // SAFETY: the two are dropped together.
+        let buffers = unsafe {
+            BufferRing::register(&ring.submitter(), Buffers { size: shape.size, count })?
+        };
+        let raw_server = Box::new(libc::sockaddr_in {
+            sin_family: libc::AF_INET as libc::sa_family_t,
+            sin_port: server.port().to_be(),
+            sin_addr: libc::in_addr { s_addr: server.ip().to_bits().to_be() },
+            sin_zero: [0; 8],
+        });
+        Ok(Self { ring, buffers, shape, server, raw_server, exchanges: Vec::new() })
+    }
+
+    /// Opens up to `count` more of the connections.
+    pub fn connect(&mut self, count: u32) -> Result<()> {
+        for slot in (self.exchanges.len() as u32..self.shape.connections).take(count as usize) {
+            self.exchanges.push(Exchange::new(slot));
+            if !self.shape.reconnect {
+                let socket = TcpStream::connect(self.server).context("cannot connect")?;
+                socket.set_nodelay(true)?;
+                sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+                self.ring.submitter().register_files_update(slot, &[socket.as_raw_fd()])?;
+                self.push(&[self.receive(slot)])?;
+            }
+        }
+        Ok(self.enter()?)
+    }
+
+    /// Sends for `length`, and at least `laps` messages for each connection; then awaits the rest.
+    pub fn run(&mut self, length: Duration, laps: usize) -> Result<Run> {
+        let (start, mut sent) = (Instant::now(), self.exchanges.len());
+        (0..sent as u32).try_for_each(|slot| self.send(slot, Instant::now()))?;
+        let (mut latencies, mut batch) = (Vec::with_capacity(1 << 16), Vec::new());
+        while latencies.len() < sent {
+            self.collect(&mut batch)?;
+            let now = Instant::now();
+            for completion in batch.drain(..) {
+                let Some(slot) = self.complete(&completion)? else { continue };
+                latencies.push(now - self.exchanges[slot as usize].sent_at);
+                if now - start < length || sent < laps * self.exchanges.len() {
+                    self.send(slot, now)?;
+                    sent += 1;
+                }
+            }
+        }
+        self.enter()?;
+        let elapsed = start.elapsed();
+        Ok(Run {
+            round_trips: sent,
+            elapsed,
+            p99: *latencies.select_nth_unstable(sent * 99 / 100).1,
+        })
+    }
+
+    fn send(&mut self, slot: u32, now: Instant) -> io::Result<()> {
+        let message = self.exchanges[slot as usize].next_message(self.shape.size, now);
+        let send = opcode::Send::new(Fixed(slot), message.as_ptr(), message.len() as u32);
+        let send = silent(send.flags(libc::MSG_WAITALL | libc::MSG_NOSIGNAL).build());
+        if !self.shape.reconnect {
+            return self.push(&[send]);
+        }
+        let socket = opcode::Socket::new(libc::AF_INET, libc::SOCK_STREAM, 0)
+            .file_index(DestinationSlot::try_from_slot_target(slot).ok());
+        let (level, name) = (libc::IPPROTO_TCP as u32, libc::TCP_LINGER2 as u32);
+        let (value, length) = ((&raw const NO_FIN_WAIT).cast(), size_of::<libc::c_int>() as u32);
+        let linger = opcode::SetSockOpt::new(Fixed(slot), level, name, value, length);
+        let (address, length) =
+            (&raw const *self.raw_server, size_of::<libc::sockaddr_in>() as u32);
+        let connect = opcode::Connect::new(Fixed(slot), address.cast(), length);
+        let steps = [socket.build(), linger.build(), connect.build(), send];
+        let [socket, linger, connect, send] = steps.map(|step| silent(step).flags(Flags::IO_LINK));
+        self.push(&[socket, linger, connect, send, self.receive(slot)])
+    }
+
+    fn receive(&self, slot: u32) -> squeue::Entry {
+        let receive = if self.shape.reconnect {
+            let once = opcode::Recv::new(Fixed(slot), std::ptr::null_mut(), 0);
+            once.buf_group(GROUP).build().flags(Flags::BUFFER_SELECT)
+        } else {
+            opcode::RecvMulti::new(Fixed(slot), GROUP).build()
+        };
+        receive.user_data(slot.into())
+    }
+
+    /// Checks what arrived, and gives its connection if that finished a round trip.
+    fn complete(&mut self, completion: &cqueue::Entry) -> Result<Option<u32>> {
+        let (slot, result) = (completion.user_data() as u32, completion.result());
+        let finished = match cqueue::buffer_select(completion.flags()) {
+            _ if completion.user_data() == SILENT && result >= 0 => bail!("a send was cut short"),
+            Some(id) if result > 0 => {
+                // SAFETY: the kernel filled this much, and the buffer is ours until given back.
+                let bytes =
+                    unsafe { slice::from_raw_parts(self.buffers.address(id), result as usize) };
+                let finished = self.exchanges[slot as usize].receive(bytes)?;
+                self.buffers.give_back(id);
+                finished
+            }
+            _ if completion.user_data() != SILENT && result == -libc::ENOBUFS => false,
+            _ if result == 0 => bail!("the server closed a connection"),
+            _ => return Err(io::Error::from_raw_os_error(-result).into()),
+        };
+        if finished && self.shape.reconnect {
+            self.push(&[silent(opcode::Close::new(Fixed(slot)).build())])?;
+        } else if !cqueue::more(completion.flags()) {
+            self.push(&[self.receive(slot)])?;
+        }
+        Ok(finished.then_some(slot))
+    }
+
+    fn push(&mut self, requests: &[squeue::Entry]) -> io::Result<()> {
+        // SAFETY: requests point only to statics, and to the address, which outlives the ring.
+        while unsafe { self.ring.submission().push_multiple(requests) }.is_err() {
+            self.enter()?;
+        }
+        Ok(())
+    }
+
+    /// Submits, and has the kernel post what is ready, without waiting.
+    fn enter(&mut self) -> io::Result<()> {
+        self.buffers.publish();
+        let (queued, flags) = (self.ring.submission().len() as u32, EnterFlags::GETEVENTS.bits());
+        // SAFETY: it takes no argument.
+        unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) }.map(drop)
+    }
+
+    fn collect(&mut self, batch: &mut Vec<cqueue::Entry>) -> Result<()> {
+        let start = Instant::now();
+        self.enter()?;
+        while self.ring.completion().is_empty() {
+            ensure!(start.elapsed() < PATIENCE, "no echo came for {PATIENCE:?}");
+            if self.ring.submission().taskrun() {
+                self.enter()?;
+            }
+            hint::spin_loop();
+        }
+        batch.extend(self.ring.completion());
+        Ok(())
+    }
+}
+
+fn silent(request: squeue::Entry) -> squeue::Entry {
+    request.flags(Flags::SKIP_SUCCESS).user_data(SILENT)
+}
+
+impl Drop for Load {
+    /// A closed ring would let go of its sockets in the background, during someone's turn.
+    fn drop(&mut self) {
+        let everything = io_uring::types::CancelBuilder::any();
+        let _ = self.ring.submitter().register_sync_cancel(None, everything);
+        let _ = self.ring.submitter().unregister_files();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{SocketAddr, TcpListener};
+    use std::thread;
+
+    use super::*;
+
+    /// Runs five round trips against a server that lets `meddle` change its third answer.
+    fn run_against(reconnect: bool, meddle: fn(&mut [u8; 128], &[u8; 128])) -> Result<Run> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let SocketAddr::V4(address) = listener.local_addr()? else { unreachable!() };
+        thread::spawn(move || {
+            let (mut message, mut previous, mut count) = ([0; 128], [0; 128], 0);
+            for mut client in listener.incoming().flatten() {
+                while client.read_exact(&mut message).is_ok() {
+                    count += 1;
+                    if count == 3 {
+                        meddle(&mut message, &previous);
+                    }
+                    previous = message;
+                    // In two pieces, which the load must put together.
+                    message.chunks(100).for_each(|piece| drop(client.write_all(piece)));
+                }
+            }
+        });
+        let mut load = Load::new(address, Shape { connections: 1, size: 128, reconnect })?;
+        load.connect(1)?;
+        load.run(Duration::ZERO, 5)
+    }
+
+    #[test]
+    fn the_load_notices_a_changed_bit_and_a_stale_answer() {
+        for reconnect in [false, true] {
+            assert_eq!(run_against(reconnect, |_, _| ()).unwrap().round_trips, 5);
+            let flipped = run_against(reconnect, |message, _| message[127] ^= 1);
+            let stale = run_against(reconnect, |message, previous| *message = *previous);
+            for outcome in [flipped, stale] {
+                let error = outcome.err().expect("it went unnoticed");
+                assert_eq!(error.to_string(), "the echo differs from what was sent");
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The contests against peers: their workloads and their contenders.
+
+pub mod echo;
+mod fio;
+mod workers;
+
+use anyhow::Result;
+
+pub use self::fio::cached_file;
+use crate::contest::{Choice, Contest};
+use crate::host::{self, Cpus};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Subject {
+    Echo,
+    Watches,
+    Timers,
+    Reads,
+}
+
+impl Subject {
+    pub fn measure(self, choice: &Choice) -> Result<Vec<Contest>> {
+        let cpus = Cpus::find()?;
+        let measure = match self {
+            Self::Echo => echo::measure,
+            Self::Watches => workers::watches,
+            Self::Timers => workers::timers,
+            Self::Reads => fio::reads,
+        };
+        host::pinned(cpus.harness, || measure(choice, cpus.contenders))
+    }
+}

@@ -1,0 +1,60 @@
+//! The contests in which each contender times its own turns.
+
+use anyhow::{Context, Result};
+
+use crate::contest::{self, Choice, Contender, Contest, Figures, Player, Role, Workload};
+use crate::host::Process;
+
+/// The terms are the task's words.
+const WATCHES: &[Workload<&str>] = &[
+    Workload::new(["one-pipe", "One pipe"], [10, 15], "one-pipe"),
+    Workload::new(["pipes-1000", "1,000 pipes"], [10, 10], "pipes 1000"),
+    Workload::new(["eventfds-1000", "1,000 eventfds"], [8, 5], "eventfds 1000"),
+    Workload::new(["eventfds-10000", "10,000 eventfds"], [8, 3], "eventfds 10000"),
+];
+
+const TIMERS: &[Workload<&str>] = &[
+    Workload::new(["100000", "100,000 timers"], [3, 7], "timers 100000"),
+    Workload::new(["1000000", "1,000,000 timers"], [2, 4], "timers 1000000"),
+];
+
+pub fn watches(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+    hold(
+        choice,
+        cpu,
+        WATCHES,
+        Contender::tevring_beside(&["libev", "libevent", "libuv", "calloop"]),
+    )
+}
+
+pub fn timers(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+    let mut roster = Contender::tevring_beside(&["libev", "libuv"]);
+    roster.push(Contender::built("tokio", Role::Yardstick, "tokio"));
+    hold(choice, cpu, TIMERS, roster)
+}
+
+fn hold(
+    choice: &Choice,
+    cpu: usize,
+    workloads: &[Workload<&str>],
+    roster: Vec<Contender>,
+) -> Result<Vec<Contest>> {
+    let start = |task: &&str, contenders: &[&Contender]| {
+        let task: Vec<String> = task.split(' ').map(String::from).collect();
+        contenders.iter().map(|contender| Process::start(cpu, &contender.command(&task))).collect()
+    };
+    contest::hold(choice, workloads, |_| roster.clone(), start)
+}
+
+impl Player for Process {
+    fn take_turn(&mut self) -> Result<Figures> {
+        self.prompt()?;
+        let figure = |word: &str| {
+            let (name, value) = word.split_once('=')?;
+            Some((name.into(), value.parse().ok()?))
+        };
+        let line = self.read_line()?;
+        let figures = line.split_whitespace().map(figure).collect::<Option<_>>();
+        figures.with_context(|| format!("it answered {line:?}"))
+    }
+}

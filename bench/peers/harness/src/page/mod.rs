@@ -1,0 +1,85 @@
+//! docs/performance.md: measures its sections, and rewrites what stands between its markers.
+
+mod chart;
+mod machine;
+mod markers;
+mod sections;
+mod targets;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use self::sections::{Findings, Section};
+use crate::contest::in_repository;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The others are kept as they are [default: all]
+    sections: Vec<Section>,
+
+    /// One round of everything, to see that it works. The figures mean nothing
+    #[arg(long, requires = "docs")]
+    quick: bool,
+
+    /// The folder that holds performance.md [default: the repository's docs]
+    #[arg(long, value_name = "DIR")]
+    docs: Option<PathBuf>,
+}
+
+impl Options {
+    /// Each section is saved as soon as it is measured, and one that fails does not stop the rest.
+    pub fn run(self) -> Result<()> {
+        let docs = self.docs.unwrap_or_else(|| in_repository("docs"));
+        let sections = match self.sections[..] {
+            [] => Section::value_variants(),
+            _ => &self.sections,
+        };
+        // A missing marker should show now, and not after minutes of measuring.
+        let page = read(&docs)?;
+        let names = sections.iter().map(|section| section.name());
+        for name in names.chain(["machine".into(), "targets".into()]) {
+            markers::find(&page, &name)?;
+        }
+
+        let mut failed = Vec::new();
+        for &section in sections {
+            let (name, start) = (section.name(), Instant::now());
+            match section.measure(self.quick).and_then(|found| save(&docs, section, &found)) {
+                Ok(()) => println!("Wrote the section {name}, in {:.0?}.\n", start.elapsed()),
+                Err(error) => {
+                    eprintln!("The section {name} is unchanged: {error:#}");
+                    failed.push(name);
+                }
+            }
+        }
+        ensure!(failed.is_empty(), "these sections failed: {}", failed.join(", "));
+        Ok(())
+    }
+}
+
+fn read(docs: &Path) -> Result<String> {
+    let path = docs.join("performance.md");
+    fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn save(docs: &Path, section: Section, findings: &Findings) -> Result<()> {
+    let (name, mut blocks) = (section.name(), findings.blocks.clone());
+    if let Some(chart) = &findings.chart {
+        fs::create_dir_all(docs.join("charts"))?;
+        fs::write(docs.join(format!("charts/{name}.svg")), chart.to_string())?;
+        blocks.insert(0, format!("![{}](charts/{name}.svg)\n", chart.title));
+    }
+    let mut page = read(docs)?;
+    let order: Vec<String> = Section::value_variants().iter().map(|each| each.name()).collect();
+    let old_targets = &page[markers::find(&page, "targets")?];
+    let targets = targets::table(old_targets, &order, &name, &findings.targets);
+    markers::replace(&mut page, "targets", &targets)?;
+    markers::replace(&mut page, "machine", &machine::describe()?)?;
+    markers::replace(&mut page, &name, &blocks.join("\n"))?;
+    findings.targets.iter().for_each(|target| println!("{}", target.row(&name)));
+    Ok(fs::write(docs.join("performance.md"), page)?)
+}
