@@ -6,6 +6,8 @@
 # privilege. scripts/samba-env.sh then finds the programs in either place.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=scripts/private-apt.sh
+source scripts/private-apt.sh
 
 home=$PWD/target/samba
 work=$home/download
@@ -28,38 +30,14 @@ programs_work() (
     [[ -f $SAMBA_VFS_DIR/acl_xattr.so && -f $SAMBA_VFS_DIR/streams_xattr.so ]]
 )
 
-# With package lists of its own, apt works for any user and leaves the system's alone.
-configure_apt() {
-    mkdir -p "$work"/{lists/partial,cache/archives/partial}
-    cat >"$work/apt.conf" <<CONF
-Dir::State::Lists "$work/lists";
-Dir::Cache "$work/cache";
-APT::Sandbox::User "$(id -un)";
-APT::Install-Recommends "false";
-Debug::NoLocking "true";
-#clear APT::Update::Pre-Invoke;
-#clear APT::Update::Post-Invoke;
-#clear APT::Update::Post-Invoke-Success;
-CONF
-}
-
-apt_get() {
-    LC_ALL=C apt-get -qq --config-file "$work/apt.conf" "$@"
-}
-
 unpack_missing() {
-    local missing archive
-    rm -rf "$work"
-    configure_apt
-    apt_get update || fail "cannot fetch the package lists"
-    missing=$(apt_get --simulate install "${packages[@]}" | awk '$1 == "Inst" { print $2 }' | xargs)
+    local missing
+    start_private_apt "$work" || fail "cannot fetch the package lists"
+    missing=$(packages_lacking "${packages[@]}")
     [[ -n $missing ]] || fail "these are installed, but their programs do not run: ${packages[*]}"
     echo "Unpacking under target/samba, not installing: $missing"
     # shellcheck disable=SC2086
-    (cd "$work" && apt_get download $missing) || fail "cannot download the packages"
-    for archive in "$work"/*.deb; do
-        dpkg-deb --extract "$archive" "$work/root"
-    done
+    unpack_packages "$work/root" $missing || fail "cannot download the packages"
     "${CC:-cc}" -Wall -Wextra -fPIC -shared -o "$work/root/relocate.so" scripts/samba-relocate.c
     rm -rf "$home/root"
     mv "$work/root" "$home/root"

@@ -60,7 +60,10 @@ test)
     need_package attr getfattr --version
     need_package curl curl --version
     need_package dpkg dpkg-deb --version
+    need_package dpkg-dev dpkg-shlibdeps --version
+    need_package fish fish --version
     need_package git git --version
+    need_package groff-base groff --version
     need_package libev-dev has_header ev.h
     need_package libevent-dev has_header event2/event.h
     need_package libtevent-dev has_header tevent.h
@@ -72,6 +75,7 @@ test)
     need_package socat socat -V
     need_package valgrind valgrind --version
     need_package wrk command -v wrk
+    need_package zsh zsh --version
     need_component rustfmt cargo fmt --version
     need_component clippy cargo clippy --version
     ;;
@@ -79,8 +83,7 @@ bench)
     need_package fio fio --version
     ;;
 old-kernel)
-    need_package cpio cpio --version
-    need_package qemu-system-x86 qemu-system-x86_64 --version
+    need_package e2fsprogs env PATH="$PATH:/usr/sbin:/sbin" mke2fs -V
     ;;
 *) fail "unknown purpose '$1'; choose build, test, bench or old-kernel" ;;
 esac

@@ -2,8 +2,7 @@
 
 #[test]
 fn the_manual_lists_each_operation_as_the_code_describes_it() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operations.md");
-    let manual = std::fs::read_to_string(path).expect("the manual is in the repository");
+    let manual = include_str!("../../../docs/operations.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| Operation |")).skip(2);
     let listed: Vec<_> = table.take_while(|line| line.starts_with('|')).collect();
     let described = tevring::op::SUPPORT.iter().map(|facts| {
