@@ -1,0 +1,114 @@
+//! Playing a scenario in a child, and checking that it gives back what it took.
+
+use std::io::{Read, Write};
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+use std::{io, mem, panic, process, thread};
+
+use tevring::{Backend, Context, Signal};
+use tevring_testkit::{Setup, SingleTest, in_child, once, reset_hang_guard, spawn_child, usage};
+
+use crate::scenarios::Scenario;
+use crate::user::{Ease, Hardship, OWN_WORK, endure};
+
+/// For one play, which takes milliseconds.
+pub const PLAY_GUARD: Duration = Duration::from_secs(20);
+/// For another thread to let go of what it holds.
+const SETTLING: Duration = Duration::from_secs(3);
+
+pub fn single_tests() -> Vec<SingleTest> {
+    once![a_leak_of_memory_is_noticed, a_leak_of_a_descriptor_is_noticed]
+}
+
+/// A scenario on a setup.
+pub struct Audit<'a> {
+    pub scenario: Scenario,
+    setup: &'a Setup,
+    /// What a play with no hardship leaves on the heap: the library's process-wide state.
+    residue: usize,
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(scenario: Scenario, setup: &'a Setup) -> Self {
+        reset_hang_guard(2 * PLAY_GUARD);
+        if scenario.name != "contexts" {
+            make_process_wide_state();
+        }
+        let (mut reader, mut writer) = io::pipe().unwrap();
+        in_child(|| {
+            let ease = Rc::new(Ease);
+            let before = usage::heap();
+            endure(ease.clone(), || (scenario.play)(setup));
+            writer.write_all(&usage::heap().saturating_sub(before).to_ne_bytes()).unwrap();
+        });
+        let mut residue = [0; size_of::<usize>()];
+        reader.read_exact(&mut residue).unwrap();
+        Self { scenario, setup, residue: usize::from_ne_bytes(residue) }
+    }
+
+    /// Plays in the calling process, which must be a new child. Returns how many errors came.
+    pub fn play(&self, hardship: Rc<dyn Hardship>) -> u32 {
+        reset_hang_guard(PLAY_GUARD);
+        end_at_any_panic();
+        let (descriptors, heap) = (usage::descriptors(), usage::heap());
+        let reports = endure(hardship.clone(), || (self.scenario.play)(self.setup));
+        let deadline = Instant::now() + SETTLING;
+        loop {
+            let (bytes, rings) = hardship.stranded();
+            let leaked = (
+                usage::heap().saturating_sub(heap + self.residue).saturating_sub(bytes),
+                usage::descriptors() - descriptors,
+                usage::mappings("io_uring").saturating_sub(rings),
+            );
+            if leaked == (0, 0, 0) {
+                return reports;
+            }
+            assert!(Instant::now() < deadline, "leaked (bytes, descriptors, rings): {leaked:?}");
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Runs `body`, which plays, in a child, and returns its answer.
+    pub fn apart(&self, what: &str, body: impl FnOnce() -> bool) -> bool {
+        const YES: i32 = 42;
+        reset_hang_guard(2 * PLAY_GUARD);
+        let status = spawn_child(|| process::exit(if body() { YES } else { 0 })).wait();
+        tevring_testkit::skip_if_child_did(status);
+        let name = self.scenario.name;
+        assert!(matches!(status.code(), Some(0 | YES)), "{name}, {what}: {status}");
+        status.code() == Some(YES)
+    }
+}
+
+/// Otherwise a way round a fault, by being the first to need some, would seem to leak.
+fn make_process_wide_state() {
+    let ctx = Context::builder().backend(Backend::Poll).build().unwrap();
+    let _watches =
+        [Signal::CHLD, Signal::USR1].map(|signal| ctx.signal(signal, |_, _| {}).unwrap());
+}
+
+/// A panic must not go unseen because it was in a task or a pool thread.
+fn end_at_any_panic() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |details| {
+        OWN_WORK.store(1, Ordering::SeqCst);
+        print(details);
+        process::exit(1);
+    }));
+}
+
+fn assert_noticed(play: fn(&Setup)) {
+    let setup = &Setup::all()[0];
+    let audit = Audit { scenario: Scenario { name: "leak", play }, setup, residue: 0 };
+    let status = spawn_child(|| _ = audit.play(Rc::new(Ease))).wait();
+    assert_eq!(status.code(), Some(1));
+}
+
+fn a_leak_of_memory_is_noticed() {
+    assert_noticed(|_| mem::forget(std::hint::black_box(Box::new(0_u8))));
+}
+
+fn a_leak_of_a_descriptor_is_noticed() {
+    assert_noticed(|_| mem::forget(io::pipe()));
+}

@@ -1,0 +1,240 @@
+//! Each system call that a scenario makes fails in turn, in each way that it can: once, and then
+//! for a while.
+//!
+//! `--nocapture` shows how many faults each trial injected.
+
+mod table;
+mod tracer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use libc::c_long;
+use tevring::Backend;
+use tevring_testkit::{Setup, SetupTest, SingleTest, in_child, once, reset_hang_guard, skip};
+
+use crate::audit::{Audit, PLAY_GUARD};
+use crate::scenarios::{self, Scenario, test_each};
+use crate::user::{Ease, Hardship};
+use table::{Effect, LEFT_ALONE, LIBC_CHOOSES, ROWS};
+use tracer::{Call, Verdict, trace};
+
+/// How many calls in a row a lasting fault hits, at least.
+const BURST: u32 = 4;
+/// How long a lasting shortage goes on, at least. Only one that is timed can show a spin.
+const SHORTAGE: Duration = Duration::from_millis(8);
+/// More failures than this within one shortage are a spin.
+const MOST_FAILURES: u32 = 64;
+/// Falling back and trying again may take this many calls beyond twice those of a clean play.
+const SPARE_CALLS: u32 = 300;
+
+pub fn tests() -> Vec<SetupTest> {
+    test_each(module_path!(), each_call_fails_in_turn).collect()
+}
+
+pub fn single_tests() -> Vec<SingleTest> {
+    once![the_scenarios_make_every_call_in_the_table]
+}
+
+/// One way for one call to fail.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+struct Fault {
+    name: &'static str,
+    effect: Effect,
+}
+
+impl Fault {
+    fn all_for(call: &Call) -> impl Iterator<Item = Self> {
+        let rows = ROWS.iter().filter_map(|row| {
+            let &(_, name) = row.calls.iter().find(|&&(number, _)| number == call.number)?;
+            (row.applies)(call)
+                .then_some(row.effects.iter().map(move |&effect| Self { name, effect }))
+        });
+        rows.flatten()
+            .filter(|fault| !matches!(fault.effect, Effect::Short(how) if !call.can_be(how)))
+    }
+}
+
+impl Hardship for Fault {
+    fn errors(&self) -> Vec<i32> {
+        match self.effect {
+            // From an operation, EAGAIN would read as "not ready".
+            Effect::Shortage(errno) if self.name.starts_with("clone") => vec![errno, libc::ENOMEM],
+            // It may be a thread's stack, for lack of which libc says EAGAIN.
+            Effect::Shortage(errno) if self.name == "mmap" => vec![errno, libc::EAGAIN],
+            Effect::Shortage(errno) => vec![errno],
+            Effect::Spurious(_) | Effect::Short(_) => Vec::new(),
+        }
+    }
+
+    fn call(&self) -> &str {
+        match self.name {
+            "eventfd2" => "eventfd",
+            "ppoll" => "poll",
+            name => name,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Plan {
+    fault: Fault,
+    /// How many calls that could have the fault go by first.
+    after: u32,
+    lasting: bool,
+}
+
+impl Plan {
+    /// A single fault at every call. A lasting one covers later calls too, so it needs fewer starts.
+    fn all(fault: Fault, chances: u32) -> impl Iterator<Item = Self> {
+        let is_shortage = matches!(fault.effect, Effect::Shortage(_));
+        let starts = (0..chances).step_by(BURST as usize).take(if is_shortage { 4 } else { 1 });
+        let singles = (0..chances).map(move |after| Self { fault, after, lasting: false });
+        singles.chain(starts.map(move |after| Self { fault, after, lasting: true }))
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { fault: Fault { name, effect }, after, lasting } = self;
+        write!(
+            f,
+            "{name} #{} with {effect:?}{}",
+            after + 1,
+            if *lasting { ", lasting" } else { "" }
+        )
+    }
+}
+
+/// What the tracer saw of one play.
+#[derive(Default)]
+struct Record {
+    calls: u32,
+    chances: BTreeMap<Fault, u32>,
+    injected: u32,
+    first_injected: Option<Instant>,
+    complaint: Option<String>,
+}
+
+impl Record {
+    fn judge(&mut self, call: &Call, plan: Option<Plan>, most_calls: u32) -> Verdict {
+        self.calls += 1;
+        let mut verdict = Verdict::Allow;
+        for fault in Fault::all_for(call) {
+            let chances = self.chances.entry(fault).or_default();
+            *chances += 1;
+            if let Some(plan) = plan.filter(|plan| plan.fault == fault && *chances > plan.after) {
+                verdict = self.inject(plan);
+            }
+        }
+        let complaint = if !table::is_known(call) {
+            format!("system call {} is not in the table", call.number)
+        } else if self.calls > most_calls || self.injected > MOST_FAILURES {
+            format!("it spins: {} calls, of which {} were failed", self.calls, self.injected)
+        } else {
+            return verdict;
+        };
+        self.complaint.get_or_insert(complaint);
+        Verdict::Kill
+    }
+
+    fn inject(&mut self, plan: Plan) -> Verdict {
+        let age = self.first_injected.get_or_insert_with(Instant::now).elapsed();
+        let goes_on = match plan.fault.effect {
+            _ if !plan.lasting => self.injected == 0,
+            Effect::Shortage(_) => self.injected < BURST || age < SHORTAGE,
+            Effect::Spurious(_) | Effect::Short(_) => self.injected < BURST,
+        };
+        self.injected += u32::from(goes_on);
+        match plan.fault.effect {
+            _ if !goes_on => Verdict::Allow,
+            Effect::Spurious(errno) | Effect::Shortage(errno) => Verdict::Fail(errno),
+            Effect::Short(how) => Verdict::Shorten(how),
+        }
+    }
+}
+
+fn play(audit: &Audit<'_>, plan: Option<Plan>, most_calls: u32) -> (Record, ExitStatus) {
+    reset_hang_guard(2 * PLAY_GUARD);
+    let untraced: Vec<c_long> = LEFT_ALONE.concat().iter().map(|&(number, _)| number).collect();
+    let hardship = plan.map_or(Rc::new(Ease) as Rc<dyn Hardship>, |plan| Rc::new(plan.fault));
+    let mut record = Record::default();
+    let judge = |call: &Call| record.judge(call, plan, most_calls);
+    let status = trace(&untraced, || _ = audit.play(hardship), judge);
+    tevring_testkit::skip_if_child_did(status);
+    (record, status)
+}
+
+fn play_clean(audit: &Audit<'_>) -> Record {
+    let (record, status) = play(audit, None, u32::MAX);
+    let name = audit.scenario.name;
+    assert!(status.success(), "{name} with no fault: {status}, {:?}", record.complaint);
+    record
+}
+
+/// A stop and its answer are several times cheaper on one core.
+fn keep_to_one_core() {
+    let mut cores = rustix::thread::CpuSet::new();
+    cores.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &cores).ok();
+}
+
+fn each_call_fails_in_turn(scenario: Scenario, setup: &Setup) {
+    keep_to_one_core();
+    let audit = Audit::new(scenario, setup);
+    let clean = play_clean(&audit);
+    let plans = clean.chances.iter().flat_map(|(&fault, &chances)| Plan::all(fault, chances));
+    let (mut planned, mut hit, mut injected) = (0, 0, 0);
+    let mut findings = BTreeSet::new();
+    for plan in plans {
+        if findings.contains(plan.fault.name) {
+            continue;
+        }
+        let (record, status) = play(&audit, Some(plan), 2 * clean.calls + SPARE_CALLS);
+        planned += 1;
+        hit += u32::from(record.injected > 0);
+        injected += record.injected;
+        if !status.success() {
+            let hung = (status.signal() == Some(libc::SIGKILL)).then(|| "it hangs".into());
+            let what = record.complaint.or(hung).unwrap_or_else(|| status.to_string());
+            eprintln!("FOUND {plan}: {what}");
+            findings.insert(plan.fault.name);
+        }
+    }
+    assert!(findings.is_empty(), "faults in {findings:?} were not survived");
+    // How often a play waits depends on timing, so a late call may not come again.
+    assert!(hit > planned / 2, "only {hit} of {planned} plays met their fault");
+    println!("{} on {}: {injected} faults in {hit} plays", scenario.name, setup.name());
+}
+
+/// The converse, that each call made is in the table, is checked in every play.
+fn the_scenarios_make_every_call_in_the_table() {
+    keep_to_one_core();
+    let (mut reader, mut writer) = std::io::pipe().unwrap();
+    for setup in Setup::all().iter().filter(|setup| setup.is_main()) {
+        reset_hang_guard(Duration::from_secs(300));
+        in_child(|| {
+            setup.enter();
+            if let Err(error) = setup.builder().build() {
+                assert_eq!(setup.backend(), Backend::IoUring);
+                skip(error);
+            }
+            let audits = scenarios::ALL.iter().map(|&scenario| Audit::new(scenario, setup));
+            let faults = audits.flat_map(|audit| play_clean(&audit).chances.into_keys());
+            let names: BTreeSet<_> = faults.map(|fault| fault.name).collect();
+            names.iter().for_each(|name| writeln!(writer, "{name}").unwrap());
+        });
+    }
+    drop(writer);
+    let mut seen = String::new();
+    reader.read_to_string(&mut seen).unwrap();
+    let listed = ROWS.iter().flat_map(|row| row.calls).map(|&(_, name)| name);
+    let seen: Vec<_> = seen.lines().chain(LIBC_CHOOSES.iter().copied()).collect();
+    let unseen: BTreeSet<_> = listed.filter(|name| !seen.contains(name)).collect();
+    assert!(unseen.is_empty(), "no scenario makes {unseen:?}");
+}

@@ -1,0 +1,121 @@
+//! The scenarios under real resource limits, and without privileges.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+
+use rustix::process::{Gid, Resource, Rlimit, Uid, geteuid, getrlimit, setrlimit};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use tevring_testkit::{Setup, SetupTest, on_every_setup, skip};
+
+use crate::audit::Audit;
+use crate::scenarios;
+use crate::user::{Ease, Hardship};
+
+const NOBODY: u32 = 65534;
+
+pub fn tests() -> Vec<SetupTest> {
+    let sweeps = on_every_setup![few_descriptors, little_lockable_memory, no_more_threads];
+    let sweeps = sweeps.into_iter().map(|test| test.only_on(Setup::is_main));
+    sweeps.chain(on_every_setup![unprivileged]).collect()
+}
+
+/// A soft limit, which the user lifts when an error points at it.
+struct Limit {
+    resource: Resource,
+    usual: Rlimit,
+    value: Cell<Option<u64>>,
+    errors: &'static [i32],
+}
+
+impl Limit {
+    fn new(resource: Resource, value: u64, errors: &'static [i32]) -> Rc<Self> {
+        Rc::new(Self { resource, usual: getrlimit(resource), value: Some(value).into(), errors })
+    }
+}
+
+impl Hardship for Limit {
+    fn errors(&self) -> Vec<i32> {
+        self.errors.to_vec()
+    }
+
+    fn impose(&self, on: bool) {
+        let current = self.value.get().filter(|_| on).or(self.usual.current);
+        setrlimit(self.resource, Rlimit { current, ..self.usual }).unwrap();
+    }
+
+    fn relieve(&self, _: &dyn std::error::Error) {
+        self.value.set(None);
+    }
+}
+
+/// Root is above the limits on memory and threads.
+fn give_up_privileges() {
+    if geteuid().is_root() {
+        let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+        set_thread_groups(&[])
+            .and_then(|()| set_thread_res_gid(group, group, group))
+            .and_then(|()| set_thread_res_uid(user, user, user))
+            .unwrap_or_else(|error| skip(format_args!("cannot become nobody: {error}")));
+    }
+}
+
+fn audits(setup: &Setup) -> impl Iterator<Item = Audit<'_>> {
+    scenarios::ALL.iter().map(|&scenario| Audit::new(scenario, setup))
+}
+
+fn unprivileged(setup: &Setup) {
+    give_up_privileges();
+    for audit in audits(setup) {
+        audit.apart("unprivileged", || audit.play(Rc::new(Ease)) > 0);
+    }
+}
+
+/// Every limit from none free to more than any scenario needs.
+fn few_descriptors(setup: &Setup) {
+    const ENOUGH: u64 = 16;
+    // poll refuses a list that is longer than the limit, which a real limit never makes it.
+    const LOWEST_LIMIT: u64 = 32;
+    let mut hoard = Vec::new();
+    while let file = File::open("/dev/null").unwrap()
+        && (file.as_raw_fd() as u64) < LOWEST_LIMIT
+    {
+        hoard.push(file);
+    }
+    let mut shortages = 0;
+    for audit in audits(setup) {
+        for free in 0..=ENOUGH {
+            let limit = Limit::new(Resource::Nofile, LOWEST_LIMIT + free, &[libc::EMFILE]);
+            let short = audit.apart(&format!("{free} descriptors free"), || audit.play(limit) > 0);
+            assert!(!short || free < ENOUGH, "{} needs more descriptors", audit.scenario.name);
+            shortages += u32::from(short);
+        }
+    }
+    assert_ne!(shortages, 0, "the limit never bit");
+}
+
+/// Only a program that insists on io_uring may notice.
+fn little_lockable_memory(setup: &Setup) {
+    give_up_privileges();
+    let insists = setup.backend() == tevring::Backend::IoUring;
+    let errors: &[_] = if insists { &[libc::ENOMEM] } else { &[] };
+    for audit in audits(setup) {
+        for kibibytes in [0, 8, 16, 64, 128] {
+            let limit = Limit::new(Resource::Memlock, kibibytes << 10, errors);
+            audit.apart(&format!("{kibibytes} KiB lockable"), || audit.play(limit) > 0);
+        }
+    }
+}
+
+/// Neither the pool nor the kernel can start a worker.
+fn no_more_threads(setup: &Setup) {
+    give_up_privileges();
+    let mut shortages = 0;
+    for audit in audits(setup) {
+        // From an operation, EAGAIN would read as "not ready".
+        let limit = Limit::new(Resource::Nproc, 0, &[libc::EAGAIN, libc::ENOMEM]);
+        shortages += u32::from(audit.apart("no threads", || audit.play(limit) > 0));
+    }
+    assert_ne!(shortages, 0, "the limit never bit");
+}

@@ -1,0 +1,90 @@
+//! Async tasks, streams and files.
+
+use std::io::{self, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tevring::net::{TcpListener, TcpStream};
+use tevring::{fs, process, task, time};
+use tevring_testkit::Setup;
+
+use super::{Scratch, context, pattern, rest_of};
+use crate::user::{block_on, checked, own, retry, retry_async};
+
+pub fn streams(setup: &Setup) {
+    let ctx = context(setup);
+    let (question, answer) = (pattern(8, 2000), pattern(9, 2000));
+    block_on(&ctx, async {
+        let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+        let listener = retry_async(async || TcpListener::bind(any_port).await).await;
+        let address = retry(|| listener.local_addr());
+
+        let client = retry_async(async || TcpStream::connect(address).await).await;
+        let server = accept_from(&listener, retry(|| client.local_addr())).await;
+        let reader = task::spawn(async move { read_all(&server).await });
+        // A stream that has failed a write takes no more, so the peer gets only a start.
+        let whole = checked(client.write_all(&question).await).is_some();
+        drop(client);
+        let got = reader.await.unwrap_or_else(|error| rethrow(error));
+        assert!(question.starts_with(&got) && whole == (got.len() == question.len()));
+
+        let mut peer = own(|| std::net::TcpStream::connect(address).unwrap());
+        let server = accept_from(&listener, own(|| peer.local_addr().unwrap())).await;
+        if let Ok(early) = time::timeout(Duration::ZERO, server.read(&mut [0])).await {
+            assert_eq!(checked(early), None, "nothing was sent");
+        }
+        own(|| peer.write_all(&answer).and_then(|()| peer.shutdown(Shutdown::Write)).unwrap());
+        assert_eq!(read_all(&server).await, answer);
+        retry_async(async || server.shutdown(Shutdown::Write).await).await;
+        assert_eq!(rest_of(peer), b"");
+    });
+}
+
+/// A connect that failed may have got as far as the listener, but must have been closed.
+async fn accept_from(listener: &TcpListener, client: SocketAddr) -> TcpStream {
+    loop {
+        match retry_async(async || listener.accept().await).await {
+            (stream, peer) if peer == client => return stream,
+            (stream, _) => assert_eq!(read_all(&stream).await, b""),
+        }
+    }
+}
+
+fn rethrow(error: task::JoinError) -> ! {
+    std::panic::resume_unwind(error.into_panic().expect("nothing cancels the task"))
+}
+
+async fn read_all(stream: &TcpStream) -> Vec<u8> {
+    let mut all = Vec::new();
+    retry_async(async || stream.read_to_end(&mut all).await).await;
+    all
+}
+
+pub fn async_files(setup: &Setup) {
+    let (ctx, scratch) = (context(setup), Scratch::new());
+    let (path, bytes) = (scratch.path("file"), pattern(10, 3000));
+    block_on(&ctx, async {
+        let mut file = retry_async(async || fs::File::create_new(&path).await).await;
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            rest = &rest[retry_async(async || file.write(rest).await).await..];
+        }
+        retry_async(async || file.set_len(2500).await).await;
+        retry_async(async || file.sync_data().await).await;
+        checked(file.close().await);
+        assert_eq!(retry_async(async || fs::read(&path).await).await, bytes[..2500]);
+        retry_async(async || fs::remove_file(&path).await).await;
+    });
+}
+
+pub fn blocking_work(setup: &Setup) {
+    let work = async || task::spawn_blocking(|| 7).await.map_err(io::Error::from);
+    assert_eq!(block_on(&context(setup), retry_async(work)), 7);
+}
+
+pub fn child_process(setup: &Setup) {
+    let ctx = context(setup);
+    let mut child = own(|| Command::new("cat").stdin(Stdio::piped()).spawn().unwrap());
+    assert!(block_on(&ctx, retry_async(async || process::wait(&mut child).await)).success());
+}
