@@ -46,6 +46,9 @@ pub trait Hardship {
     fn stranded(&self) -> (usize, usize) {
         (0, 0)
     }
+
+    /// Precedes each pass of the loop, and each attempt at a call.
+    fn step(&self) {}
 }
 
 /// No hardship at all, so that any error fails the test.
