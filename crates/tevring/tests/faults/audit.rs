@@ -32,11 +32,9 @@ pub struct Audit<'a> {
 impl<'a> Audit<'a> {
     pub fn new(scenario: Scenario, setup: &'a Setup) -> Self {
         reset_hang_guard(2 * PLAY_GUARD);
-        if scenario.name != "contexts" {
-            make_process_wide_state();
-        }
         let (mut reader, mut writer) = io::pipe().unwrap();
         in_child(|| {
+            make_process_wide_state(scenario);
             let ease = Rc::new(Ease);
             let before = usage::heap();
             endure(ease.clone(), || (scenario.play)(setup));
@@ -51,6 +49,7 @@ impl<'a> Audit<'a> {
     pub fn play(&self, hardship: Rc<dyn Hardship>) -> u32 {
         reset_hang_guard(PLAY_GUARD);
         end_at_any_panic();
+        make_process_wide_state(self.scenario);
         let (descriptors, heap) = (usage::descriptors(), usage::heap());
         let reports = endure(hardship.clone(), || (self.scenario.play)(self.setup));
         let deadline = Instant::now() + SETTLING;
@@ -82,10 +81,13 @@ impl<'a> Audit<'a> {
 }
 
 /// Otherwise a way round a fault, by being the first to need some, would seem to leak.
-fn make_process_wide_state() {
+/// One scenario is left to make it under hardship.
+fn make_process_wide_state(scenario: Scenario) {
+    if scenario.name == "contexts" {
+        return;
+    }
     let ctx = Context::builder().backend(Backend::Poll).build().unwrap();
-    let _watches =
-        [Signal::CHLD, Signal::USR1].map(|signal| ctx.signal(signal, |_, _| {}).unwrap());
+    ctx.signal(Signal::CHLD, |_, _| {}).unwrap().cancel();
 }
 
 /// A panic must not go unseen because it was in a task or a pool thread.

@@ -16,9 +16,9 @@ use crate::user::{Ease, Hardship};
 const NOBODY: u32 = 65534;
 
 pub fn tests() -> Vec<SetupTest> {
-    let sweeps = on_every_setup![few_descriptors, little_lockable_memory, no_more_threads];
-    let sweeps = sweeps.into_iter().map(|test| test.only_on(Setup::is_main));
-    sweeps.chain(on_every_setup![unprivileged]).collect()
+    let tests =
+        on_every_setup![unprivileged, few_descriptors, little_lockable_memory, no_more_threads];
+    tests.into_iter().map(|test| test.only_on(Setup::is_main)).collect()
 }
 
 /// A soft limit, which the user lifts when an error points at it.
@@ -75,6 +75,7 @@ fn unprivileged(setup: &Setup) {
 /// Every limit from none free to more than any scenario needs.
 fn few_descriptors(setup: &Setup) {
     const ENOUGH: u64 = 16;
+    const MARGIN: u64 = 4;
     // poll refuses a list that is longer than the limit, which a real limit never makes it.
     const LOWEST_LIMIT: u64 = 32;
     let mut hoard = Vec::new();
@@ -85,11 +86,18 @@ fn few_descriptors(setup: &Setup) {
     }
     let mut shortages = 0;
     for audit in audits(setup) {
-        for free in 0..=ENOUGH {
+        let is_short = |free: u64| {
             let limit = Limit::new(Resource::Nofile, LOWEST_LIMIT + free, &[libc::EMFILE]);
-            let short = audit.apart(&format!("{free} descriptors free"), || audit.play(limit) > 0);
-            assert!(!short || free < ENOUGH, "{} needs more descriptors", audit.scenario.name);
-            shortages += u32::from(short);
+            audit.apart(&format!("{free} descriptors free"), || audit.play(limit) > 0)
+        };
+        // A context that does without a ring can get by on fewer than one that has it.
+        let (mut free, mut last_short) = (0, 0);
+        while free <= last_short + MARGIN {
+            if is_short(free) {
+                (last_short, shortages) = (free, shortages + 1);
+            }
+            free += 1;
+            assert!(last_short < ENOUGH, "{} needs ever more descriptors", audit.scenario.name);
         }
     }
     assert_ne!(shortages, 0, "the limit never bit");

@@ -26,6 +26,8 @@ use tracer::{Call, Verdict, trace};
 
 /// How many calls in a row a lasting fault hits, at least.
 const BURST: u32 = 4;
+/// More than the library waits out before it reports that the ring is short of memory.
+const LONG_BURST: u32 = 12;
 /// How long a lasting shortage goes on, at least. Only one that is timed can show a spin.
 const SHORTAGE: Duration = Duration::from_millis(8);
 /// More failures than this within one shortage are a spin.
@@ -76,6 +78,8 @@ impl Hardship for Fault {
         match self.name {
             "eventfd2" => "eventfd",
             "ppoll" => "poll",
+            // It is the last step of making a mapping.
+            "madvise" => "mmap",
             name => name,
         }
     }
@@ -86,7 +90,8 @@ struct Plan {
     fault: Fault,
     /// How many calls that could have the fault go by first.
     after: u32,
-    lasting: bool,
+    /// How many in a row have it, at least.
+    run: u32,
 }
 
 impl Plan {
@@ -94,20 +99,18 @@ impl Plan {
     fn all(fault: Fault, chances: u32) -> impl Iterator<Item = Self> {
         let is_shortage = matches!(fault.effect, Effect::Shortage(_));
         let starts = (0..chances).step_by(BURST as usize).take(if is_shortage { 4 } else { 1 });
-        let singles = (0..chances).map(move |after| Self { fault, after, lasting: false });
-        singles.chain(starts.map(move |after| Self { fault, after, lasting: true }))
+        let singles = (0..chances).map(move |after| Self { fault, after, run: 1 });
+        let outlasts_retries =
+            (fault.name, fault.effect) == ("io_uring_enter", Effect::Shortage(libc::EAGAIN));
+        let long = outlasts_retries.then_some(Self { fault, after: 0, run: LONG_BURST });
+        singles.chain(starts.map(move |after| Self { fault, after, run: BURST })).chain(long)
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fault: Fault { name, effect }, after, lasting } = self;
-        write!(
-            f,
-            "{name} #{} with {effect:?}{}",
-            after + 1,
-            if *lasting { ", lasting" } else { "" }
-        )
+        let Self { fault: Fault { name, effect }, after, run } = self;
+        write!(f, "{name} #{} with {effect:?}, {run} in a row", after + 1)
     }
 }
 
@@ -145,11 +148,8 @@ impl Record {
 
     fn inject(&mut self, plan: Plan) -> Verdict {
         let age = self.first_injected.get_or_insert_with(Instant::now).elapsed();
-        let goes_on = match plan.fault.effect {
-            _ if !plan.lasting => self.injected == 0,
-            Effect::Shortage(_) => self.injected < BURST || age < SHORTAGE,
-            Effect::Spurious(_) | Effect::Short(_) => self.injected < BURST,
-        };
+        let is_timed = plan.run > 1 && matches!(plan.fault.effect, Effect::Shortage(_));
+        let goes_on = self.injected < plan.run || is_timed && age < SHORTAGE;
         self.injected += u32::from(goes_on);
         match plan.fault.effect {
             _ if !goes_on => Verdict::Allow,

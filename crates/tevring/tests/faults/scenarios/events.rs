@@ -64,6 +64,7 @@ impl Trickle {
 }
 
 pub fn contexts(setup: &Setup) {
+    assert_ne!(retry(tevring::probe).kernel(), "");
     let ctx = context(setup);
     if let Some(reason) = ctx.fallback_reason() {
         assert!(reason.raw_os_error().is_some() || !setup.disabled().is_empty(), "{reason}");
