@@ -24,6 +24,7 @@
  *     ECHILD       this is a forked child, and the request goes on in the parent
  *     EBADF        its file is NULL, empty, or of another main context
  *     EINPROGRESS  it has not finished; ask again later
+ *     ENOMEM       if mem_ctx had no room for the result, the request keeps it; ask again
  *     EINVAL       it is of another kind, or has been received already
  *
  * Stopping
@@ -182,7 +183,8 @@ int tevring_accept_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
  * Call the _recv function once for each run of the callback; accepting is held back until then.
  * While tevent_req_is_in_progress(), its errors end nothing: EAGAIN means that there is nothing
  * to receive, and EMFILE, ENFILE, ENOBUFS or ENOMEM report a shortage, which the request waits
- * out. Connections that were never received stay with the listener.
+ * out. If it is mem_ctx that has no room, that one connection is closed. Connections that were
+ * never received stay with the listener.
  */
 struct tevent_req *tevring_accept_multishot_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
                                                  struct tevring_file *listener);

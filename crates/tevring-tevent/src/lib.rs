@@ -7,9 +7,10 @@
 //! data that came with it; and one thread at a time uses a context and its objects, except
 //! through threaded contexts and proxies.
 //!
-//! A callback may free nearly anything. So objects have `Cell` fields, no borrow is held across
-//! a callback, and whatever is needed afterwards is either counted or marked busy. A panic
-//! cannot unwind out of an `extern "C"` function; it aborts.
+//! A callback that is told of an attach, a detach, a queue entry or a request's step must leave
+//! alone what the call under way is working on. Any other may free nearly anything. So objects have
+//! `Cell` fields, no borrow is held across a callback, and whatever is needed afterwards is either
+//! counted or marked busy. A panic cannot unwind out of an `extern "C"` function; it aborts.
 
 #![allow(unsafe_code)]
 

@@ -45,12 +45,19 @@ pub(crate) trait Object: Sized {
     const NAME: &CStr;
 }
 
+/// A new child of `parent` with room for a `T`. Null if memory is short.
+#[inline]
+pub(crate) unsafe fn allocate<T: Object>(parent: Parent) -> *mut T {
+    const { assert!(align_of::<T>() <= 16) };
+    // SAFETY: the caller vouches for the parent.
+    unsafe { talloc_named_const(parent, size_of::<T>(), T::NAME.as_ptr()).cast() }
+}
+
 /// Moves `value` into a new child of `parent`. Null if memory is short.
 pub(crate) unsafe fn new<T: Object>(parent: Parent, value: T) -> *mut T {
-    const { assert!(align_of::<T>() <= 16) };
     // SAFETY: the caller vouches for the parent, and the object has a T's size and alignment.
     unsafe {
-        let object = talloc_named_const(parent, size_of::<T>(), T::NAME.as_ptr()).cast::<T>();
+        let object = allocate::<T>(parent);
         if !object.is_null() {
             object.write(value);
         }

@@ -103,7 +103,7 @@ impl Mail {
 
     /// Schedules what has arrived: immediates in order, and parcels newest first, as tevent does.
     pub(crate) fn deliver(&self, core: &Core) {
-        let (mut messages, mut parcels) = (self.spare.take(), Vec::new());
+        let (mut messages, mut parcels, mut strays) = (self.spare.take(), Vec::new(), Vec::new());
         self.mailbox.collect(&mut messages);
         // SAFETY: each message is acted on once, and its context or proxy is present.
         unsafe {
@@ -126,19 +126,25 @@ impl Mail {
                         talloc::steal(proxy.cast(), parcel);
                         parcels.push(parcel);
                     }
-                    _ => message.discard(),
+                    Message::Immediate { .. } => message.discard(),
+                    Message::Parcel { .. } => strays.push(message),
                 }
             }
             for parcel in parcels.into_iter().rev() {
                 Parcel::schedule(parcel, core.ev.get(), Parcel::open);
             }
+            // Last, because their destructors may free a proxy or the context.
+            strays.into_iter().for_each(|message| message.discard());
         }
         self.spare.set(messages);
     }
 
     pub(crate) fn close(&self) {
+        let mut messages = self.mailbox.close();
+        // A parcel's destructor may free an immediate, so those are let go first.
+        messages.sort_by_key(|message| matches!(message, Message::Parcel { .. }));
         // SAFETY: these were still in the mailbox.
-        self.mailbox.close().into_iter().for_each(|message| unsafe { message.discard() });
+        messages.into_iter().for_each(|message| unsafe { message.discard() });
     }
 }
 

@@ -42,8 +42,8 @@ pub(crate) struct Core {
     pub(crate) tracers: Tracers,
     pub(crate) mail: RefCell<Option<Rc<Mail>>>,
     pub(crate) signal_events: Cell<usize>,
-    /// The process's count of deliveries when this context last served signals.
-    pub(crate) signals_seen: Cell<u64>,
+    /// The thread on which this context last served signals, and the count of deliveries then.
+    pub(crate) signals_seen: Cell<Option<(libc::pthread_t, u64)>>,
     flavour: Cell<Flavour>,
     /// With `poll_mt`, what ends the wait that is under way.
     waiting: RefCell<Option<Arc<Bell>>>,
@@ -94,16 +94,25 @@ impl Scope {
     }
 
     /// The context, or null if it has been freed.
-    pub(crate) fn get(&self) -> *mut Context {
+    fn get(&self) -> *mut Context {
         match &self.wrapper {
             Some(wrapper) => wrapper.ev(),
             None => self.core.ev.get(),
         }
     }
 
+    pub(crate) fn is_freed(&self) -> bool {
+        self.get().is_null()
+    }
+
+    /// The context, or null if it or its main context has been freed.
+    pub(crate) fn usable(&self) -> *mut Context {
+        if self.core.ev.get().is_null() { ptr::null_mut() } else { self.get() }
+    }
+
     /// The main context, unless it or the wrapper has been freed.
     pub(crate) fn main(&self) -> Option<*mut Context> {
-        Some(self.core.ev.get()).filter(|ev| !ev.is_null() && !self.get().is_null())
+        Some(self.core.ev.get()).filter(|ev| !ev.is_null() && !self.is_freed())
     }
 }
 
@@ -153,7 +162,7 @@ unsafe extern "C" fn tevent_context_init_ops(
         tracers: Tracers::default(),
         mail: RefCell::new(None),
         signal_events: Cell::new(0),
-        signals_seen: Cell::new(0),
+        signals_seen: Cell::new(None),
         flavour: Cell::new(flavour),
         waiting: RefCell::new(None),
         wait_seconds: Cell::new(run::DEFAULT_WAIT_SECONDS),
@@ -200,10 +209,12 @@ unsafe extern "C" fn destroy(ev: *mut Context) -> c_int {
 unsafe extern "C" fn tevent_re_initialise(ev: *mut Context) -> c_int {
     // SAFETY: the C contract.
     unsafe {
-        let Some(core) = (*ev).main_only("tevent_re_initialise") else {
+        if (*ev).main_only("tevent_re_initialise").is_none() {
             return fail(libc::ENOSYS, -1);
-        };
+        }
+        // Resetting runs callbacks, which may free the context.
+        let core = (*ev).scope.core.clone();
         core.reset();
-        (core.ops.context_init)(ev)
+        if core.ev.get().is_null() { fail(libc::EINVAL, -1) } else { (core.ops.context_init)(ev) }
     }
 }

@@ -176,6 +176,9 @@ fn pass(core: &Core) -> c_int {
     let mail = core.mail.borrow().as_ref().filter(|mail| mail.has_any()).cloned();
     if let Some(mail) = mail {
         mail.deliver(core);
+        if core.ev.get().is_null() {
+            return 0;
+        }
     }
     let mut found = core.engine.begin_pass();
     if !core.tracers.follow_passes() {

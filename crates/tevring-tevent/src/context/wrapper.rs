@@ -1,6 +1,6 @@
 //! Wrappers: contexts whose events run on a main context, between hooks of the program's own.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
@@ -61,9 +61,36 @@ pub(crate) struct Wrapper {
     pub(crate) presence: Presence,
 }
 
+/// The contexts in use, innermost last. With no destructor, it still works while a thread exits.
+struct Stack {
+    contexts: [Cell<Ev>; MOST_IN_USE],
+    depth: Cell<usize>,
+}
+
 thread_local! {
-    /// The contexts in use, innermost last.
-    static IN_USE: RefCell<Vec<Ev>> = const { RefCell::new(Vec::new()) };
+    static IN_USE: Stack = const {
+        Stack { contexts: [const { Cell::new(ptr::null_mut()) }; MOST_IN_USE], depth: Cell::new(0) }
+    };
+}
+
+impl Stack {
+    /// False if it is full.
+    fn push(&self, ev: Ev) -> bool {
+        let Some(place) = self.contexts.get(self.depth.get()) else { return false };
+        place.set(ev);
+        self.depth.update(|depth| depth + 1);
+        true
+    }
+
+    /// The error names the misuse.
+    fn pop(&self, ev: Ev) -> Result<(), &'static str> {
+        let top = self.depth.get().checked_sub(1).ok_or("tevent_wrapper stack already empty")?;
+        if self.contexts[top].get() != ev {
+            return Err("tevent_wrapper_pop_use mismatch ev!");
+        }
+        self.depth.set(top);
+        Ok(())
+    }
 }
 
 impl Wrapper {
@@ -131,10 +158,9 @@ unsafe fn push(ev: Ev) -> bool {
         let wrapper = (*ev).scope.wrapper.as_deref();
         let misuse = if wrapper.is_some_and(|wrapper| wrapper.in_use.get()) {
             "wrapper already busy!"
-        } else if IN_USE.with_borrow(Vec::len) >= MOST_IN_USE {
+        } else if !IN_USE.with(|stack| stack.push(ev)) {
             "TEVENT_WRAPPER_STACK_SIZE overflow"
         } else {
-            IN_USE.with_borrow_mut(|stack| stack.push(ev));
             wrapper.inspect(|wrapper| wrapper.in_use.set(true));
             return true;
         };
@@ -144,11 +170,7 @@ unsafe fn push(ev: Ev) -> bool {
 }
 
 unsafe fn pop(ev: Ev) -> bool {
-    let misuse = match IN_USE.with_borrow(|stack| stack.last().copied()) {
-        Some(innermost) if innermost == ev => return IN_USE.with_borrow_mut(Vec::pop).is_some(),
-        Some(_) => "tevent_wrapper_pop_use mismatch ev!",
-        None => "tevent_wrapper stack already empty",
-    };
+    let Err(misuse) = IN_USE.with(|stack| stack.pop(ev)) else { return true };
     // SAFETY: the caller vouches for the context.
     unsafe { abort_with(ev, misuse) };
     false

@@ -11,7 +11,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
 
-use tevring::engine::{Event as Found, Token};
+use tevring::engine::{Event as Found, Host, Token};
 
 use crate::context::trace::EventPoint;
 use crate::context::wrapper::{Occasion, Side, Wrapper};
@@ -179,7 +179,8 @@ unsafe fn add_through<T>(
 
 /// Calls an attached event's handler, with its wrapper's hooks and the trace callback.
 ///
-/// `finish` runs last while the event is still allocated, and says whether to free it.
+/// If one of those detaches the event, the handler is left out: its data may be gone too.
+/// `finish` runs last while the event is still allocated, and says whether running uses it up.
 #[inline(always)]
 unsafe fn run(
     this: *const Event,
@@ -191,6 +192,7 @@ unsafe fn run(
     // SAFETY: the caller vouches for the event, which being busy keeps allocated; the C contract.
     unsafe {
         let event = &*this;
+        event.busy.set(event.busy.get() + 1);
         let Call { data, name, location } = event.call.get();
         let wrapper = event.scope.borrow().as_ref().and_then(|scope| scope.wrapper.clone());
         let entered = wrapper.and_then(|wrapper| wrapper.enter().map(|ev| (wrapper, ev)));
@@ -206,15 +208,17 @@ unsafe fn run(
                 );
             }
         };
-        event.busy.set(event.busy.get() + 1);
         hook(Side::Before);
         event.trace(core, EventPoint::BeforeHandler);
-        handler(entered.as_ref().map_or(core.ev.get(), |(_, ev)| *ev), data);
+        let runs = event.is_attached();
+        if runs {
+            handler(entered.as_ref().map_or(core.ev.get(), |(_, ev)| *ev), data);
+        }
         hook(Side::After);
         if let Some((wrapper, _)) = entered {
             wrapper.leave();
         }
-        let spent = finish();
+        let spent = finish() && runs;
         event.busy.set(event.busy.get() - 1);
         if event.busy.get() == 0 && (spent || event.freed.get()) {
             talloc::free(this);
@@ -258,6 +262,8 @@ pub(crate) fn detach_all(core: &Core) {
 
 pub(crate) fn detach_wrapped(core: &Core, wrapper: &Rc<Wrapper>) {
     detach_each(core, |event| event.is_wrapped_by(wrapper));
+    // As when one operation is abandoned: the loop may never wait again.
+    core.tidy();
 }
 
 /// Goes by tokens, because a trace callback may free the events that come later.

@@ -156,11 +156,7 @@ pub(super) unsafe fn report(this: *const Operation, core: &Core, found: Found) {
             operation.hold_back();
             operation.unclaimed.set(operation.unclaimed.get() + 1);
         }
-        let handler = |_, data| {
-            if operation.event().is_attached() {
-                (operation.handler)(data, news);
-            }
-        };
+        let handler = |_, data| (operation.handler)(data, news);
         let finish = || {
             match news {
                 News::Item => operation.hold_back(),

@@ -1,5 +1,5 @@
 //! Signal events. As in tevent, whichever context looks first serves those of the others too,
-//! though only of contexts that the same thread uses.
+//! though only of contexts that the same thread was the last to run or add them to.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -48,6 +48,7 @@ struct List {
 
 static LIST: ForkSafe<List> = ForkSafe::new(List { events: Vec::new(), last_id: 0 });
 
+#[inline]
 fn this_thread() -> libc::pthread_t {
     // SAFETY: this call always succeeds.
     unsafe { libc::pthread_self() }
@@ -119,7 +120,7 @@ pub(crate) unsafe extern "C" fn add(
             }
         }
         core.signal_events.set(core.signal_events.get() + 1);
-        core.signals_seen.set(0);
+        core.signals_seen.set(None);
         LIST.with(|list| {
             list.last_id += 1;
             let (event, core) = (signal.expose_provenance(), ptr::from_ref(core).addr());
@@ -184,13 +185,15 @@ pub(super) fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
 /// Runs the handlers of all pending signals, and returns whether there were any.
 #[inline(always)]
 pub(crate) fn serve(core: &Core) -> bool {
-    core.signal_events.get() > 0 && core.signals_seen.get() != deliveries() && serve_all(core)
+    core.signal_events.get() > 0
+        && core.signals_seen.get() != Some((this_thread(), deliveries()))
+        && serve_all(core)
 }
 
 #[cold]
 fn serve_all(core: &Core) -> bool {
-    core.signals_seen.set(deliveries());
     let (thread, mut served) = (this_thread(), false);
+    core.signals_seen.set(Some((thread, deliveries())));
     let ours = each(|listed| {
         if listed.core == ptr::from_ref(core).addr() {
             listed.thread = thread;
@@ -215,7 +218,7 @@ fn serve_all(core: &Core) -> bool {
             if flags & libc::SA_SIGINFO == 0 {
                 break;
             } else if round == INFO_BACKLOG {
-                core.signals_seen.set(0);
+                core.signals_seen.set(None);
             }
         }
     }

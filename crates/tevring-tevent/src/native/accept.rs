@@ -9,10 +9,10 @@ use tevring::op::{Accept, AcceptMany, Address};
 use tevring::{Descriptor, Shot};
 
 use super::arguments::to_sockaddr;
-use super::buffer::hand_over;
+use super::buffer::Room;
 use super::errno_in;
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, Work, receive, send, send_multishot};
+use super::request::{Family, Single, Work, receive, receive_object, send, send_multishot};
 use crate::context::Context;
 use crate::event::operation::Operation;
 use crate::request::{Request, give};
@@ -51,12 +51,11 @@ unsafe extern "C" fn tevring_accept_recv(
 ) -> c_int {
     // SAFETY: the C contract.
     unsafe {
-        receive::<Accept>(request, |(fd, address), core| {
-            hand_over(parent, connection, File::new(core, fd))?;
+        receive_object::<Accept, _>(request, parent, connection, |(fd, address), core| {
             let (storage, length) = to_sockaddr(&address);
             give(peer, storage);
             give(peer_length, length);
-            Ok(())
+            File::new(core, fd)
         })
     }
 }
@@ -91,7 +90,9 @@ unsafe extern "C" fn tevring_accept_multishot_recv(
         };
         match work.operation().and_then(Operation::claim::<AcceptMany>) {
             Some(Shot::Item(fd)) => {
-                hand_over(parent, connection, File::new(&work.core, fd)).err().unwrap_or(0)
+                // Keeping it would hold accepting back until a call that need never come.
+                let file = File::new(&work.core, fd);
+                Room::reserve(parent, connection).map(|room| room.fill(file)).err().unwrap_or(0)
             }
             Some(Shot::Stalled(shortage)) => errno_in(shortage),
             _ => libc::EAGAIN,

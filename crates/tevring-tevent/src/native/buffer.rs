@@ -1,6 +1,7 @@
 //! Handing over what was read, without a copy.
 
 use std::ffi::CStr;
+use std::ptr;
 
 use super::Outcome;
 use crate::talloc::{self, Object, Parent};
@@ -23,23 +24,34 @@ impl From<Vec<u8>> for Buffer {
     }
 }
 
-/// Makes `value` a child of `parent` that is dropped when freed, unless `place` is null.
-pub(super) unsafe fn hand_over<T: Object>(
-    parent: Parent,
+/// The talloc object for a result. It is made first, so that a shortage does not cost the result.
+#[must_use]
+pub(super) struct Room<T> {
+    /// Null if the caller does not want the result.
+    object: *mut T,
     place: *mut *mut T,
-    value: T,
-) -> Outcome<()> {
-    if place.is_null() {
-        return Ok(());
-    }
-    // SAFETY: the caller vouches for the parent and the place.
-    unsafe {
-        let object = talloc::new(parent, value);
-        if object.is_null() {
-            return Err(libc::ENOMEM);
+}
+
+impl<T: Object> Room<T> {
+    /// A child of `parent` whose address goes to `place`, unless that is null. It must be filled.
+    pub(super) unsafe fn reserve(parent: Parent, place: *mut *mut T) -> Outcome<Self> {
+        if place.is_null() {
+            return Ok(Self { object: ptr::null_mut(), place });
         }
-        talloc::drop_when_freed(object);
-        place.write(object);
+        // SAFETY: the caller vouches for the parent.
+        let object = unsafe { talloc::allocate::<T>(parent) };
+        if object.is_null() { Err(libc::ENOMEM) } else { Ok(Self { object, place }) }
     }
-    Ok(())
+
+    /// Hands `value` over, to be dropped when the object is freed.
+    pub(super) fn fill(self, value: T) {
+        if !self.object.is_null() {
+            // SAFETY: the object has room for a T, and the caller of `reserve` vouched for the place.
+            unsafe {
+                self.object.write(value);
+                talloc::drop_when_freed(self.object);
+                self.place.write(self.object);
+            }
+        }
+    }
 }

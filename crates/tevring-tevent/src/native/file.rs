@@ -12,8 +12,8 @@ use tevring::op::Open;
 
 use super::Outcome;
 use super::arguments::{array, text};
-use super::buffer::hand_over;
-use super::request::{Family, Single, Work, create, receive, send};
+use super::buffer::Room;
+use super::request::{Family, Single, Work, create, receive, receive_object, send};
 use crate::context::{Context, Core};
 use crate::event::operation::host;
 use crate::process::{errno_of, fail};
@@ -60,12 +60,13 @@ unsafe extern "C" fn tevring_file_new(parent: Parent, ev: &Context, fd: c_int) -
         if libc::fcntl(fd, libc::F_GETFD) < 0 {
             return fail(libc::EBADF, file);
         }
-        let empty = File { core: core.clone(), descriptor: RefCell::new(None) };
-        if let Err(errno) = hand_over(parent, &mut file, empty) {
-            return fail(errno, file);
-        }
-        let descriptor = core.engine.adopt_descriptor(host(core), OwnedFd::from_raw_fd(fd));
-        (*file).descriptor.replace(Some(descriptor));
+        let Ok(room) = Room::reserve(parent, &raw mut file) else {
+            return fail(libc::ENOMEM, file);
+        };
+        room.fill(File::new(
+            core,
+            core.engine.adopt_descriptor(host(core), OwnedFd::from_raw_fd(fd)),
+        ));
     }
     file
 }
@@ -130,7 +131,7 @@ unsafe extern "C" fn tevring_register_files_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_register_files_recv(request: *mut Request) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Registering>(request, |(), _| Ok(())) }
+    unsafe { receive::<Registering>(request, |(), _| ()) }
 }
 
 impl Family for Open {
@@ -169,5 +170,5 @@ unsafe extern "C" fn tevring_openat_recv(
     file: *mut *mut File,
 ) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Open>(request, |fd, core| hand_over(parent, file, File::new(core, fd))) }
+    unsafe { receive_object::<Open, _>(request, parent, file, |fd, core| File::new(core, fd)) }
 }

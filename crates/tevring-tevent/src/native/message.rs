@@ -2,15 +2,14 @@
 
 use std::ffi::{CStr, c_int};
 use std::io;
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use libc::{cmsghdr, iovec, msghdr, sockaddr_storage, socklen_t};
 use tevring::op::{self, Address, RecvMsg, SendMsg};
 
 use super::arguments::{allocate, array, room_to_read, to_sockaddr};
-use super::buffer::hand_over;
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, receive, send};
+use super::request::{Family, Single, receive, receive_object, send};
 use super::{Outcome, errno_in};
 use crate::context::Context;
 use crate::request::{Request, give};
@@ -107,8 +106,8 @@ unsafe extern "C" fn tevring_recvmsg_recv(
 ) -> c_int {
     // SAFETY: the C contract.
     unsafe {
-        receive::<RecvMsg<_>>(request, |(received, bytes), _| {
-            hand_over(parent, message, Message::new(received, bytes))
+        receive_object::<RecvMsg<_>, _>(request, parent, message, |(received, bytes), _| {
+            Message::new(received, bytes)
         })
     }
 }
@@ -166,6 +165,15 @@ fn duplicate(number: RawFd) -> Outcome<OwnedFd> {
     }
 }
 
+fn duplicate_all(numbers: &[RawFd]) -> Outcome<Vec<OwnedFd>> {
+    let copies: Vec<_> = numbers.iter().copied().map(duplicate).collect::<Outcome<_>>()?;
+    // A copy can take a number only if that was not open.
+    if copies.iter().any(|copy| numbers.contains(&copy.as_raw_fd())) {
+        return Err(libc::EBADF);
+    }
+    Ok(copies)
+}
+
 unsafe fn describe_send(socket: Option<&File>, message: &msghdr) -> Outcome<SendMsg<Vec<u8>>> {
     let name_length = if message.msg_name.is_null() { 0 } else { message.msg_namelen as usize };
     // SAFETY: the caller vouches for all that the message points to.
@@ -178,7 +186,7 @@ unsafe fn describe_send(socket: Option<&File>, message: &msghdr) -> Outcome<Send
     };
     let to = Address::from_sockaddr(name).ok_or(libc::EINVAL)?;
     let send = SendMsg::new(&descriptor_of(socket)?, bytes).to(to);
-    Ok(send.with_fds(passed_numbers(control)?.into_iter().map(duplicate).collect::<Outcome<_>>()?))
+    Ok(send.with_fds(duplicate_all(&passed_numbers(control)?)?))
 }
 
 #[unsafe(no_mangle)]
@@ -201,10 +209,5 @@ unsafe extern "C" fn tevring_sendmsg_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_sendmsg_recv(request: *mut Request, sent: *mut usize) -> c_int {
     // SAFETY: the C contract.
-    unsafe {
-        receive::<SendMsg<_>>(request, |count, _| {
-            give(sent, count);
-            Ok(())
-        })
-    }
+    unsafe { receive::<SendMsg<_>>(request, |count, _| give(sent, count)) }
 }

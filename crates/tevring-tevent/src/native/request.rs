@@ -8,6 +8,7 @@ use std::rc::Rc;
 use tevring::engine::Token;
 use tevring::op;
 
+use super::buffer::Room;
 use super::{Outcome, errno_in};
 use crate::context::{Context, Core, Scope};
 use crate::event::Event;
@@ -17,7 +18,7 @@ use crate::request::finish::{
     _tevent_req_done, _tevent_req_error, _tevent_req_notify_callback, tevent_req_post,
 };
 use crate::request::{self, Request, State};
-use crate::talloc::{self, Parent};
+use crate::talloc::{self, Object, Parent};
 
 /// A kind of native request.
 pub(super) trait Family: Sized {
@@ -55,6 +56,13 @@ impl<F: Family> Work<F> {
     /// Holds a success until it is received.
     pub(super) fn keep(&self, value: F::Value) {
         self.value.set(Some(value));
+    }
+
+    fn has_value(&self) -> bool {
+        let value = self.value.take();
+        let has_value = value.is_some();
+        self.value.set(value);
+        has_value
     }
 
     pub(super) fn operation(&self) -> Option<&Operation> {
@@ -205,17 +213,38 @@ unsafe extern "C" fn wind_up<O: Single>(request: *mut Request, state: State) {
 /// The body of a `_recv` function: `deliver` hands a success over.
 pub(super) unsafe fn receive<F: Family>(
     request: *mut Request,
-    deliver: impl FnOnce(F::Value, &Rc<Core>) -> Outcome<()>,
+    deliver: impl FnOnce(F::Value, &Rc<Core>),
 ) -> c_int {
     // SAFETY: the C contract.
     unsafe {
         let Some(work) = Work::<F>::of(request) else { return libc::EINVAL };
         let errno = match work.value.take() {
-            Some(value) => deliver(value, &work.core).err().unwrap_or(0),
+            Some(value) => {
+                deliver(value, &work.core);
+                0
+            }
             None if (*request).is_in_progress() => return libc::EINPROGRESS,
             None => (*request).errno(),
         };
         request::tevent_req_received(request);
         errno
+    }
+}
+
+/// Like [`receive`], for a result that becomes a child of `parent`. If memory is short for that,
+/// the request keeps it.
+pub(super) unsafe fn receive_object<F: Family, T: Object>(
+    request: *mut Request,
+    parent: Parent,
+    place: *mut *mut T,
+    make: impl FnOnce(F::Value, &Rc<Core>) -> T,
+) -> c_int {
+    // SAFETY: the C contract. There is an object to fill only if there is a value to fill it with.
+    unsafe {
+        let has_value = Work::<F>::of(request).is_some_and(Work::has_value);
+        match Room::reserve(parent, if has_value { place } else { ptr::null_mut() }) {
+            Ok(room) => receive::<F>(request, |value, core| room.fill(make(value, core))),
+            Err(errno) => errno,
+        }
     }
 }

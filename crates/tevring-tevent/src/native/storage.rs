@@ -7,9 +7,9 @@ use tevring::op::{Fsync, Read, Write};
 
 use super::Outcome;
 use super::arguments::{copy, room_to_read};
-use super::buffer::{Buffer, hand_over};
+use super::buffer::Buffer;
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, receive, send};
+use super::request::{Family, Single, receive, receive_object, send};
 use crate::context::Context;
 use crate::request::{Request, give};
 use crate::talloc::Parent;
@@ -51,7 +51,7 @@ unsafe extern "C" fn tevring_pread_recv(
     buffer: *mut *mut Buffer,
 ) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Read<_>>(request, |bytes, _| hand_over(parent, buffer, bytes.into())) }
+    unsafe { receive_object::<Read<_>, _>(request, parent, buffer, |bytes, _| bytes.into()) }
 }
 
 impl Family for Write<Vec<u8>> {
@@ -85,12 +85,7 @@ unsafe extern "C" fn tevring_pwrite_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_pwrite_recv(request: *mut Request, written: *mut usize) -> c_int {
     // SAFETY: the C contract.
-    unsafe {
-        receive::<Write<_>>(request, |count, _| {
-            give(written, count);
-            Ok(())
-        })
-    }
+    unsafe { receive::<Write<_>>(request, |count, _| give(written, count)) }
 }
 
 impl Family for Fsync {
@@ -123,5 +118,5 @@ unsafe extern "C" fn tevring_fsync_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_fsync_recv(request: *mut Request) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Fsync>(request, |(), _| Ok(())) }
+    unsafe { receive::<Fsync>(request, |(), _| ()) }
 }

@@ -7,9 +7,9 @@ use tevring::op::{GetXattr, SetXattr};
 
 use super::Outcome;
 use super::arguments::{copy, text};
-use super::buffer::{Buffer, hand_over};
+use super::buffer::Buffer;
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, receive, send};
+use super::request::{Family, Single, receive, receive_object, send};
 use crate::context::Context;
 use crate::request::Request;
 use crate::talloc::Parent;
@@ -65,7 +65,7 @@ unsafe extern "C" fn tevring_getxattr_recv(
     value: *mut *mut Buffer,
 ) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<GetXattr>(request, |bytes, _| hand_over(parent, value, bytes.into())) }
+    unsafe { receive_object::<GetXattr, _>(request, parent, value, |bytes, _| bytes.into()) }
 }
 
 #[unsafe(no_mangle)]
@@ -142,7 +142,7 @@ unsafe extern "C" fn tevring_fsetxattr_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_setxattr_recv(request: *mut Request) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Set>(request, |(), _| Ok(())) }
+    unsafe { receive::<Set>(request, |(), _| ()) }
 }
 
 #[unsafe(no_mangle)]

@@ -10,6 +10,7 @@ use crate::context::run::_tevent_loop_once;
 use crate::context::{Anchor, Context};
 use crate::event::immediate::{_tevent_schedule_immediate, Immediate};
 use crate::event::timer::{_tevent_add_timer, Timer};
+use crate::process::fail;
 
 unsafe fn finish(request: *mut Request, state: State, location: *const c_char) {
     // SAFETY: the caller vouches for the request, which is used after its cleanup only if it survived.
@@ -51,8 +52,8 @@ pub(crate) unsafe extern "C" fn _tevent_req_notify_callback(
         (*request).finished_at.set(location);
         if let Some(context) = (*request).defer_to.take() {
             // Like any event of a context that is gone, the post would never run.
-            if !context.get().is_null() {
-                tevent_req_post(request, context.get());
+            if !context.usable().is_null() {
+                tevent_req_post(request, context.usable());
             }
             return;
         }
@@ -179,9 +180,13 @@ unsafe extern "C" fn tevent_req_reset_endtime(request: &Request) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevent_req_poll(request: *mut Request, context: *mut Context) -> bool {
-    // SAFETY: the C contract, by which the caller keeps both until this returns.
+    let mut anchor = None;
+    // SAFETY: the C contract, by which the caller keeps the request. A handler may free the context.
     unsafe {
         while tevent_req_is_in_progress(&*request) {
+            if anchor.get_or_insert_with(|| Anchor::new(context)).is_freed() {
+                return fail(libc::EINVAL, false);
+            }
             if _tevent_loop_once(context, c"tevent_req_poll".as_ptr()) != 0 {
                 return false;
             }

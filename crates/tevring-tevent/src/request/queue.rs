@@ -54,10 +54,10 @@ impl Member for Entry {
 }
 
 impl Entry {
-    /// Null once the context has been freed.
+    /// Null once the context, or its main context, has been freed.
     fn context(&self) -> *mut Context {
         let anchor = self.context.take();
-        let context = anchor.as_ref().map_or(ptr::null_mut(), Anchor::get);
+        let context = anchor.as_ref().map_or(ptr::null_mut(), Anchor::usable);
         self.context.set(anchor);
         context
     }

@@ -1,6 +1,7 @@
 /* Native requests on sockets. */
 #include "harness/native.h"
 
+#include <poll.h>
 #include <sys/resource.h>
 
 static int send_error(struct tevring_file *socket, const struct msghdr *message, int flags) {
@@ -45,18 +46,6 @@ TEST(a_datagram_names_its_sender_and_says_if_it_was_cut, DIFFERS) {
     EQUAL(memcmp(&message->from, &from, sizeof from), 0);
 }
 
-/* One byte and two descriptors. It lasts until the next call. */
-static struct msghdr *passing(int first, int second) {
-    static _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
-    static struct iovec part = {"x", 1};
-    static struct msghdr message;
-    message = (struct msghdr){NULL, 0, &part, 1, control, sizeof control, 0};
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    *header = (struct cmsghdr){CMSG_LEN(2 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), (int[]){first, second}, 2 * sizeof(int));
-    return &message;
-}
-
 TEST(descriptors_are_passed_and_belong_to_their_message, DIFFERS) {
     struct pair pair = sockets(), kept = sockets(), dropped = sockets();
     struct tevring_file *near = adopt(pair.near), *far = adopt(pair.far);
@@ -78,6 +67,29 @@ TEST(descriptors_are_passed_and_belong_to_their_message, DIFFERS) {
     message = next_message(near, 1, 1);
     EQUAL(message->num_fds, 1);
     EQUAL(message->flags, MSG_CTRUNC);
+}
+
+TEST(a_closed_number_is_not_mistaken_for_the_duplicate_of_another, DIFFERS) {
+    struct pair pair = sockets();
+    struct tevring_file *socket = adopt(pair.near);
+    int lowest_free = dup(pair.far);
+    close(lowest_free);
+    EQUAL(send_error(socket, passing(pair.far, lowest_free), 0), EBADF);
+}
+
+TEST(the_pidfd_that_a_socket_option_adds_to_a_message_is_closed, DIFFERS | NATIVE) {
+    enum { PASS_PIDFD = 76 };
+    struct pair pair = sockets();
+    struct tevring_file *socket = adopt(pair.near);
+    if (setsockopt(pair.near, SOL_SOCKET, PASS_PIDFD, &(int){1}, sizeof(int)))
+        skip("this kernel has no SO_PASSPIDFD");
+    int counts[2];
+    for (int round = 0; round < 2; round++) {
+        put(pair.far);
+        talloc_free(next_message(socket, 1, 4));
+        counts[round] = open_descriptors();
+    }
+    EQUAL(counts[1], counts[0]);
 }
 
 TEST(malformed_messages_are_refused, DIFFERS) {
@@ -176,6 +188,20 @@ TEST(connections_that_are_not_received_wait_and_stay_with_the_listener, DIFFERS)
     EQUAL(tevring_accept_multishot_recv(req, NULL, NULL), ECANCELED);
     tevent_req_set_callback(accept_many(), note_client, NULL);
     RUN("b c");
+}
+
+TEST(freeing_its_wrapper_stops_an_accept_without_another_pass, DIFFERS) {
+    static const struct tevent_wrapper_ops ops = {.name = "plain"};
+    struct job *state;
+    struct tevent_context *wrapper =
+        tevent_context_wrapper_create(ev, root, &ops, &state, struct job);
+    listener = adopt(listener_fd = bound_socket(SOCK_STREAM));
+    noting(tevring_accept_multishot_send(root, wrapper, listener), "never");
+    start_requests();
+    talloc_free(wrapper);
+    client_says("a");
+    EQUAL(poll(&(struct pollfd){listener_fd, POLLIN, 0}, 1, -1), 1);
+    EQUAL(name_of(adopt(accept(listener_fd, NULL, NULL))), 'a');
 }
 
 static void note_client_and_free(struct tevent_req *req) {

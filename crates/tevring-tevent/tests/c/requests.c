@@ -88,6 +88,17 @@ TEST(polling_fails_when_a_pass_does, ANY) {
     forget();
 }
 
+static void free_the_context(UNUSED void *event) {
+    EQUAL(talloc_free(ev), 0);
+}
+
+TEST(polling_fails_when_a_handler_frees_the_context, DIFFERS) {
+    immediate("freeing");
+    in_handler = free_the_context;
+    FAILS_WITH(!tevent_req_poll(request(root, "never"), ev), EINVAL);
+    SAW("freeing");
+}
+
 TEST(deferring_delays_the_next_callback_only, ANY) {
     struct tevent_req *req = with_cleanup("a");
     tevent_req_defer_callback(req, ev);

@@ -121,6 +121,25 @@ TEST(a_context_never_runs_the_handlers_of_another_thread, DIFFERS) {
     PASS("main");
 }
 
+static void *run_the_context(UNUSED void *data) {
+    immediate("moved");
+    PASS("moved");
+    return NULL;
+}
+
+TEST(handlers_go_with_their_context_to_the_thread_that_runs_it, DIFFERS) {
+    struct tevent_context *staying = ev, *moving = new_context();
+    catch_signal(SIGUSR1, 0, "staying");
+    ev = moving;
+    catch_signal(SIGUSR1, 0, "moving");
+    join(spawn(run_the_context, NULL));
+    raise(SIGUSR1);
+    ev = staying;
+    PASS("staying");
+    ev = moving;
+    PASS("moving");
+}
+
 static bool restarts(int number) {
     struct sigaction action;
     sigaction(number, NULL, &action);

@@ -129,6 +129,31 @@ TEST(a_proxy_frees_the_messages_it_never_ran, ANY) {
     EQUAL(released, 3);
 }
 
+static int free_the_context(UNUSED char *data) {
+    note("%d", talloc_free(ev));
+    return 0;
+}
+
+static void send_fatal_message(struct tevent_thread_proxy *proxy) {
+    struct tevent_immediate *im = tevent_create_immediate(NULL);
+    char *data = talloc_strdup(NULL, "never");
+    talloc_set_destructor(data, free_the_context);
+    tevent_thread_proxy_schedule(proxy, &im, on_immediate, &data);
+}
+
+TEST(the_destructor_of_a_message_that_never_runs_may_free_the_context, DIFFERS) {
+    struct tevent_thread_proxy *gone = tevent_thread_proxy_create(ev);
+    send_fatal_message(gone);
+    send_by_proxy(tevent_thread_proxy_create(ev));
+    talloc_free(gone);
+    PASS("0");
+    EQUAL(released, 3);
+
+    send_fatal_message(tevent_thread_proxy_create(ev = new_context()));
+    FAILS_WITH(tevent_re_initialise(ev) == -1, EINVAL);
+    SAW("0");
+}
+
 static void *check_pid(UNUSED void *data) {
     EQUAL(tevent_cached_getpid(), getpid());
     return NULL;

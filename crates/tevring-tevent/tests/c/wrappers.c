@@ -152,6 +152,38 @@ TEST(an_immediate_on_a_wrapper_without_a_main_context_aborts, DIFFERS | ONCE) {
     SAW("tevent_schedule_immediate() on a wrapper whose main context is gone");
 }
 
+TEST(queue_entries_and_deferred_callbacks_outlive_the_main_context_of_their_wrapper, DIFFERS) {
+    struct tevent_context *wrapper = wrap(ev);
+    struct tevent_queue *queue = tevent_queue_create(root, "queue");
+    struct tevent_req *first = request(root, "never"), *second = request(root, "never");
+    CHECK(tevent_queue_add(queue, wrapper, first, on_trigger, "never"));
+    CHECK(tevent_queue_add(queue, wrapper, second, on_trigger, "never"));
+    tevent_req_defer_callback(second, wrapper);
+    talloc_free(ev);
+    note_aborts();
+    talloc_free(first);
+    tevent_req_done(second);
+    SAW("");
+}
+
+static void use(void *wrapper) {
+    CHECK(tevent_context_push_use(wrapper));
+    tevent_context_pop_use(wrapper);
+}
+
+static void *use_now_and_while_exiting(void *wrapper) {
+    pthread_key_t key;
+    EQUAL(pthread_key_create(&key, use), 0);
+    EQUAL(pthread_setspecific(key, wrapper), 0);
+    use(wrapper);
+    return NULL;
+}
+
+TEST(a_wrapper_can_be_used_while_its_thread_exits, ONCE) {
+    join(spawn(use_now_and_while_exiting, wrap(ev)));
+    SAW("push pop push pop");
+}
+
 #define SETTER_ABORTS(setter) (setter(wrapper, NULL, NULL), SAW(#setter "() on wrapper"))
 
 TEST(misusing_a_wrapper_aborts, ONCE) {

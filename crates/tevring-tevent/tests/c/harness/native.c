@@ -45,6 +45,17 @@ struct tevent_req *send_bytes(struct tevring_file *socket, const void *data, siz
     return tevring_sendmsg_send(root, ev, socket, &message, 0);
 }
 
+struct msghdr *passing(int first, int second) {
+    static _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
+    static struct iovec part = {"x", 1};
+    static struct msghdr message;
+    message = (struct msghdr){NULL, 0, &part, 1, control, sizeof control, 0};
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    *header = (struct cmsghdr){CMSG_LEN(2 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), (int[]){first, second}, 2 * sizeof(int));
+    return &message;
+}
+
 void say(int fd, const char *text) {
     EQUAL(write(fd, text, strlen(text)), strlen(text));
 }

@@ -52,6 +52,8 @@ struct tevent_req *receive(struct tevring_file *socket);
 /* Awaits a receive, and gives its bytes as a string. */
 const char *received(struct tevent_req *req);
 struct tevent_req *send_bytes(struct tevring_file *socket, const void *data, size_t size);
+/* One byte and two descriptors. It lasts until the next call. */
+struct msghdr *passing(int first, int second);
 void say(int fd, const char *text);
 
 /* A socket on a free loopback port, which listens if it is a stream. */
