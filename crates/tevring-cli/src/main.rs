@@ -3,6 +3,7 @@
 mod bench;
 mod echo;
 mod failure;
+mod generate;
 mod limits;
 mod output;
 mod probe;
@@ -10,7 +11,7 @@ mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Format;
 
@@ -58,6 +59,9 @@ enum Command {
     /// Run a program on the drop-in libtevent
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Options),
+    /// Print the man page, or completions for bash, zsh or fish
+    #[command(after_help = generate::AFTER_HELP)]
+    Generate(generate::Options),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +72,7 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.run(format),
         Command::Echo(options) => options.run(format),
         Command::Run(options) => options.run(format),
+        Command::Generate(options) => options.run(Cli::command(), format),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -15,7 +15,8 @@ use crate::output::{self, Format};
 
 pub const AFTER_HELP: &str = "\
 The drop-in's folder goes first on LD_LIBRARY_PATH. It is TEVRING_DROPIN_DIR if that is set, or
-else ../dropin (a build tree) or ../lib/tevring (an installation) from this command's folder.
+else ../dropin (a build tree) or ../lib/tevring (an installation; also under lib64 or a multiarch
+folder) from this command's folder. `make install` provides it; `cargo install` does not.
 With --json, nothing runs: the plan is printed instead.
 
 A program whose RPATH leads to another libtevent needs --preload. One that is set-user-ID, or has
@@ -35,8 +36,9 @@ Exit status:
 
 const LIBRARY: &str = "libtevent.so.0";
 const FOLDER_VARIABLE: &str = "TEVRING_DROPIN_DIR";
-/// Where the drop-in may be, below the parent of this command's folder.
-const USUAL_FOLDERS: [&str; 2] = ["dropin", "lib/tevring"];
+const HOW_TO_GET_IT: &str = "\
+`cargo install` cannot provide it. In tevring's source tree, `make install` installs it with this
+command. Or build it there with `make dropin`, and name target/dropin in";
 /// The back ends that go by other names in tevent.
 const TEVENT_BACKENDS: [&str; 2] = ["standard", "poll_mt"];
 
@@ -56,6 +58,7 @@ pub struct Options {
 
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
@@ -104,8 +107,7 @@ fn find_folder() -> Result<PathBuf, Failure> {
     } else {
         let command = env::current_exe().map_err(lost)?;
         let prefix = command.ancestors().nth(2).unwrap_or(Path::new("/"));
-        let folders = USUAL_FOLDERS.map(|folder| prefix.join(folder)).into();
-        (folders, "Build it with `make dropin`, or name its folder in")
+        (usual_folders(prefix), HOW_TO_GET_IT)
     };
 
     let mut tried = String::new();
@@ -120,6 +122,12 @@ fn find_folder() -> Result<PathBuf, Failure> {
     Err(Failure::Failed(format!(
         "cannot find the drop-in library. Tried:\n{tried}{advice} {FOLDER_VARIABLE}."
     )))
+}
+
+/// Where `make` and `make install` put the drop-in. `packaging/layout.sh` allows these alone.
+fn usual_folders(prefix: &Path) -> Vec<PathBuf> {
+    let multiarch = format!("lib/{}-linux-gnu/tevring", env::consts::ARCH);
+    ["dropin", "lib/tevring", "lib64/tevring", &multiarch].map(|folder| prefix.join(folder)).into()
 }
 
 fn check_readable(file: &Path) -> io::Result<()> {

@@ -86,10 +86,10 @@ pub use runtime::{fs, io, net, process, signal, task, time};
 
 /// Runs the README's examples as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../README.md")]
 struct Readme;
 
 /// And the guide's.
 #[cfg(all(doctest, feature = "futures-io"))]
-#[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../guide.md")]
 struct Guide;

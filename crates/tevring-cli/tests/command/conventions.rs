@@ -5,12 +5,30 @@ use std::io;
 
 use crate::support::{exits_with, quick_bench, says, tevring, text};
 
-pub fn help_has_examples() {
+fn every_help() -> impl Iterator<Item = String> {
     let benchmarks =
         ["", "pipe", "accept", "files", "randread", "xattr"].map(|name| format!("bench {name}"));
-    for subcommand in ["", "probe", "echo", "run"].map(String::from).iter().chain(&benchmarks) {
-        let help = text(tevring(subcommand).arg("--help"));
+    let others = ["", "probe", "echo", "run", "generate"].map(String::from);
+    others.into_iter().chain(benchmarks).map(|name| text(tevring(&name).arg("--help")))
+}
+
+pub fn help_has_examples() {
+    for help in every_help() {
         assert!(help.contains("Examples:\n  tevring ") && help.contains("--json"), "{help}");
+    }
+}
+
+pub fn the_man_page_and_completions_have_every_option() {
+    let helps: String = every_help().collect();
+    let lines = helps.lines().map(str::trim_start).filter(|line| line.starts_with('-'));
+    let options: Vec<_> =
+        lines.filter_map(|line| line.split_once("--")?.1.split(' ').next()).collect();
+    assert!(options.contains(&"round-length"), "{options:?}");
+    for (document, mark) in [("man", "--"), ("bash", "--"), ("zsh", "--"), ("fish", "-l ")] {
+        let generated = text(tevring("generate").arg(document)).replace("\\-", "-");
+        for option in &options {
+            assert!(generated.contains(&format!("{mark}{option}")), "{document} lacks {option}");
+        }
     }
 }
 
@@ -31,6 +49,8 @@ pub fn bad_arguments_exit_with_2() {
         ("echo --listen 7000", "--listen"),
         ("echo --listen 127.0.0.1:0 --threads 0", "--threads"),
         ("echo --listen 127.0.0.1:0 --backend kqueue", "auto, io_uring, epoll, poll"),
+        ("generate csh", "man, bash, zsh, fish"),
+        ("generate man --json", "does not take --json"),
         ("run", "<PROGRAM>"),
         ("run --backend kqueue -- true", "auto, io_uring, epoll, poll, standard, poll_mt"),
         ("run --readiness stale -- true", "fresh, batched"),
@@ -62,6 +82,7 @@ pub fn a_closed_pipe_ends_quietly() {
     for mut command in [
         tevring("probe"),
         tevring("probe --json"),
+        tevring("generate bash"),
         tevring("bench pipe --help"),
         quick_bench(""),
         quick_bench("--workloads one-pipe --json"),

@@ -40,6 +40,7 @@ fn main() {
         bench_operations::xattr_reports_hold_up_and_leaves_no_file,
         bench_operations::xattr_explains_a_directory_it_cannot_use,
         conventions::help_has_examples,
+        conventions::the_man_page_and_completions_have_every_option,
         conventions::bad_arguments_exit_with_2,
         conventions::bad_variables_exit_with_2,
         conventions::a_closed_pipe_ends_quietly,

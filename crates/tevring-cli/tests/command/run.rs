@@ -114,8 +114,12 @@ pub fn the_library_is_found_from_the_command() {
     command.env("TEVRING_DROPIN_DIR", "").env_remove("LD_LIBRARY_PATH");
 
     let (_, stderr) = exits_with(1, &mut command);
-    assert!(says(&stderr, "`make dropin`, or name its folder in TEVRING_DROPIN_DIR"), "{stderr}");
-    for name in ["lib/tevring", "dropin"] {
+    for advice in ["`make install`", "`make dropin`, and name target/dropin in TEVRING_DROPIN_DIR"]
+    {
+        assert!(says(&stderr, advice), "{stderr}");
+    }
+    let multiarch = format!("lib/{}-linux-gnu/tevring", std::env::consts::ARCH);
+    for name in [&multiarch, "lib64/tevring", "lib/tevring", "dropin"] {
         let folder = scratch.add_library(name);
         assert!(stderr.contains(&format!("{folder}/{LIBRARY}: No such file")), "{stderr}");
         assert_eq!(text(&mut command), folder + "\n");
