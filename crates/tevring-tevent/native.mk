@@ -7,6 +7,8 @@ TEVRING_PKG_CONFIG := PKG_CONFIG_PATH=$(DROPIN_DIR) pkg-config
 
 dropin: $(DROPIN_DIR)/tevring.pc $(DROPIN_DIR)/include/tevring.h
 
+# The paths follow the file, so its folder can be copied anywhere. They may be relative, hence
+# no rpath. `make install` sets all three variables afresh.
 $(DROPIN_DIR)/tevring.pc: $(DROPIN_CRATE)/tevring.pc.in Cargo.toml
 	@mkdir -p $(@D)
 	sed "s/@VERSION@/$$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)/" $< >$@

@@ -28,9 +28,11 @@ test_arguments() {
     echo "${ONLY:-}"
 }
 
-# build COMMAND ARGUMENT...: runs cargo, and prints the programs that it made.
+# build COMMAND ARGUMENT...: runs cargo, and prints the programs that it made. A little
+# optimisation saves more emulation than it costs, and keeps the debug assertions.
 build() {
-    "${CARGO:-cargo}" "$@" --locked --target-dir target --message-format json-render-diagnostics |
+    "${CARGO:-cargo}" "$@" --locked --target-dir "$home/build" --message-format json-render-diagnostics \
+        --config profile.dev.package.tevring.opt-level=1 --config profile.dev.package.tevring.debug=false |
         sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 
@@ -57,8 +59,8 @@ add_tests() {
 make_disk() {
     local applet
     umask 022
-    # The tests have the path of target/tmp compiled in.
-    mkdir -p "$guest"/{bin,dev,etc,proc,sys,tests,tmp} "$guest/$PWD/target/tmp"
+    # The tests have the path of their scratch folder compiled in.
+    mkdir -p "$guest"/{bin,dev,etc,proc,sys,tests,tmp} "$guest/$home/build/tmp"
     chmod 1777 "$guest/tmp"
     test_arguments >"$guest/arguments"
     printf '%s localhost\n' 127.0.0.1 ::1 >"$guest/etc/hosts"
@@ -72,6 +74,7 @@ make_disk() {
     mke2fs -q -t ext4 -O ea_inode -b 4096 -d "$guest" "$work/disk" 2G >/dev/null
 }
 
+# With icount the busy guest's clock counts instructions, so a slow host trips no hang guard.
 # A panic reboots, which ends qemu. A queue without interrupts lets IOPOLL reach the disk.
 boot() {
     local qemu=(qemu-system-x86_64)
@@ -83,7 +86,8 @@ boot() {
             -L "$unpacked/usr/share/qemu" -L "$unpacked/usr/share/seabios")
     fi
     timeout --foreground --kill-after 5 "${minutes}m" "${qemu[@]}" \
-        -accel tcg -smp 1 -m 2G -nodefaults -nic none -display none -serial stdio -no-reboot \
+        -accel tcg -icount shift=0 -smp 1 -m 2G \
+        -nodefaults -nic none -display none -serial stdio -no-reboot \
         -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" \
         -device nvme,drive=disk,serial=scratch \
         -kernel "$unpacked"/boot/vmlinuz-* \
