@@ -3,8 +3,6 @@
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
-use slab::Slab;
-
 /// Names one value for good: a later occupant of the same slot has another serial number.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Key {
@@ -23,53 +21,101 @@ impl Key {
     }
 }
 
+struct Place<T> {
+    /// The value's serial number, or the index of the next vacant place if there is no value.
+    mark: u64,
+    value: Option<T>,
+}
+
 /// A slab with generations. An empty one owns no memory.
+///
+/// Unlike the `slab` crate's, its values are built in place, which counts for the larger ones.
 pub(crate) struct Arena<T> {
-    slots: Slab<(NonZeroU64, T)>,
+    places: Vec<Place<T>>,
+    /// The length of `places` if all are taken.
+    first_vacant: u32,
+    len: usize,
     next_serial: NonZeroU64,
 }
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
-        Self { slots: Slab::new(), next_serial: NonZeroU64::MIN }
+        Self { places: Vec::new(), first_vacant: 0, len: 0, next_serial: NonZeroU64::MIN }
     }
 }
 
 impl<T> Arena<T> {
-    #[inline]
+    /// The key that the next value will get.
+    #[inline(always)]
+    pub(crate) fn next_key(&self) -> Key {
+        Key { index: self.first_vacant, serial: self.next_serial }
+    }
+
+    #[inline(always)]
     pub(crate) fn insert(&mut self, value: T) -> Key {
-        // Doubling could leave each idle connection paying for a second slot in every arena.
-        if self.slots.len() == self.slots.capacity() {
-            self.slots.reserve_exact(self.slots.len() / 8 + 4);
+        self.insert_with(|| value).0
+    }
+
+    #[inline(always)]
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce() -> T) -> (Key, &mut T) {
+        let key = self.next_key();
+        if key.index as usize == self.places.len() {
+            self.grow();
         }
-        let serial = self.next_serial;
-        self.next_serial = serial.saturating_add(1);
-        Key { index: self.slots.insert((serial, value)) as u32, serial }
+        let place = &mut self.places[key.index as usize];
+        self.first_vacant = std::mem::replace(&mut place.mark, key.serial.get()) as u32;
+        self.next_serial = key.serial.saturating_add(1);
+        self.len += 1;
+        (key, place.value.get_or_insert_with(make))
     }
 
-    #[inline]
+    #[inline(never)]
+    fn grow(&mut self) {
+        // Doubling could leave each idle connection paying for a second place in every arena.
+        if self.places.len() == self.places.capacity() {
+            self.places.reserve_exact(self.places.len() / 8 + 4);
+        }
+        self.places.push(Place { mark: self.places.len() as u64 + 1, value: None });
+    }
+
+    #[inline(always)]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
-        let (serial, value) = self.slots.get(key.index as usize)?;
-        (*serial == key.serial).then_some(value)
+        let place = self.places.get(key.index as usize)?;
+        place.value.as_ref().filter(|_| place.mark == key.serial.get())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let (serial, value) = self.slots.get_mut(key.index as usize)?;
-        (*serial == key.serial).then_some(value)
+        let place = self.places.get_mut(key.index as usize)?;
+        place.value.as_mut().filter(|_| place.mark == key.serial.get())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> Option<T> {
         self.get(key)?;
-        Some(self.slots.remove(key.index as usize).1)
+        self.remove_at(key.index)
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove_at(&mut self, index: u32) -> Option<T> {
+        let place = self.places.get_mut(index as usize).filter(|place| place.value.is_some())?;
+        place.mark = std::mem::replace(&mut self.first_vacant, index).into();
+        self.len -= 1;
+        place.value.take()
+    }
+
+    /// Whatever occupies `index` now, and its key.
+    #[inline(always)]
+    pub(crate) fn entry_at(&mut self, index: u32) -> Option<(Key, &mut T)> {
+        let Place { mark, value } = self.places.get_mut(index as usize)?;
+        Some((Key { index, serial: NonZeroU64::new(*mark)? }, value.as_mut()?))
     }
 
     /// The key of whatever occupies `index` now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn key_at(&self, index: u32) -> Option<Key> {
-        let &(serial, _) = self.slots.get(index as usize)?;
-        Some(Key { index, serial })
+        let place = self.places.get(index as usize).filter(|place| place.value.is_some())?;
+        Some(Key { index, serial: NonZeroU64::new(place.mark)? })
     }
 
     /// Undoes [`Key::to_tag`], if the value is still there.
@@ -79,9 +125,7 @@ impl<T> Arena<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
-        self.slots
-            .iter()
-            .map(|(index, (serial, value))| (Key { index: index as u32, serial: *serial }, value))
+        (0..self.places.len() as u32).filter_map(|index| Some((self.key_at(index)?, &self[index])))
     }
 
     pub(crate) fn keys(&self) -> Vec<Key> {
@@ -89,12 +133,13 @@ impl<T> Arena<T> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.slots.len()
+        self.len
     }
 
     /// Empties the arena. Old keys stay dead.
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
-        std::mem::take(&mut self.slots).into_iter().map(|(_, (_, value))| value)
+        (self.first_vacant, self.len) = (0, 0);
+        std::mem::take(&mut self.places).into_iter().filter_map(|place| place.value)
     }
 }
 
@@ -102,16 +147,16 @@ impl<T> Arena<T> {
 impl<T> Index<u32> for Arena<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: u32) -> &T {
-        &self.slots[index as usize].1
+        self.places[index as usize].value.as_ref().expect("the place is taken")
     }
 }
 
 impl<T> IndexMut<u32> for Arena<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut T {
-        &mut self.slots[index as usize].1
+        self.places[index as usize].value.as_mut().expect("the place is taken")
     }
 }
 

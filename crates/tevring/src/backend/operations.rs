@@ -52,12 +52,12 @@ impl Poller {
     /// # Safety
     ///
     /// As for [`Ring::queue`].
-    #[inline]
+    #[inline(always)]
     #[allow(unsafe_code)]
-    pub(crate) unsafe fn queue_operation(&mut self, request: Sqe) {
+    pub(crate) unsafe fn queue_operation(&mut self, request: &Sqe) {
         if let Some(driver) = &mut self.driver {
             // SAFETY: the caller vouches for the request.
-            unsafe { driver.ring.queue(request) };
+            unsafe { driver.ring.queue(*request) };
             driver.operations += 1;
         }
     }

@@ -81,9 +81,10 @@ impl Registration {
         self.with(Engine::contains) == Some(true)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn detach(mut self) {
         self.shared = Weak::new();
+        std::mem::forget(self);
     }
 }
 

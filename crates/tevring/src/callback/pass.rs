@@ -249,6 +249,7 @@ impl Context {
             Event::Immediate(token) => (token, EventKind::Immediate),
             Event::Timer(token, _) => (token, EventKind::Timer),
             Event::Watch(token, ..) => (token, EventKind::Watch),
+            Event::Completion(token) if self.complete(token) => return true,
             Event::Shot(token) | Event::Completion(token) => (token, EventKind::Completion),
             Event::WatchEnded(token) => {
                 self.engine().remove(token);
@@ -274,19 +275,29 @@ impl Context {
             return self.run_recurring(token, &handler, event, kind);
         }
         if kind == EventKind::Completion {
-            let Some((Handler::Completion(mut handler), finished)) =
-                self.engine().finish_operation(token)
-            else {
-                return false;
-            };
-            self.shared.tracer.around(kind, || handler(self, finished));
-        } else {
-            let Some(Handler::Once(mut handler)) = self.engine().remove(token) else {
-                return false;
-            };
-            self.shared.tracer.around(kind, || handler(self));
+            return self.complete_unhooked(token);
         }
+        let Some(Handler::Once(mut handler)) = self.engine().remove(token) else { return false };
+        self.shared.tracer.around(kind, || handler(self));
         true
+    }
+
+    /// Runs the handler of an operation that has ended, if it is one that runs once.
+    #[inline(always)]
+    fn complete(&self, token: Token) -> bool {
+        let runs_once = |handler: &Handler| matches!(handler, Handler::Completion(_));
+        let Some((Handler::Completion(mut handler), finished)) =
+            self.engine().finish_operation_if(token, runs_once)
+        else {
+            return false;
+        };
+        self.shared.tracer.around(EventKind::Completion, || handler(self, finished));
+        true
+    }
+
+    #[cold]
+    fn complete_unhooked(&self, token: Token) -> bool {
+        self.complete(token)
     }
 
     #[inline(always)]

@@ -83,7 +83,7 @@ impl Tracer {
         self.hooked.get()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn around(&self, kind: EventKind, handler: impl FnOnce()) {
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("handler", ?kind).entered();

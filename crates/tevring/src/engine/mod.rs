@@ -282,7 +282,7 @@ impl<P> Engine<P> {
     }
 
     /// Looks at an event's payload. `look` must not call the engine.
-    #[inline]
+    #[inline(always)]
     pub fn peek<T>(&self, token: Token, look: impl FnOnce(&P) -> T) -> Option<T> {
         self.0.borrow().slots.get(token)?.payload.as_ref().map(look)
     }
@@ -452,9 +452,9 @@ impl<P> State<P> {
         self.poller.get_or_insert_with(|| Poller::new(&self.config))
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, payload: P, source: Source) -> Token {
-        self.slots.insert(Slot { payload: Some(payload), source })
+        self.slots.insert_with(|| Slot { payload: Some(payload), source }).0
     }
 
     fn add_watch(&mut self, fd: RawFd, ownership: Ownership, interest: Interest) -> Result<Token> {
@@ -504,6 +504,9 @@ impl<P> State<P> {
     #[inline(always)]
     fn next_timer(&mut self) -> Option<Event> {
         self.timer_gap = None;
+        if let Some((slot, deadline)) = self.timers.next_overdue() {
+            return Some(Event::Timer(self.slots.key_at(slot)?, deadline));
+        }
         if self.timers.all_far_off(&self.config.time) {
             return None;
         }

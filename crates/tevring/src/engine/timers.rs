@@ -41,6 +41,8 @@ pub(super) struct Timers {
     /// For each slot, where it is in its heap.
     positions: Vec<u32>,
     arrivals: u64,
+    /// A time that the monotonic clock has reached, which spares overdue timers a look at it.
+    reached: Option<Nanos>,
 }
 
 impl Timers {
@@ -54,6 +56,7 @@ impl Timers {
         !self.heaps[base as usize].is_empty()
     }
 
+    #[inline]
     pub(super) fn contains(&self, slot: u32) -> bool {
         self.positions.get(slot as usize).is_some_and(|&position| position != NOT_QUEUED)
     }
@@ -105,6 +108,16 @@ impl Timers {
         }
     }
 
+    /// Takes off a timer that was due already when the clock was last read.
+    #[inline(always)]
+    pub(super) fn next_overdue(&mut self) -> Option<(u32, Nanos)> {
+        let &Entry { slot, deadline, .. } = self.heaps[TimeBase::Monotonic as usize].first()?;
+        (deadline <= self.reached? && !self.has(TimeBase::Wall)).then(|| {
+            self.remove(slot, TimeBase::Monotonic);
+            (slot, deadline)
+        })
+    }
+
     /// Whether a glance at the clock shows that no timer is due.
     #[inline(always)]
     pub(super) fn all_far_off(&self, time: &TimeSource) -> bool {
@@ -129,7 +142,10 @@ impl Timers {
         match self.nearest(time) {
             None => Next::In(NEVER),
             Some((gap, ..)) if gap > 0 => Next::In(gap),
-            Some((_, base, Entry { slot, deadline, .. })) => {
+            Some((gap, base, Entry { slot, deadline, .. })) => {
+                if base == TimeBase::Monotonic {
+                    self.reached = deadline.checked_sub(gap).filter(|_| gap != Nanos::MIN);
+                }
                 self.remove(slot, base);
                 Next::Due { slot, deadline }
             }

@@ -183,6 +183,7 @@ unsafe impl Describe for RecvMany {
                 if self.is_over_share() { Progress::Interrupt } else { Progress::Again }
             }
             Err(Errno::NOBUFS) => {
+                self.pool.0.widen_window();
                 self.starved = true;
                 Progress::Again
             }

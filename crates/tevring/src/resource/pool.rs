@@ -12,6 +12,9 @@ use crate::sys::memory::Pages;
 use crate::sys::ring::BufferQueue;
 
 const MOST_BUFFERS: u16 = 32_768;
+const NARROWEST_WINDOW: u16 = 64;
+/// A window that has been wide enough for this many picks is halved.
+const PICKS_UNTIL_NARROWING: u32 = 16_384;
 
 /// Equal buffers, shared by one context's [`RecvMany`](crate::op::RecvMany) operations.
 ///
@@ -34,7 +37,7 @@ impl BufferPool {
             size,
             lent: (0..count).map(|_| Cell::new(false)).collect(),
             available: Cell::new(count.into()),
-            supply: RefCell::new(Supply::Ours(Vec::new())),
+            supply: RefCell::default(),
             epoch: Cell::new(None),
             starved: Waiters::default(),
         })))
@@ -52,10 +55,23 @@ impl fmt::Debug for BufferPool {
     }
 }
 
-/// Who picks the next buffer.
-enum Supply {
-    Ours(Vec<u16>),
-    Kernel { group: u16, queue: BufferQueue },
+/// The buffers that nobody has.
+#[derive(Default)]
+struct Supply {
+    /// The one that came back last goes out first, while it is still in the cache.
+    free: Vec<u16>,
+    /// Present if the kernel picks.
+    window: Option<Window>,
+}
+
+/// The kernel takes buffers in turn, so if it had them all it would always take the coldest. It
+/// gets only as many as it has lately needed between two waits.
+struct Window {
+    group: u16,
+    queue: BufferQueue,
+    offered: u16,
+    size: u16,
+    picks_until_narrowing: u32,
 }
 
 pub(crate) struct Pool {
@@ -87,43 +103,73 @@ impl Pool {
         has_ring: bool,
         register: impl FnOnce(u16) -> Option<(u16, BufferQueue)>,
     ) -> Option<u16> {
-        let lost = !has_ring && matches!(*self.supply.borrow(), Supply::Kernel { .. });
+        let supply = &mut *self.supply.borrow_mut();
+        let lost = !has_ring && supply.window.is_some();
         if self.epoch.replace(Some(self.hub.epoch())) != Some(self.hub.epoch()) || lost {
-            self.supply.replace(match register(self.count()) {
-                Some((group, queue)) => Supply::Kernel { group, queue },
-                None => Supply::Ours(Vec::with_capacity(self.lent.len())),
+            supply.free = Vec::with_capacity(self.lent.len());
+            supply
+                .free
+                .extend((0..self.count()).rev().filter(|&id| !self.lent[usize::from(id)].get()));
+            supply.window = register(self.count()).map(|(group, queue)| Window {
+                group,
+                queue,
+                offered: 0,
+                size: NARROWEST_WINDOW,
+                picks_until_narrowing: PICKS_UNTIL_NARROWING,
             });
-            (0..self.count())
-                .filter(|&id| !self.lent[usize::from(id)].get())
-                .for_each(|id| self.supply(id));
+            self.fill_window(supply);
         }
-        match *self.supply.borrow() {
-            Supply::Kernel { group, .. } => Some(group),
-            Supply::Ours(_) => None,
+        supply.window.as_ref().map(|window| window.group)
+    }
+
+    #[inline(always)]
+    fn fill_window(&self, supply: &mut Supply) {
+        while let Some(window) = supply.window.as_mut().filter(|it| it.offered < it.size)
+            && let Some(id) = supply.free.pop()
+        {
+            window.offered += 1;
+            // SAFETY: nobody has the buffer, and each receive that could pick it keeps the pool alive.
+            unsafe { window.queue.offer(id, self.start_of(id), self.size as u32) };
         }
     }
 
-    #[inline]
-    fn supply(&self, id: u16) {
-        match &mut *self.supply.borrow_mut() {
-            Supply::Ours(free) => free.push(id),
-            // SAFETY: nobody has the buffer, and each receive that could pick it keeps the pool alive.
-            Supply::Kernel { queue, .. } => unsafe {
-                queue.offer(id, self.start_of(id), self.size as u32)
-            },
+    /// The kernel ran out of buffers, so it is to have more of those that are free.
+    #[cold]
+    pub(crate) fn widen_window(&self) {
+        let supply = &mut *self.supply.borrow_mut();
+        if let Some(window) = &mut supply.window {
+            window.size = window.size.saturating_mul(2).min(self.count().max(NARROWEST_WINDOW));
+            window.picks_until_narrowing = PICKS_UNTIL_NARROWING;
         }
+        self.fill_window(supply);
     }
 
     /// Picks a buffer, where that is ours to do.
     #[inline]
     pub(crate) fn pick(self: &Rc<Self>) -> Option<Loan> {
-        let Supply::Ours(free) = &mut *self.supply.borrow_mut() else { return None };
-        self.claim(free.pop()?)
+        let supply = &mut *self.supply.borrow_mut();
+        supply.window.is_none().then(|| self.lend(supply.free.pop()?))?
     }
 
-    /// Takes charge of a buffer that has been picked.
-    #[inline]
+    /// Takes charge of a buffer that the kernel has picked.
+    #[inline(always)]
     pub(crate) fn claim(self: &Rc<Self>, id: u16) -> Option<Loan> {
+        let loan = self.lend(id)?;
+        let supply = &mut *self.supply.borrow_mut();
+        if let Some(window) = &mut supply.window {
+            window.offered -= 1;
+            window.picks_until_narrowing -= 1;
+            if window.picks_until_narrowing == 0 {
+                window.size = NARROWEST_WINDOW.max(window.size / 2);
+                window.picks_until_narrowing = PICKS_UNTIL_NARROWING;
+            }
+        }
+        self.fill_window(supply);
+        Some(loan)
+    }
+
+    #[inline(always)]
+    fn lend(self: &Rc<Self>, id: u16) -> Option<Loan> {
         if self.lent.get(usize::from(id))?.replace(true) {
             return None;
         }
@@ -134,10 +180,8 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        if let (&mut Supply::Kernel { group, .. }, Some(epoch)) =
-            (self.supply.get_mut(), self.epoch.get())
-        {
-            self.hub.release(epoch, Remains::BufferGroup(group));
+        if let (Some(window), Some(epoch)) = (&self.supply.get_mut().window, self.epoch.get()) {
+            self.hub.release(epoch, Remains::BufferGroup(window.group));
         }
     }
 }
@@ -161,7 +205,9 @@ impl Drop for Loan {
         let pool = &self.pool;
         pool.lent[usize::from(self.id)].set(false);
         pool.available.set(pool.available.get() + 1);
-        pool.supply(self.id);
+        let supply = &mut *pool.supply.borrow_mut();
+        supply.free.push(self.id);
+        pool.fill_window(supply);
         pool.starved.nudge(&pool.hub);
     }
 }

@@ -21,7 +21,7 @@ pub struct Finished(Recycled<dyn Describe>);
 
 impl Finished {
     /// The operation, if it is an `O`.
-    #[inline]
+    #[inline(always)]
     pub fn into_inner<O: Any>(self) -> Option<O> {
         let any: &dyn Any = &*self.0;
         // SAFETY: the type has just been checked.
@@ -46,10 +46,8 @@ impl<P> State<P> {
         host: impl FnOnce() -> Weak<dyn Host>,
     ) -> (&mut Operations, &mut Poller) {
         let poller = self.poller.get_or_insert_with(|| Poller::new(&self.config));
-        let operations = self.operations.get_or_insert_with(|| {
-            poller.notice_fork();
-            Box::new(Operations::new(Hub::new(host()), &self.config))
-        });
+        let operations =
+            self.operations.get_or_insert_with(|| Operations::new(host(), &self.config, poller));
         if operations.generation != fork::generation() {
             operations.restart_in_child(poller);
         }
@@ -104,14 +102,11 @@ impl<P> Engine<P> {
         op: impl Describe,
         payload: P,
     ) -> Token {
-        // SAFETY: the closure only coerces.
-        let op = unsafe { Recycled::<dyn Describe>::new(op, |pointer| pointer) };
         let state = &mut *self.0.borrow_mut();
-        let token = state.insert(payload, Source::Operation(0));
+        let token = state.slots.next_key();
         let (operations, poller) = state.operations_for(host);
         let index = operations.submit(op, token, poller);
-        state.slots[token.index()].source = Source::Operation(index);
-        token
+        state.insert(payload, Source::Operation(index))
     }
 
     #[inline(always)]
@@ -151,11 +146,26 @@ impl<P> Engine<P> {
     /// Removes an operation whose [`Event::Completion`] has come.
     #[inline(always)]
     pub fn finish_operation(&self, token: Token) -> Option<(P, Finished)> {
-        let op = self.with_operation(token, |operations, index, _| {
-            (operations.records[index].stage == super::Stage::Done)
-                .then(|| operations.take(index))?
-        })??;
-        Some((self.0.borrow_mut().slots.remove(token)?.payload?, Finished(op)))
+        self.finish_operation_if(token, |_| true)
+    }
+
+    /// The same, if its payload is as `wanted`, which must not call the engine.
+    #[inline(always)]
+    pub(crate) fn finish_operation_if(
+        &self,
+        token: Token,
+        wanted: impl FnOnce(&P) -> bool,
+    ) -> Option<(P, Finished)> {
+        let state = &mut *self.0.borrow_mut();
+        let slot =
+            state.slots.get(token).filter(|slot| slot.payload.as_ref().is_some_and(wanted))?;
+        let Source::Operation(index) = slot.source else { return None };
+        let operations = state.operations()?.0;
+        if operations.records[index].stage != super::Stage::Done {
+            return None;
+        }
+        let op = operations.take(index)?;
+        Some((state.slots.remove_at(token.index())?.payload?, Finished(op)))
     }
 
     /// Ends an operation with `ECANCELED`, unless a result gets in first.

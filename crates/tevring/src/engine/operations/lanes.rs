@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{Operations, Stage};
-use crate::op::describe::Lane;
+use super::{Operations, Record, Stage};
+use crate::op::describe::{Describe, Lane};
+use crate::resource::Hub;
 use crate::resource::descriptor::Descriptor;
 
 #[inline]
@@ -11,38 +12,52 @@ fn same(first: Option<&Descriptor>, second: Option<&Descriptor>) -> bool {
     first.map(|fd| Rc::as_ptr(&fd.0)) == second.map(|fd| Rc::as_ptr(&fd.0))
 }
 
-impl Operations {
-    /// Puts an operation at the end of its present step's list. Returns whether it may start.
+/// The list on which an operation's present step belongs.
+pub(super) struct Seat {
+    target: Option<Descriptor>,
+    second: Option<Descriptor>,
+    lane: Lane,
+}
+
+impl Seat {
+    /// `None` if its lists are another context's, so that it will fail without joining one.
     #[inline(always)]
-    pub(super) fn join_lane(&mut self, index: u32) -> bool {
-        let record = &mut self.records[index];
-        let (target, second) = (record.op.common().fd.as_ref(), record.op.second());
-        if target.into_iter().chain(second).any(|fd| !Rc::ptr_eq(&fd.0.hub, &self.hub)) {
-            // Its lists are another context's, so it will fail without joining one.
-            return true;
-        }
-        (record.target, record.second, record.lane, record.listed) =
-            (target.cloned(), second.cloned(), record.op.lane(), true);
-        record.second.iter().for_each(|fd| fd.0.guests.set(fd.0.guests.get() + 1));
-        let Some(target) = &record.target else { return true };
-        let list = &target.0.lanes[record.lane as usize];
-        let Some((first, last)) = list.replace(Some((index, index))) else { return true };
+    pub(super) fn of(op: &(impl Describe + ?Sized), hub: &Rc<Hub>) -> Option<Self> {
+        let (target, second) = (op.common().fd.as_ref(), op.second());
+        let is_ours = |fd: &Descriptor| Rc::ptr_eq(&fd.0.hub, hub);
+        (target.is_none_or(is_ours) && second.is_none_or(is_ours)).then(|| Self {
+            target: target.cloned(),
+            second: second.cloned(),
+            lane: op.lane(),
+        })
+    }
+}
+
+/// The operations before and after one on its list.
+type Neighbours = (Option<u32>, Option<u32>);
+
+impl Record {
+    /// Joins the end of a list, and returns the operation that was there.
+    #[inline(always)]
+    pub(super) fn take_seat(&mut self, index: u32, seat: Option<Seat>) -> Option<u32> {
+        Seat { target: self.target, second: self.second, lane: self.lane } = seat?;
+        self.listed = true;
+        self.second.iter().for_each(|fd| fd.0.guests.set(fd.0.guests.get() + 1));
+        let list = &self.target.as_ref()?.0.lanes[self.lane as usize];
+        let (first, last) = list.replace(Some((index, index)))?;
         list.set(Some((first, index)));
-        record.previous = Some(last);
-        let free = record.lane == Lane::Free;
-        self.records[last].next = Some(index);
-        free
+        self.previous = Some(last);
+        self.previous
     }
 
-    /// Takes an operation off its list, and lets the next one start if it was the first.
+    /// Leaves its list, and returns its neighbours if it had any.
     #[inline(always)]
-    pub(super) fn leave_lane(&mut self, index: u32) {
-        let record = &mut self.records[index];
-        record.listed = false;
-        record.second.take().inspect(|fd| fd.0.guests.set(fd.0.guests.get() - 1));
-        let Some(target) = record.target.take() else { return };
-        let (previous, next, list) =
-            (record.previous.take(), record.next.take(), &target.0.lanes[record.lane as usize]);
+    pub(super) fn leave_seat(&mut self, index: u32) -> Option<Neighbours> {
+        self.listed = false;
+        self.second.take().inspect(|fd| fd.0.guests.set(fd.0.guests.get() - 1));
+        let target = self.target.take()?;
+        let (previous, next) = (self.previous.take(), self.next.take());
+        let list = &target.0.lanes[self.lane as usize];
         let ends = list.get().and_then(|(first, last)| {
             Some((
                 if first == index { next? } else { first },
@@ -50,18 +65,48 @@ impl Operations {
             ))
         });
         list.set(ends);
+        if target.0.closer.get().is_some_and(|closer| closer.index() == index) {
+            target.0.closer.set(None);
+            target.0.close();
+        }
+        ends.map(|_| (previous, next))
+    }
+}
+
+impl Operations {
+    /// Puts an operation at the end of its present step's list. Returns whether it may start.
+    fn join_lane(&mut self, index: u32) -> bool {
+        let record = &mut self.records[index];
+        let last = record.take_seat(index, Seat::of(&*record.op, &self.hub));
+        last.is_none_or(|last| self.line_up(last, index))
+    }
+
+    /// Links an operation in after `last`. Returns whether it may start all the same.
+    #[inline(always)]
+    pub(super) fn line_up(&mut self, last: u32, index: u32) -> bool {
+        let last = &mut self.records[last];
+        last.next = Some(index);
+        last.lane == Lane::Free
+    }
+
+    pub(super) fn leave_lane(&mut self, index: u32) {
+        if let Some(neighbours) = self.records[index].leave_seat(index) {
+            self.close_ranks(neighbours);
+        }
+    }
+
+    /// Joins the neighbours of one that has left, and lets the next start if that was the first.
+    #[inline]
+    pub(super) fn close_ranks(&mut self, (previous, next): Neighbours) {
         if let Some(previous) = previous {
             self.records[previous].next = next;
         }
         if let Some(next) = next {
-            self.records[next].previous = previous;
-            if previous.is_none() && self.records[next].stage == Stage::Behind {
+            let record = &mut self.records[next];
+            record.previous = previous;
+            if previous.is_none() && record.stage == Stage::Behind {
                 self.queue(next);
             }
-        }
-        if target.0.closer.get().is_some_and(|closer| closer.index() == index) {
-            target.0.closer.set(None);
-            target.0.close();
         }
     }
 

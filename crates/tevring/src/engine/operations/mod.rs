@@ -17,7 +17,7 @@ mod stranding;
 mod workers;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -32,12 +32,13 @@ use crate::clock::{NEVER, Nanos, TimeBase};
 use crate::config::{Config, Feature};
 use crate::op::describe::{Describe, Lane};
 use crate::op::env::Registry;
-use crate::resource::Hub;
 use crate::resource::descriptor::Descriptor;
+use crate::resource::{Host, Hub};
 use crate::sys::fork::{self, Generation};
 use crate::sys::identity::{self, Identity};
 use crate::sys::memory::Recycled;
 use crate::sys::ring::Ring;
+use lanes::Seat;
 use readiness::Watched;
 use workers::Workers;
 
@@ -134,9 +135,12 @@ pub(crate) struct Operations {
 }
 
 impl Operations {
-    fn new(hub: Rc<Hub>, config: &Config) -> Self {
-        Self {
-            hub,
+    #[cold]
+    fn new(host: Weak<dyn Host>, config: &Config, poller: &mut Poller) -> Box<Self> {
+        // A ring that a child has inherited must not pass for its own.
+        poller.notice_fork();
+        Box::new(Self {
+            hub: Hub::new(host),
             config: config.clone(),
             generation: fork::generation(),
             records: Arena::default(),
@@ -155,12 +159,15 @@ impl Operations {
             workers: Workers::default(),
             identity_can_change: None,
             last_identity: None,
-        }
+        })
     }
 
     #[inline(always)]
-    fn submit(&mut self, op: Recycled<dyn Describe>, owner: Token, poller: &mut Poller) -> u32 {
-        let key = self.records.insert(Record {
+    fn submit(&mut self, op: impl Describe, owner: Token, poller: &mut Poller) -> u32 {
+        let (needs_identity, seat) = (op.any_step_needs_identity(), Seat::of(&op, &self.hub));
+        // SAFETY: the closure only coerces.
+        let op = unsafe { Recycled::<dyn Describe>::new(op, |pointer| pointer) };
+        let (key, record) = self.records.insert_with(|| Record {
             op,
             owner: Some(owner),
             stage: Stage::Behind,
@@ -184,12 +191,17 @@ impl Operations {
             identity: None,
         });
         let index = key.index();
-        self.wanted += 1;
-        if self.records[index].op.any_step_needs_identity() {
-            self.capture_identity(index, poller);
+        match record.take_seat(index, seat) {
+            None => {
+                record.stage = Stage::Queued;
+                self.to_start.push_back(key);
+            }
+            Some(last) if self.line_up(last, index) => self.queue(index),
+            Some(_) => {}
         }
-        if self.join_lane(index) {
-            self.queue(index);
+        self.wanted += 1;
+        if needs_identity {
+            self.capture_identity(index, poller);
         }
         index
     }
@@ -218,8 +230,8 @@ impl Operations {
 
     #[inline(always)]
     fn queue(&mut self, index: u32) {
-        self.records[index].stage = Stage::Queued;
-        if let Some(key) = self.records.key_at(index) {
+        if let Some((key, record)) = self.records.entry_at(index) {
+            record.stage = Stage::Queued;
             self.to_start.push_back(key);
         }
     }
@@ -232,8 +244,7 @@ impl Operations {
     #[inline(always)]
     fn start_queued(&mut self, poller: &mut Poller) -> Option<Token> {
         loop {
-            self.take_nudges();
-            let key = self.to_start.pop_front()?;
+            let key = self.to_start.pop_front().or_else(|| self.first_nudged())?;
             let Some(record) =
                 self.records.get_mut(key).filter(|record| record.stage == Stage::Queued)
             else {
@@ -243,16 +254,19 @@ impl Operations {
                 self.to_start.push_front(key);
                 return record.owner;
             }
-            self.run(key.index(), poller, None, false);
+            self.start(key, poller, false);
         }
     }
 
-    #[inline]
-    fn take_nudges(&mut self) {
-        if self.to_start.is_empty() && !self.hub.nudged.borrow().is_empty() {
-            let hub = self.hub.clone();
-            hub.nudged.borrow_mut().drain(..).for_each(|key| self.unpark(key));
+    /// Queues the parked operations that have been nudged, and takes the first off the queue again.
+    #[inline(always)]
+    fn first_nudged(&mut self) -> Option<Key> {
+        if self.hub.nudged.borrow().is_empty() {
+            return None;
         }
+        let hub = self.hub.clone();
+        hub.nudged.borrow_mut().drain(..).for_each(|key| self.unpark(key));
+        self.to_start.pop_front()
     }
 
     fn unpark(&mut self, key: Key) {
@@ -323,7 +337,8 @@ impl Operations {
 
     /// The operation has its result.
     #[inline(always)]
-    fn conclude(&mut self, index: u32, poller: &mut Poller) {
+    fn conclude(&mut self, key: Key, poller: &mut Poller) {
+        let index = key.index();
         self.cut_sleep(index);
         let record = &mut self.records[index];
         if let Some(base) = record.deadline.take() {
@@ -340,7 +355,7 @@ impl Operations {
         }
         record.stage = Stage::Done;
         match record.owner {
-            Some(_) => self.announce(index),
+            Some(_) => self.upcoming.push_back(key),
             None => self.discard(index),
         }
     }
@@ -355,8 +370,10 @@ impl Operations {
     /// been handed over, that could yet be put back.
     #[inline(always)]
     fn take(&mut self, index: u32) -> Option<Recycled<dyn Describe>> {
-        self.leave_lane(index);
-        let record = self.records.key_at(index).and_then(|key| self.records.remove(key))?;
+        let mut record = self.records.remove_at(index)?;
+        if let Some(neighbours) = record.leave_seat(index) {
+            self.close_ranks(neighbours);
+        }
         self.wanted -= usize::from(record.owner.is_some());
         Some(record.op)
     }

@@ -20,10 +20,11 @@ pub(super) struct Watched {
 impl Operations {
     pub(super) fn await_readiness(
         &mut self,
-        index: u32,
+        waiter: Key,
         poller: &mut Poller,
         wait: Wait,
     ) -> SysResult<()> {
+        let index = waiter.index();
         let record = &self.records[index];
         let fd = &if wait.on_second { &record.second } else { &record.target }
             .as_ref()
@@ -31,11 +32,11 @@ impl Operations {
             .0;
         let notes = fd.notes();
         if let Some(slot) = notes.slot.get().filter(|_| fd.raw() < 0) {
-            let request = Sqe {
+            let mut request = Sqe {
                 flags: Sqe::FIXED_FILE,
                 ..Sqe::poll(slot as i32, wait.interest.to_mask(), 0)
             };
-            self.send_to_ring(index, poller, request, Stage::RingWait);
+            self.records[index].send_to_ring(index, poller, &mut request, Stage::RingWait);
             return Ok(());
         }
         let key = match notes.watch.get() {
@@ -65,7 +66,7 @@ impl Operations {
                 && self.records.get(key).is_some_and(|record| record.stage == Stage::Watching)
         };
         watched.waiters.retain(|&(key, _)| is_watching(key));
-        watched.waiters.extend(self.records.key_at(index).map(|key| (key, wait.interest)));
+        watched.waiters.push((waiter, wait.interest));
         self.records[index].stage = Stage::Watching;
         Ok(())
     }

@@ -4,8 +4,9 @@ use rustix::io::Errno;
 
 use super::workers::Job;
 use super::{Operations, Record, Stage};
+use crate::arena::Key;
 use crate::backend::Poller;
-use crate::op::describe::{Describe, Lane, Outcome, Plan, Progress};
+use crate::op::describe::{Lane, Outcome, Plan, Progress};
 use crate::op::env::Env;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
@@ -31,159 +32,41 @@ impl Record {
         let source = self.target.as_ref().filter(|_| self.lane == Lane::Input);
         source.map_or(Err(Errno::AGAIN), |fd| fd.0.blocking_result())
     }
-}
 
-impl Operations {
-    /// Calls one of an operation's methods, and gives a turn for each item that it queued.
+    /// The step that it must take whatever it would plan, if there is one.
     #[inline(always)]
-    fn ask<T>(
-        &mut self,
-        index: u32,
-        poller: &mut Poller,
-        woken: bool,
-        call: impl FnOnce(&mut dyn Describe, &mut Env<'_>) -> T,
-    ) -> Option<T> {
-        let key = self.records.key_at(index)?;
-        let record = &mut self.records[index];
-        let mut env = Env {
-            // One that is being stopped needs no ring, and must not set one up.
-            ring: if record.stop.is_some() {
-                poller.pinned_ring()
-            } else {
-                poller.operation_ring()
-            }
-            .map(|ring| &*ring),
-            hub: &self.hub,
-            config: &self.config,
-            registry: &mut self.registry,
-            key,
-            ring_lacks_identity: record.has_identity
-                && record.personality == 0
-                && record.op.needs_identity(),
-            woken,
-            shots: 0,
-        };
-        let answer = call(&mut *record.op, &mut env);
-        record.shots += env.shots;
-        if record.owner.is_some() {
-            (0..env.shots).for_each(|_| self.upcoming.push_back(key));
-        }
-        Some(answer)
-    }
-
-    /// Takes an operation as far as it can go without waiting, starting with `outcome` if it has one.
-    pub(super) fn run(
-        &mut self,
-        index: u32,
-        poller: &mut Poller,
-        mut outcome: Option<Outcome>,
-        mut woken: bool,
-    ) {
-        loop {
-            let was_woken = woken;
-            let plan = match outcome.take() {
-                Some(outcome) => self.digest(index, poller, outcome),
-                None => self.plan(index, poller, std::mem::take(&mut woken)),
-            };
-            let stopping = self.records[index].stop.is_some();
-            let result = match plan {
-                Plan::Done => return self.conclude(index, poller),
-                Plan::Again if self.change_lane(index) || stopping => continue,
-                Plan::Again => return self.records[index].stage = Stage::Behind,
-                Plan::Fail(errno) => Err(errno),
-                Plan::Ring(request) => {
-                    return self.send_to_ring(index, poller, request, Stage::InRing);
-                }
-                // SAFETY: the operation vouches for its plan, and its descriptor is open.
-                Plan::Inline(call, care) => match unsafe { call.make_with(care) } {
-                    Err(Errno::AGAIN) if was_woken => self.records[index].blocking_result(),
-                    result => result,
-                },
-                Plan::Wait(_) if stopping => continue,
-                Plan::Drain if self.drain(index, poller) => continue,
-                Plan::Park | Plan::Drain => return self.records[index].stage = Stage::Parked,
-                Plan::Sleep(span) => {
-                    self.records[index].stage = Stage::Parked;
-                    return self.sleep(index, span);
-                }
-                Plan::Wait(wait) => match self.await_readiness(index, poller, wait) {
-                    Ok(()) => return,
-                    Err(errno) => Err(errno),
-                },
-                Plan::Polled(request) => match self.send_to_polled_ring(index, request) {
-                    Ok(()) => return,
-                    Err(errno) => Err(errno),
-                },
-                Plan::Pool(call) => {
-                    let record = &self.records[index];
-                    let as_requester = record.has_identity && record.op.needs_identity();
-                    match record.identity.clone().filter(|_| as_requester) {
-                        None if as_requester => Err(Errno::PERM),
-                        identity => {
-                            self.workers.stage(Job { index, call, identity });
-                            return self.take_off(index, Stage::InPool);
-                        }
-                    }
-                }
-            };
-            outcome = Some(result.into());
-        }
-    }
-
-    #[inline(always)]
-    fn plan(&mut self, index: u32, poller: &mut Poller, woken: bool) -> Plan {
-        // A slot's close must be ahead of any request that counts on that slot.
-        self.release_remains(poller);
-        let record = &self.records[index];
+    fn forced_step(&self, index: u32) -> Option<Plan> {
         let is_closer =
             |fd: &Descriptor| fd.0.closer.get().is_some_and(|closer| closer.index() == index);
         let unusable = |fd: &Descriptor| fd.is_closed() && !is_closer(fd);
-        if let Some(errno) = record.stop {
-            Plan::Fail(errno)
-        } else if !record.listed
-            || record.target.as_ref().is_some_and(|fd| {
-                unusable(fd) || fd.is_direct() && record.op.facts().refuses_direct
-            })
-            || record.second.as_ref().is_some_and(unusable)
+        if let Some(errno) = self.stop {
+            Some(Plan::Fail(errno))
+        } else if !self.listed
+            || self
+                .target
+                .as_ref()
+                .is_some_and(|fd| unusable(fd) || fd.is_direct() && self.op.facts().refuses_direct)
+            || self.second.as_ref().is_some_and(unusable)
         {
-            Plan::Fail(Errno::BADF)
-        } else if record.pauses != 0 {
-            Plan::Park
+            Some(Plan::Fail(Errno::BADF))
         } else {
-            self.ask(index, poller, woken, |op, env| op.plan(env)).unwrap_or(Plan::Park)
-        }
-    }
-
-    #[inline(always)]
-    fn digest(&mut self, index: u32, poller: &mut Poller, outcome: Outcome) -> Plan {
-        match outcome.result {
-            Err(Errno::INTR) => return Plan::Again,
-            Err(Errno::AGAIN) => {
-                if let Some(wait) = self.records[index].op.blocked_on() {
-                    return Plan::Wait(wait);
-                }
-            }
-            _ => {}
-        }
-        match self.ask(index, poller, false, |op, env| op.absorb(outcome, env)) {
-            Some(Progress::Done) => Plan::Done,
-            _ => Plan::Again,
+            (self.pauses != 0).then_some(Plan::Park)
         }
     }
 
     /// Keeps the operation's descriptors from closing, so that their numbers stay theirs.
     #[inline(always)]
-    fn take_off(&mut self, index: u32, stage: Stage) {
-        let record = &mut self.records[index];
-        (record.stage, record.cancel_sent) = (stage, false);
-        record.target.iter().chain(&record.second).for_each(|fd| fd.0.take_off());
+    fn take_off(&mut self, stage: Stage) {
+        (self.stage, self.cancel_sent) = (stage, false);
+        self.target.iter().for_each(|fd| fd.0.take_off());
+        self.second.iter().for_each(|fd| fd.0.take_off());
     }
 
     #[inline(always)]
-    pub(super) fn land(&mut self, index: u32) {
-        let record = &mut self.records[index];
-        record.stage = Stage::Parked;
-        record.target.iter().chain(&record.second).for_each(|fd| fd.0.land());
+    pub(super) fn land(&mut self) {
+        self.stage = Stage::Parked;
+        self.target.iter().for_each(|fd| fd.0.land());
+        self.second.iter().for_each(|fd| fd.0.land());
     }
 
     #[inline(always)]
@@ -191,19 +74,170 @@ impl Operations {
         &mut self,
         index: u32,
         poller: &mut Poller,
-        request: Sqe,
+        request: &mut Sqe,
         stage: Stage,
     ) {
-        let record = &mut self.records[index];
-        let request = Sqe {
-            user_data: OPERATION | u64::from(index),
-            personality: record.personality,
-            ..request
-        };
+        (request.user_data, request.personality) = (OPERATION | u64::from(index), self.personality);
         // SAFETY: the operation vouches for its plan, and we keep it until its last completion.
         unsafe { poller.queue_operation(request) };
-        record.requests += 1;
-        self.take_off(index, stage);
+        self.requests += 1;
+        self.take_off(stage);
+    }
+}
+
+impl Operations {
+    /// Calls one of an operation's methods, and gives a turn for each item that it queued.
+    #[inline(always)]
+    fn ask<T>(
+        &mut self,
+        key: Key,
+        poller: &mut Poller,
+        call: impl FnOnce(&mut Record, &mut Env<'_>) -> T,
+    ) -> (T, &mut Record) {
+        let record = &mut self.records[key.index()];
+        // One that is being stopped needs no ring, and must not set one up.
+        let ring =
+            if record.stop.is_some() { poller.pinned_ring() } else { poller.operation_ring() };
+        let mut env = Env {
+            ring: ring.map(|ring| &*ring),
+            hub: &self.hub,
+            config: &self.config,
+            registry: &mut self.registry,
+            key,
+            ring_lacks_identity: record.has_identity
+                && record.personality == 0
+                && record.op.needs_identity(),
+            woken: false,
+            shots: 0,
+        };
+        let answer = call(record, &mut env);
+        if env.shots > 0 {
+            record.shots += env.shots;
+            if record.owner.is_some() {
+                (0..env.shots).for_each(|_| self.upcoming.push_back(key));
+            }
+        }
+        (answer, record)
+    }
+
+    /// Takes an operation as far as it can go without waiting, starting with `outcome` if it has one.
+    #[inline(never)]
+    pub(super) fn run(
+        &mut self,
+        index: u32,
+        poller: &mut Poller,
+        outcome: Option<Outcome>,
+        woken: bool,
+    ) {
+        let Some(key) = self.records.key_at(index) else { return };
+        match outcome {
+            Some(outcome) => self.go_on(key, poller, outcome),
+            None => self.start(key, poller, woken),
+        }
+    }
+
+    /// Plans an operation's next step. The usual one, a request for the ring, takes the short way.
+    #[inline(always)]
+    pub(super) fn start(&mut self, key: Key, poller: &mut Poller, woken: bool) {
+        match self.plan(key, poller, woken) {
+            (Plan::Ring(ref mut request), record) => {
+                record.send_to_ring(key.index(), poller, request, Stage::InRing)
+            }
+            (plan, _) => self.follow(key, poller, plan, woken),
+        }
+    }
+
+    /// Takes in what came of a step, which is usually the last.
+    #[inline(always)]
+    fn go_on(&mut self, key: Key, poller: &mut Poller, outcome: Outcome) {
+        match self.digest(key, poller, outcome) {
+            Plan::Done => self.conclude(key, poller),
+            plan => self.follow(key, poller, plan, false),
+        }
+    }
+
+    /// Carries out `plan` and those that follow it, until the operation has to wait or is done.
+    #[inline(never)]
+    fn follow(&mut self, key: Key, poller: &mut Poller, mut plan: Plan, mut woken: bool) {
+        let index = key.index();
+        loop {
+            let was_woken = std::mem::take(&mut woken);
+            let stopping = self.records[index].stop.is_some();
+            let result = match plan {
+                Plan::Done => return self.conclude(key, poller),
+                Plan::Again if self.change_lane(index) || stopping => None,
+                Plan::Again => return self.records[index].stage = Stage::Behind,
+                Plan::Fail(errno) => Some(Err(errno)),
+                Plan::Ring(ref mut request) => {
+                    return self.records[index].send_to_ring(index, poller, request, Stage::InRing);
+                }
+                // SAFETY: the operation vouches for its plan, and its descriptor is open.
+                Plan::Inline(call, care) => Some(match unsafe { call.make_with(care) } {
+                    Err(Errno::AGAIN) if was_woken => self.records[index].blocking_result(),
+                    result => result,
+                }),
+                Plan::Wait(_) if stopping => None,
+                Plan::Drain if self.drain(index, poller) => None,
+                Plan::Park | Plan::Drain => return self.records[index].stage = Stage::Parked,
+                Plan::Sleep(span) => {
+                    self.records[index].stage = Stage::Parked;
+                    return self.sleep(index, span);
+                }
+                Plan::Wait(wait) => match self.await_readiness(key, poller, wait) {
+                    Ok(()) => return,
+                    Err(errno) => Some(Err(errno)),
+                },
+                Plan::Polled(request) => match self.send_to_polled_ring(index, request) {
+                    Ok(()) => return,
+                    Err(errno) => Some(Err(errno)),
+                },
+                Plan::Pool(call) => {
+                    let record = &mut self.records[index];
+                    let as_requester = record.has_identity && record.op.needs_identity();
+                    match record.identity.clone().filter(|_| as_requester) {
+                        None if as_requester => Some(Err(Errno::PERM)),
+                        identity => {
+                            self.workers.stage(Job { index, call, identity });
+                            return record.take_off(Stage::InPool);
+                        }
+                    }
+                }
+            };
+            plan = match result {
+                Some(result) => self.digest(key, poller, result.into()),
+                None => self.plan(key, poller, false).0,
+            };
+        }
+    }
+
+    #[inline(always)]
+    fn plan(&mut self, key: Key, poller: &mut Poller, woken: bool) -> (Plan, &mut Record) {
+        // A slot's close must be ahead of any request that counts on that slot.
+        self.release_remains(poller);
+        if let Some(plan) = self.records[key.index()].forced_step(key.index()) {
+            return (plan, &mut self.records[key.index()]);
+        }
+        self.ask(key, poller, |record, env| {
+            env.woken = woken;
+            record.op.plan(env)
+        })
+    }
+
+    #[inline(always)]
+    fn digest(&mut self, key: Key, poller: &mut Poller, outcome: Outcome) -> Plan {
+        match outcome.result {
+            Err(Errno::INTR) => return Plan::Again,
+            Err(Errno::AGAIN) => {
+                if let Some(wait) = self.records[key.index()].op.blocked_on() {
+                    return Plan::Wait(wait);
+                }
+            }
+            _ => {}
+        }
+        match self.ask(key, poller, |record, env| record.op.absorb(outcome, env)).0 {
+            Progress::Done => Plan::Done,
+            _ => Plan::Again,
+        }
     }
 
     /// A polling ring can do nothing else, not even wait, so it is a second one.
@@ -215,7 +249,7 @@ impl Operations {
         // SAFETY: as in `send_to_ring`.
         unsafe { ring.queue(Sqe { user_data: index.into(), ..request }) };
         self.polled_in_flight += 1;
-        self.take_off(index, Stage::InPolledRing);
+        self.records[index].take_off(Stage::InPolledRing);
         Ok(())
     }
 
@@ -226,7 +260,7 @@ impl Operations {
             self.ring_completed(cqe, poller);
         }
         while let Some((index, result)) = self.workers.next_result() {
-            self.land(index);
+            self.records[index].land();
             self.run(index, poller, Some(result.into()), false);
         }
         if self.polled_in_flight > 0 { self.gather_polled(poller) } else { Ok(()) }
@@ -236,7 +270,7 @@ impl Operations {
         self.polled_ring.as_mut().map_or(Ok(()), |ring| ring.enter(0))?;
         while let Some(cqe) = self.polled_ring.as_mut().and_then(Ring::next_completion) {
             self.polled_in_flight -= 1;
-            self.land(cqe.user_data as u32);
+            self.records[cqe.user_data as u32].land();
             self.run(cqe.user_data as u32, poller, Some(cqe.outcome().into()), false);
         }
         Ok(())
@@ -248,7 +282,7 @@ impl Operations {
         if cqe.user_data & CANCEL != 0 {
             return self.cancel_completed(index, result);
         }
-        let record = &mut self.records[index];
+        let Some((key, record)) = self.records.entry_at(index) else { return };
         // The kernel may end a multishot request on any completion, even a good one.
         let more = cqe.flags & Cqe::MORE != 0;
         if !more {
@@ -257,15 +291,15 @@ impl Operations {
         }
         if cqe.flags & Cqe::NOTIFICATION != 0 {
             if record.stage == Stage::Lingering && record.requests == 0 {
-                self.conclude(index, poller);
+                self.conclude(key, poller);
             }
             return;
         }
         let result = if result == Err(Errno::AGAIN) { record.blocking_result() } else { result };
         let outcome = Outcome { result, flags: cqe.flags };
         if more && record.op.facts().multishot {
-            if self.ask(index, poller, false, |op, env| op.absorb(outcome, env))
-                != Some(Progress::Again)
+            if self.ask(key, poller, |record, env| record.op.absorb(outcome, env)).0
+                != Progress::Again
             {
                 self.interrupt(index, poller);
             }
@@ -275,8 +309,11 @@ impl Operations {
         let taken_back = (result == Err(Errno::CANCELED) || cqe.result <= -512)
             && (record.cancel_sent || self.config.moves_between_threads && record.was_orphaned());
         let was_waiting = record.stage == Stage::RingWait;
-        self.land(index);
-        let has_outcome = !(taken_back || was_waiting && result.is_ok());
-        self.run(index, poller, has_outcome.then_some(outcome), was_waiting);
+        record.land();
+        if taken_back || was_waiting && result.is_ok() {
+            self.run(index, poller, None, was_waiting);
+        } else {
+            self.go_on(key, poller, outcome);
+        }
     }
 }

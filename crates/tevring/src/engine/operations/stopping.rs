@@ -32,7 +32,7 @@ impl Operations {
             Stage::InRing | Stage::InPool if unstoppable => {}
             Stage::InRing | Stage::RingWait => self.interrupt(index, poller),
             Stage::InPool if self.workers.withdraw(index) => {
-                self.land(index);
+                self.records[index].land();
                 self.run(index, poller, None, false);
             }
             Stage::InPool | Stage::InPolledRing | Stage::Lingering | Stage::Done => {}
@@ -251,14 +251,14 @@ impl Operations {
         let keys = self.records.keys();
         for index in keys.iter().map(|key| key.index()) {
             if self.records[index].stage.is_in_flight() {
-                self.land(index);
+                self.records[index].land();
             }
             let record = &mut self.records[index];
             record.op.disown(Errno::CHILD);
             (record.requests, record.shots, record.turns_owed, record.personality) = (0, 0, 0, 0);
             (record.stage, record.pauses) = (Stage::Done, record.pauses & Pause::Nesting as u8);
         }
-        keys.into_iter().for_each(|key| self.conclude(key.index(), poller));
+        keys.into_iter().for_each(|key| self.conclude(key, poller));
     }
 }
 

@@ -68,7 +68,7 @@ impl Operations {
         }
         for index in stranded {
             self.records[index].requests = 0;
-            self.land(index);
+            self.records[index].land();
             // One that is being stopped may have no further wait to do it in.
             match self.records[index].stop {
                 Some(_) => self.run(index, poller, None, false),

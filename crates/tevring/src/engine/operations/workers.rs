@@ -144,14 +144,18 @@ impl Workers {
             .is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_result(&mut self) -> Option<Answer> {
-        if self.answers.is_empty()
-            && let Some(shared) = self.shared.as_ref().filter(|shared| shared.answers.has_mail())
-        {
-            shared.answers.collect(&mut self.answers);
-            self.answers.reverse();
-        }
+        self.answers.pop().or_else(|| {
+            self.shared.as_ref().filter(|shared| shared.answers.has_mail())?;
+            self.collect()
+        })
+    }
+
+    #[inline(never)]
+    fn collect(&mut self) -> Option<Answer> {
+        self.shared.as_ref()?.answers.collect(&mut self.answers);
+        self.answers.reverse();
         self.answers.pop()
     }
 

@@ -94,8 +94,9 @@ impl Ring {
     /// # Safety
     ///
     /// What the request points to must stay valid until its last completion.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn queue(&mut self, request: Sqe) {
+        self.backlog.reserve(1);
         self.backlog.push(request);
     }
 
