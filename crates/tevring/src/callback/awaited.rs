@@ -10,33 +10,10 @@ use smallbox::smallbox;
 use super::context::Context;
 use super::handler::{Handler, Registration};
 use super::timer::Deadline;
+use super::wakers::Wakers;
 use crate::engine::{Engine, Finished, Token};
 use crate::op::describe::Describe;
 use crate::op::{Multishot, Shot};
-
-/// Usually one.
-#[derive(Default)]
-pub(crate) struct Wakers {
-    first: Option<Waker>,
-    others: Vec<Waker>,
-}
-
-impl Wakers {
-    #[inline]
-    pub(crate) fn add(&mut self, waker: &Waker) {
-        if self.first.is_none() {
-            self.first = Some(waker.clone());
-        } else if !self.first.iter().chain(&self.others).any(|known| known.will_wake(waker)) {
-            self.others.push(waker.clone());
-        }
-    }
-
-    #[inline]
-    pub(crate) fn wake(self) {
-        self.first.into_iter().for_each(Waker::wake);
-        self.others.into_iter().for_each(Waker::wake);
-    }
-}
 
 #[inline]
 fn with_wakers<T>(
@@ -87,7 +64,10 @@ impl Awaited {
     #[inline]
     pub(crate) fn poll_gone<T>(&self, waker: &Waker) -> Poll<Option<T>> {
         match self.0.with(|engine, token| with_wakers(engine, token, |wakers| wakers.add(waker))) {
-            Some(Some(())) => Poll::Pending,
+            Some(Some(evicted)) => {
+                evicted.wake();
+                Poll::Pending
+            }
             _ => Poll::Ready(None),
         }
     }

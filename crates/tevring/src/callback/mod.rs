@@ -15,9 +15,10 @@ mod scheduler;
 mod signal;
 mod timer;
 mod trace;
+mod wakers;
 mod watch;
 
-pub(crate) use awaited::{Awaited, Wakers};
+pub(crate) use awaited::Awaited;
 pub use builder::Builder;
 pub use context::Context;
 pub use embedding::Embedding;
@@ -29,4 +30,5 @@ pub(crate) use scheduler::SWEEPS_PER_WAIT;
 pub use signal::{Signal, SignalEvent, SignalInfo, SignalWatch};
 pub use timer::{Deadline, Tick, Timer};
 pub use trace::{Counters, EventKind, Trace};
+pub(crate) use wakers::Wakers;
 pub use watch::{Watch, WatchEvent};

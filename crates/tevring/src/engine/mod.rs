@@ -160,6 +160,9 @@ impl<P> Engine<P> {
     pub fn reconfigure(&self, config: Config) {
         let state = &mut *self.0.borrow_mut();
         if state.config.backend != config.backend {
+            if let Some((operations, poller)) = state.operations() {
+                operations.shut_down(poller);
+            }
             state.poller = None;
         }
         state.config = config;

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
+use rustix::net::AddressFamily;
+use rustix::net::sockopt::socket_domain;
 
 use super::Fallback::Readiness;
 use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
@@ -287,7 +289,14 @@ unsafe impl Describe for AcceptMany {
             return Plan::Park;
         }
         match plan_accept(env, &self.common, &self.destination, None) {
-            Plan::Ring(request) if multishot => Plan::Ring(Sqe { ioprio: MULTISHOT, ..request }),
+            Plan::Ring(request) if multishot => {
+                let request = Sqe { ioprio: MULTISHOT, ..request };
+                let is_unix = |fd: BorrowedFd<'_>| socket_domain(fd) == Ok(AddressFamily::UNIX);
+                match self.common.fd.as_ref().and_then(|listener| listener.with_fd(is_unix)) {
+                    Some(true) => Plan::RingUntilShut(request),
+                    _ => Plan::Ring(request),
+                }
+            }
             plan => plan,
         }
     }
@@ -320,7 +329,16 @@ unsafe impl Describe for AcceptMany {
                 self.backoff.failed();
             }
             // These belong to one client, which has gone.
-            Err(Errno::CONNABORTED | Errno::PROTO) => {}
+            Err(
+                Errno::CONNABORTED
+                | Errno::PROTO
+                | Errno::NETDOWN
+                | Errno::NOPROTOOPT
+                | Errno::HOSTDOWN
+                | Errno::NONET
+                | Errno::HOSTUNREACH
+                | Errno::NETUNREACH,
+            ) => {}
             Err(errno) => {
                 self.common.result = Err(errno);
                 self.destination.reservation = None;

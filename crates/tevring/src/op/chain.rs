@@ -118,6 +118,11 @@ unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
         self.first.dispose();
     }
 
+    fn release_descriptors(&mut self) {
+        self.first.release_descriptors();
+        self.next.release_descriptors();
+    }
+
     fn disown(&mut self, errno: Errno) {
         self.first.disown(errno);
         self.next.disown(errno);

@@ -39,12 +39,15 @@ pub struct Wait {
 
 impl Wait {
     pub(crate) const READ: Self = Self { interest: Interest::READ, on_second: false };
+    pub(crate) const SHUT: Self = Self { interest: Interest::ERROR, on_second: false };
     pub(crate) const WRITE: Self = Self { interest: Interest::WRITE, on_second: false };
 }
 
 /// An operation's next step.
 pub enum Plan {
     Ring(Sqe),
+    /// A multishot request that the kernel would not end when its socket is shut down.
+    RingUntilShut(Sqe),
     /// For the `IOPOLL` ring.
     Polled(Sqe),
     Inline(SystemCall, Care),
@@ -173,6 +176,11 @@ pub unsafe trait Describe: Any {
 
     /// Nobody wants the result: puts back what was taken from the descriptor.
     fn dispose(&mut self) {}
+
+    /// Its memory has to be leaked, which need not keep its files open.
+    fn release_descriptors(&mut self) {
+        self.common_mut().fd = None;
+    }
 
     /// Ends with `errno`, whatever it had achieved.
     fn disown(&mut self, errno: Errno) {

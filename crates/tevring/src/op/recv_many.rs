@@ -143,9 +143,17 @@ unsafe impl Describe for RecvMany {
             let ioprio = u16::from(empty) * POLL_FIRST + u16::from(multishot) * MULTISHOT;
             let request =
                 Sqe { flags: Sqe::BUFFER_SELECT, ioprio, buf_index: group, ..Sqe::default() };
-            return env
-                .in_ring(&RECV, &self.common, request)
-                .map_or(Plan::Fail(Errno::OPNOTSUPP), Plan::Ring);
+            let is_for_datagrams =
+                |fd: &Descriptor| fd.0.raw() >= 0 && fd.0.kind() == Kind::Datagrams;
+            return match env.in_ring(&RECV, &self.common, request) {
+                Some(request)
+                    if multishot && self.common.fd.as_ref().is_some_and(is_for_datagrams) =>
+                {
+                    Plan::RingUntilShut(request)
+                }
+                Some(request) => Plan::Ring(request),
+                None => Plan::Fail(Errno::OPNOTSUPP),
+            };
         }
         let may_try_first = !std::mem::replace(&mut self.begun, true) && !empty;
         if !(env.woken || starved || may_try_first) {

@@ -91,8 +91,8 @@ pub(crate) struct Inner {
     pub(crate) lanes: [Cell<Ends>; 3],
     /// Operations that have it as their second descriptor, and so are on none of its lists.
     pub(crate) guests: Cell<u32>,
-    /// The flags that it had before we made it non-blocking, or found that it was.
-    flags_before: Cell<Option<OFlags>>,
+    /// The flags that it had before we made it non-blocking, or found that it was, and in which process.
+    flags_before: Cell<Option<(OFlags, Generation)>>,
     unbuffered: Cell<Option<bool>>,
     pub(crate) refuses_nowait: Cell<bool>,
     /// The kernel left its position behind what was written, and we could not put that right.
@@ -183,7 +183,8 @@ impl Descriptor {
             return Err(self);
         }
         let fd = self.0.take_fd().ok_or_else(|| self.clone())?;
-        if let Some(flags) = self.0.flags_before.get() {
+        // A child shares the flags with its parent, which counts on them.
+        if let Some((flags, _)) = self.0.flags_before.get().filter(|set| set.1 == generation()) {
             let _ = fcntl_setfl(&fd, flags);
         }
         Ok(fd)
@@ -270,7 +271,7 @@ impl Inner {
             && let (Some(flags), Some(fd)) = (self.flags(), &*self.fd.borrow())
             && fcntl_setfl(fd, flags | OFlags::NONBLOCK).is_ok()
         {
-            self.flags_before.set(Some(flags));
+            self.flags_before.set(Some((flags, generation())));
         }
     }
 

@@ -66,10 +66,14 @@ impl Leftovers {
     /// The next connection or error.
     #[inline]
     pub(crate) fn take_connection(&self) -> Option<Result<Accepted, Errno>> {
-        match self.take_if(|next| !matches!(next, Leftover::Data(_)))? {
-            Leftover::Connection(connection, peer) => Some(Ok((connection, peer))),
-            Leftover::Error(errno) => Some(Err(errno)),
-            Leftover::Data(_) => None,
+        loop {
+            match self.take_if(|next| !matches!(next, Leftover::Data(_)))? {
+                // A direct one goes with its ring.
+                Leftover::Connection(connection, _) if connection.is_closed() => {}
+                Leftover::Connection(connection, peer) => return Some(Ok((connection, peer))),
+                Leftover::Error(errno) => return Some(Err(errno)),
+                Leftover::Data(_) => return None,
+            }
         }
     }
 

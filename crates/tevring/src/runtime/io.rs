@@ -40,7 +40,8 @@ pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
         })
     })??;
     poll_fn(|cx| {
-        state.1.borrow_mut().add(cx.waker());
+        let evicted = state.1.borrow_mut().add(cx.waker());
+        evicted.wake();
         state.0.get().map_or(Poll::Pending, |ready| Poll::Ready(Ok(ready)))
     })
     .await

@@ -57,7 +57,8 @@ impl Signals {
     pub(super) fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<u64> {
         match self.arrivals.count.take() {
             0 => {
-                self.arrivals.wakers.borrow_mut().add(cx.waker());
+                let evicted = self.arrivals.wakers.borrow_mut().add(cx.waker());
+                evicted.wake();
                 Poll::Pending
             }
             count => Poll::Ready(count),

@@ -192,8 +192,8 @@ impl<P> Engine<P> {
         self.with_operation(token, |operations, index, _| operations.records[index].hooked = true);
     }
 
-    /// Holds an operation back at its user's wish, or lets it go on.
-    pub(crate) fn pause_operation(&self, token: Token, paused: bool) {
+    /// Holds an operation back, or lets it go on. A cancel, a close or a fork ends the hold.
+    pub fn pause_operation(&self, token: Token, paused: bool) {
         self.with_operation(token, |operations, index, poller| {
             // One that is ending must be able to say so.
             if !paused || operations.records[index].stop.is_none() {

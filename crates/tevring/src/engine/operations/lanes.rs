@@ -114,7 +114,10 @@ impl Operations {
     #[inline]
     pub(super) fn change_lane(&mut self, index: u32) -> bool {
         let record = &self.records[index];
+        // A link after a close must not inherit its right to use the closed descriptor.
+        let has_closed = |fd: &Descriptor| fd.0.closed.get() && !record.op.facts().unstoppable;
         if record.listed
+            && !record.target.as_ref().is_some_and(has_closed)
             && record.lane == record.op.lane()
             && same(record.target.as_ref(), record.op.common().fd.as_ref())
             && same(record.second.as_ref(), record.op.second())

@@ -63,7 +63,10 @@ impl Operations {
         }
         let is_watching = |key: Key| {
             key.index() != index
-                && self.records.get(key).is_some_and(|record| record.stage == Stage::Watching)
+                && self
+                    .records
+                    .get(key)
+                    .is_some_and(|record| matches!(record.stage, Stage::Watching | Stage::InRing))
         };
         watched.waiters.retain(|&(key, _)| is_watching(key));
         watched.waiters.push((waiter, wait.interest));
@@ -95,9 +98,12 @@ impl Operations {
             let (waiter, interest) = watched.waiters.remove(0);
             if (interest & ready).is_empty() {
                 watched.waiters.push((waiter, interest));
-            } else if self.records.get(waiter).is_some_and(|record| record.stage == Stage::Watching)
-            {
-                self.run(waiter.index(), poller, None, true);
+                continue;
+            }
+            match self.records.get(waiter).map(|record| (record.stage, &record.target)) {
+                Some((Stage::Watching, _)) => self.start(waiter, poller, true),
+                Some((Stage::InRing, Some(fd))) if fd.0.input_has_ended() => fd.0.note_input_shut(),
+                _ => {}
             }
         }
         self.begin_round();

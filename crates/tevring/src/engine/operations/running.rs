@@ -6,7 +6,7 @@ use super::workers::Job;
 use super::{Operations, Record, Stage};
 use crate::arena::Key;
 use crate::backend::Poller;
-use crate::op::describe::{Lane, Outcome, Plan, Progress};
+use crate::op::describe::{Lane, Outcome, Plan, Progress, Wait};
 use crate::op::env::Env;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
@@ -77,7 +77,11 @@ impl Record {
         request: &mut Sqe,
         stage: Stage,
     ) {
-        (request.user_data, request.personality) = (OPERATION | u64::from(index), self.personality);
+        request.user_data = OPERATION | u64::from(index);
+        // Some opcodes refuse one, and a chain has it for all its links.
+        if self.personality != 0 && self.op.needs_identity() {
+            request.personality = self.personality;
+        }
         // SAFETY: the operation vouches for its plan, and we keep it until its last completion.
         unsafe { poller.queue_operation(request) };
         self.requests += 1;
@@ -171,6 +175,11 @@ impl Operations {
                 Plan::Ring(ref mut request) => {
                     return self.records[index].send_to_ring(index, poller, request, Stage::InRing);
                 }
+                Plan::RingUntilShut(ref mut request) => {
+                    // Without the watch it merely fails to end by itself.
+                    let _ = self.await_readiness(key, poller, Wait::SHUT);
+                    return self.records[index].send_to_ring(index, poller, request, Stage::InRing);
+                }
                 // SAFETY: the operation vouches for its plan, and its descriptor is open.
                 Plan::Inline(call, care) => Some(match unsafe { call.make_with(care) } {
                     Err(Errno::AGAIN) if was_woken => self.records[index].blocking_result(),
@@ -197,7 +206,8 @@ impl Operations {
                     match record.identity.clone().filter(|_| as_requester) {
                         None if as_requester => Some(Err(Errno::PERM)),
                         identity => {
-                            self.workers.stage(Job { index, call, identity });
+                            let must_run = record.op.facts().unstoppable;
+                            self.workers.stage(Job { index, call, identity, must_run });
                             return record.take_off(Stage::InPool);
                         }
                     }
@@ -226,7 +236,9 @@ impl Operations {
     #[inline(always)]
     fn digest(&mut self, key: Key, poller: &mut Poller, outcome: Outcome) -> Plan {
         match outcome.result {
-            Err(Errno::INTR) => return Plan::Again,
+            Err(Errno::INTR) if !self.records[key.index()].op.facts().unstoppable => {
+                return Plan::Again;
+            }
             Err(Errno::AGAIN) => {
                 if let Some(wait) = self.records[key.index()].op.blocked_on() {
                     return Plan::Wait(wait);
@@ -307,6 +319,7 @@ impl Operations {
         }
         // A worker that is told to stop gives the kernel's own "restart" codes, which start at 512.
         let taken_back = (result == Err(Errno::CANCELED) || cqe.result <= -512)
+            && !record.op.facts().unstoppable
             && (record.cancel_sent || self.config.moves_between_threads && record.was_orphaned());
         let was_waiting = record.stage == Stage::RingWait;
         record.land();

@@ -221,7 +221,8 @@ impl Operations {
             let Some(mut op) = self.take(key.index()) else { continue };
             if requests > 0 && !stage.is_in_flight() {
                 // The kernel has only the buffer, so the socket need not leak with it.
-                op.common_mut().fd = None;
+                op.dispose();
+                op.release_descriptors();
             }
             if stage.is_in_flight() || requests > 0 {
                 std::mem::forget(op);

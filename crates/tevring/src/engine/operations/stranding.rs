@@ -40,7 +40,7 @@ impl Operations {
         for (key, record) in self.records.iter().filter(|(_, record)| record.requests > 0) {
             let is_sent = unsent.binary_search(&(OPERATION | u64::from(key.index()))).is_err();
             if record.requests > 1
-                || record.stage == Stage::Lingering
+                || !matches!(record.stage, Stage::InRing | Stage::RingWait)
                 || is_sent && !record.is_dormant_in(ring)
             {
                 return Err(refusal.within("operations are still in the kernel"));

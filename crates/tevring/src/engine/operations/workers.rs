@@ -21,6 +21,8 @@ pub(super) struct Job {
     pub(super) index: u32,
     pub(super) call: SystemCall,
     pub(super) identity: Option<Arc<Identity>>,
+    /// It holds a descriptor that nothing else will close.
+    pub(super) must_run: bool,
 }
 
 impl Job {
@@ -90,7 +92,8 @@ impl Workers {
     /// Hands the staged jobs over. They fail only if there can be no thread at all.
     pub(super) fn dispatch(&mut self, bell: SysResult<Arc<Bell>>, most_threads: usize) {
         if let Err(errno) = bell.and_then(|bell| self.hire(bell, most_threads)) {
-            self.answers.extend(self.staged.drain(..).rev().map(|job| (job.index, Err(errno))));
+            let answer = |job: Job| if job.must_run { job.run() } else { (job.index, Err(errno)) };
+            self.answers.extend(self.staged.drain(..).rev().map(answer));
         }
     }
 
