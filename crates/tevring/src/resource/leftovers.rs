@@ -1,6 +1,6 @@
 //! What an abandoned operation had already taken from a descriptor, kept for the next one.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
@@ -32,35 +32,40 @@ pub(crate) enum Leftover {
 
 /// It never holds more than one operation took, since the next one starts here.
 #[derive(Default)]
-pub(crate) struct Leftovers {
-    queue: RefCell<VecDeque<Leftover>>,
-    generation: Cell<Generation>,
+pub(crate) struct Leftovers(RefCell<Option<Box<Kept>>>);
+
+/// Few descriptors ever have any.
+struct Kept {
+    queue: VecDeque<Leftover>,
+    generation: Generation,
 }
 
 impl Leftovers {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        if self.queue.borrow().is_empty() {
-            return true;
-        }
         // In a child, they are the parent's to consume.
-        let inherited = self.generation.get() != generation();
-        if inherited {
+        let is_spent = |kept: &Kept| kept.queue.is_empty() || kept.generation != generation();
+        let Some(spent) = self.0.borrow().as_deref().map(is_spent) else { return true };
+        if spent {
             self.clear();
         }
-        inherited
+        spent
     }
 
+    #[inline]
     pub(crate) fn clear(&self) {
-        self.queue.take();
+        self.0.take();
     }
 
     /// Makes `leftover` the next thing to be taken.
     pub(crate) fn put_back(&self, leftover: Leftover) {
-        if self.generation.replace(generation()) != generation() {
-            self.clear();
+        if self.is_empty() {
+            let kept = Kept { queue: VecDeque::new(), generation: generation() };
+            self.0.replace(Some(Box::new(kept)));
         }
-        self.queue.borrow_mut().push_front(leftover);
+        if let Some(kept) = &mut *self.0.borrow_mut() {
+            kept.queue.push_front(leftover);
+        }
     }
 
     /// The next connection or error.
@@ -107,7 +112,8 @@ impl Leftovers {
         if self.is_empty() {
             return None;
         }
-        let mut queue = self.queue.borrow_mut();
+        let mut kept = self.0.borrow_mut();
+        let queue = &mut kept.as_mut()?.queue;
         wanted(queue.front()?).then(|| queue.pop_front())?
     }
 
