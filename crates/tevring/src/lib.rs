@@ -59,6 +59,8 @@ mod config;
 pub mod engine;
 mod error;
 mod interest;
+#[cfg(doctest)]
+mod misuse;
 pub mod op;
 mod probe;
 mod resource;
