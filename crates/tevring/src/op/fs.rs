@@ -114,7 +114,7 @@ unsafe impl Describe for Fallocate {
 /// left on its source.
 pub struct Splice {
     common: Common,
-    from: Descriptor,
+    from: Option<Descriptor>,
     len: u32,
     /// In the source, and in the target.
     offsets: [Option<u64>; 2],
@@ -126,7 +126,7 @@ impl Splice {
     pub fn new(from: &Descriptor, to: &Descriptor, len: u32) -> Self {
         Self {
             common: Common::on(to),
-            from: from.clone(),
+            from: Some(from.clone()),
             len,
             offsets: [None; 2],
             waited_for_source: false,
@@ -155,19 +155,19 @@ unsafe impl Describe for Splice {
         if self.offsets.iter().flatten().any(|&offset| offset > i64::MAX as u64) {
             return Plan::Fail(Errno::INVAL);
         }
+        let Some(from) = &self.from else { return Plan::Fail(Errno::BADF) };
         // No thread may sleep on a peer: there are only a few.
         for fd in self
             .common
             .fd
             .iter()
-            .chain([&self.from])
+            .chain([from])
             .filter(|fd| !matches!(fd.0.kind(), Kind::File | Kind::Pipe))
         {
             fd.0.make_nonblocking();
         }
-        let (source, flags) = (self.from.0.raw(), libc::SPLICE_F_NONBLOCK);
-        let (file_index, op_flags) = self
-            .from
+        let (source, flags) = (from.0.raw(), libc::SPLICE_F_NONBLOCK);
+        let (file_index, op_flags) = from
             .0
             .notes()
             .slot
@@ -189,7 +189,11 @@ unsafe impl Describe for Splice {
     }
 
     fn second(&self) -> Option<&Descriptor> {
-        Some(&self.from)
+        self.from.as_ref()
+    }
+
+    fn release_descriptors(&mut self) {
+        (self.common.fd, self.from) = (None, None);
     }
 
     /// `EAGAIN` does not say which end, so we wait for each in turn.

@@ -177,6 +177,10 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
     fn succeeded(&self) -> bool {
         self.written.is_whole(&self.common)
     }
+
+    fn release_descriptors(&mut self) {
+        (self.common.fd, self.fds) = (None, Vec::new());
+    }
 }
 
 impl<B: Source> Operation for SendMsg<B> {

@@ -150,6 +150,10 @@ unsafe impl Describe for Open {
             _ => Progress::Done,
         }
     }
+
+    fn release_descriptors(&mut self) {
+        (self.common.fd, self.file) = (None, None);
+    }
 }
 
 impl Operation for Open {
@@ -259,6 +263,10 @@ unsafe impl Describe for Install {
         // SAFETY: a success is a new descriptor, which nothing else owns.
         self.installed = outcome.result.ok().map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
         Progress::Done
+    }
+
+    fn release_descriptors(&mut self) {
+        (self.common.fd, self.installed) = (None, None);
     }
 }
 

@@ -13,7 +13,7 @@ use tevring_testkit::{Setup, seccomp};
 
 use crate::quarantine::{self, FRESH};
 use crate::rig::jobs::{complete, recv_op, settle, start, start_many};
-use crate::rig::sockets::{pair, put};
+use crate::rig::sockets::{pair, put, twin};
 use crate::support::ms;
 
 tests! {
@@ -174,7 +174,12 @@ fn start_lingering_chain(ctx: &Context, behind_a_receive: bool) -> TcpStream {
         start(ctx, recv_op(&near)).pending.detach();
     }
     let send = op::Send::new(&near, vec![7; LINGERING]).zero_copy();
-    start(ctx, send.then_always(recv_op(&near))).pending.detach();
+    // These never run, but each has the socket too.
+    let (_reader, writer) = std::io::pipe().unwrap();
+    let splice = op::Splice::new(&near, &ctx.descriptor(writer), 1);
+    let pass = op::SendMsg::new(&near, "x").with_fds(vec![twin(ctx, &near)]);
+    let chain = op::Install::new(&near).then(send).then_always(recv_op(&near));
+    start(ctx, chain.then(splice).then(pass)).pending.detach();
     ctx.run_once_timeout(ms(10)).unwrap();
     far
 }
