@@ -20,18 +20,18 @@ use tevring_testkit::{Setup, SetupTest, SingleTest, in_child, once, reset_hang_g
 
 use crate::audit::{Audit, PLAY_GUARD};
 use crate::scenarios::{self, Scenario, test_each};
-use crate::user::{Ease, Hardship};
+use crate::user::{Ease, Hardship, own};
 use table::{Effect, LEFT_ALONE, LIBC_CHOOSES, ROWS};
-use tracer::{Call, Verdict, trace};
+use tracer::{Call, Shortening, Verdict, trace};
 
 /// How many calls in a row a lasting fault hits, at least.
 const BURST: u32 = 4;
 /// More than the library waits out before it reports that the ring is short of memory.
 const LONG_BURST: u32 = 12;
-/// How long a lasting shortage goes on, at least. Only one that is timed can show a spin.
-const SHORTAGE: Duration = Duration::from_millis(8);
-/// More failures than this within one shortage are a spin.
-const MOST_FAILURES: u32 = 64;
+/// A lasting shortage goes on until two failures are this far apart: until the program waits.
+const PAUSE: Duration = Duration::from_millis(1);
+/// Failing this many more times than a clean play makes the call at all is a spin.
+const SPARE_FAILURES: u32 = 40;
 /// Falling back and trying again may take this many calls beyond twice those of a clean play.
 const SPARE_CALLS: u32 = 300;
 
@@ -40,7 +40,11 @@ pub fn tests() -> Vec<SetupTest> {
 }
 
 pub fn single_tests() -> Vec<SingleTest> {
-    once![the_scenarios_make_every_call_in_the_table]
+    once![
+        the_scenarios_make_every_call_in_the_table,
+        a_spin_is_noticed,
+        a_short_count_really_is_short,
+    ]
 }
 
 /// One way for one call to fail.
@@ -120,12 +124,12 @@ struct Record {
     calls: u32,
     chances: BTreeMap<Fault, u32>,
     injected: u32,
-    first_injected: Option<Instant>,
+    last_injected: Option<Instant>,
     complaint: Option<String>,
 }
 
 impl Record {
-    fn judge(&mut self, call: &Call, plan: Option<Plan>, most_calls: u32) -> Verdict {
+    fn judge(&mut self, call: &Call, plan: Option<Plan>, clean: &Self) -> Verdict {
         self.calls += 1;
         let mut verdict = Verdict::Allow;
         for fault in Fault::all_for(call) {
@@ -135,9 +139,13 @@ impl Record {
                 verdict = self.inject(plan);
             }
         }
+        let spins = plan.is_some_and(|plan| {
+            self.calls > 2 * clean.calls + SPARE_CALLS
+                || self.injected > clean.chances[&plan.fault] + SPARE_FAILURES
+        });
         let complaint = if !table::is_known(call) {
             format!("system call {} is not in the table", call.number)
-        } else if self.calls > most_calls || self.injected > MOST_FAILURES {
+        } else if spins {
             format!("it spins: {} calls, of which {} were failed", self.calls, self.injected)
         } else {
             return verdict;
@@ -147,9 +155,10 @@ impl Record {
     }
 
     fn inject(&mut self, plan: Plan) -> Verdict {
-        let age = self.first_injected.get_or_insert_with(Instant::now).elapsed();
-        let is_timed = plan.run > 1 && matches!(plan.fault.effect, Effect::Shortage(_));
-        let goes_on = self.injected < plan.run || is_timed && age < SHORTAGE;
+        let paused = self.last_injected.is_some_and(|last| last.elapsed() >= PAUSE);
+        let lasts = plan.run > 1 && matches!(plan.fault.effect, Effect::Shortage(_));
+        let goes_on = self.injected < plan.run || lasts && !paused;
+        self.last_injected = if goes_on { Some(Instant::now()) } else { self.last_injected };
         self.injected += u32::from(goes_on);
         match plan.fault.effect {
             _ if !goes_on => Verdict::Allow,
@@ -159,19 +168,19 @@ impl Record {
     }
 }
 
-fn play(audit: &Audit<'_>, plan: Option<Plan>, most_calls: u32) -> (Record, ExitStatus) {
+fn play(audit: &Audit<'_>, plan: Option<Plan>, clean: &Record) -> (Record, ExitStatus) {
     reset_hang_guard(2 * PLAY_GUARD);
     let untraced: Vec<c_long> = LEFT_ALONE.concat().iter().map(|&(number, _)| number).collect();
     let hardship = plan.map_or(Rc::new(Ease) as Rc<dyn Hardship>, |plan| Rc::new(plan.fault));
     let mut record = Record::default();
-    let judge = |call: &Call| record.judge(call, plan, most_calls);
+    let judge = |call: &Call| record.judge(call, plan, clean);
     let status = trace(&untraced, || _ = audit.play(hardship), judge);
     tevring_testkit::skip_if_child_did(status);
     (record, status)
 }
 
 fn play_clean(audit: &Audit<'_>) -> Record {
-    let (record, status) = play(audit, None, u32::MAX);
+    let (record, status) = play(audit, None, &Record::default());
     let name = audit.scenario.name;
     assert!(status.success(), "{name} with no fault: {status}, {:?}", record.complaint);
     record
@@ -195,7 +204,7 @@ fn each_call_fails_in_turn(scenario: Scenario, setup: &Setup) {
         if findings.contains(plan.fault.name) {
             continue;
         }
-        let (record, status) = play(&audit, Some(plan), 2 * clean.calls + SPARE_CALLS);
+        let (record, status) = play(&audit, Some(plan), &clean);
         planned += 1;
         hit += u32::from(record.injected > 0);
         injected += record.injected;
@@ -237,4 +246,40 @@ fn the_scenarios_make_every_call_in_the_table() {
     let seen: Vec<_> = seen.lines().chain(LIBC_CHOOSES.iter().copied()).collect();
     let unseen: BTreeSet<_> = listed.filter(|name| !seen.contains(name)).collect();
     assert!(unseen.is_empty(), "no scenario makes {unseen:?}");
+}
+
+/// Plays `body` in place of a scenario, with every plan for `effect` on the call `name`.
+fn try_the_tracer(
+    name: &'static str,
+    effect: Effect,
+    body: fn(&Setup),
+) -> Vec<(Record, ExitStatus)> {
+    let setup = &Setup::all()[0];
+    let audit = Audit::new(Scenario { name, play: body }, setup);
+    let (clean, fault) = (play_clean(&audit), Fault { name, effect });
+    Plan::all(fault, clean.chances[&fault]).map(|plan| play(&audit, Some(plan), &clean)).collect()
+}
+
+fn a_spin_is_noticed() {
+    let spins = || {
+        let plays = try_the_tracer("pipe2", Effect::Shortage(libc::EMFILE), |_| {
+            while std::io::pipe().is_err() {}
+        });
+        plays
+            .iter()
+            .any(|(record, _)| record.complaint.as_ref().is_some_and(|it| it.contains("spins")))
+    };
+    // Losing the processor looks like waiting.
+    assert!((0..200).any(|_| spins()));
+}
+
+fn a_short_count_really_is_short() {
+    let plays = try_the_tracer("sendto", Effect::Short(Shortening::Count(2)), |_| {
+        let (near, _far) = own(|| std::os::unix::net::UnixStream::pair().unwrap());
+        let sent = rustix::net::send(near, &[0; 10], rustix::net::SendFlags::empty()).unwrap();
+        if sent < 10 {
+            std::process::exit(sent as i32);
+        }
+    });
+    assert_eq!(plays.iter().map(|(_, status)| status.code()).collect::<Vec<_>>(), [Some(5); 2]);
 }
