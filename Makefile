@@ -67,8 +67,8 @@ target/samba/refuse-io-uring: $(DROPIN_CRATE)/tests/samba/refuse-io-uring.c | se
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -Wall -Wextra -Werror -o $@ $<
 
-# The drop-in against stock libtevent, and async Rust against bare operations.
-bench: bench-tevent bench-echo
+# Every benchmark, about ten minutes of them. It rewrites the figures of docs/performance.md.
+bench: bench-page
 
 test-dropin-c bench-tevent: | setup
 
@@ -95,4 +95,7 @@ samba: setup
 include $(DROPIN_CRATE)/native.mk
 include $(DROPIN_CRATE)/tests/c/tests.mk
 include bench/tevent/bench.mk
-include bench/echo/bench.mk
+include bench/peers/bench.mk
+include crates/tevring/tests/soak/soak.mk
+include packaging/install.mk
+include scripts/old-kernel/old-kernel.mk

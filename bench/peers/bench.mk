@@ -9,7 +9,7 @@ PEERS_CFLAGS := -std=gnu2x -O2 -g -Wall -Wextra -Werror -fno-strict-aliasing
 
 .PHONY: bench-page peers peers-rust lint-peers test-peers
 
-bench-page: peers dropin samba $(TEVENT_BENCH)
+bench-page: peers $(if $(filter tevent,$(or $(ONLY),tevent)),dropin samba $(TEVENT_BENCH))
 	@scripts/install-tools.sh bench
 	$(PEERS_DIR)/peers page $(BENCH_ARGS) $(ONLY)
 

@@ -43,7 +43,7 @@ fn pin(cpu: usize) -> io::Result<()> {
     Ok(sched_setaffinity(None, &only)?)
 }
 
-/// Contenders inherit it. The largest workloads need a little over 16,384.
+/// Contenders inherit it. The largest workloads need 16,384.
 pub fn raise_descriptor_limit() -> Result<()> {
     let maximum = process::getrlimit(Resource::Nofile).maximum;
     Ok(process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)

@@ -80,7 +80,7 @@ impl fmt::Display for Chart {
 <title>{title}</title>
 <rect width="{width}" height="{height}" rx="8" fill="#f6f8fa"/>
 <text x="{MARGIN}" y="28" font-size="15" font-weight="bold">{title}</text>
-<text x="{MARGIN}" y="46">Shorter is better. Blue is tevring; lines span the quartiles.</text>"##
+<text x="{MARGIN}" y="46">Shorter is better. Blue is tevring, and yellow a yardstick. Lines span the quartiles.</text>"##
         )?;
         for row in self.panels.chunks(2) {
             for (column, panel) in row.iter().enumerate() {

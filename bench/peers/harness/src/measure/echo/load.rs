@@ -11,7 +11,7 @@ use std::{hint, io, slice};
 
 use anyhow::{Context, Result, bail, ensure};
 use io_uring::squeue::Flags;
-use io_uring::types::{DestinationSlot, Fixed};
+use io_uring::types::{CancelBuilder, DestinationSlot, Fixed};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use kit::buffer_ring::{BufferRing, GROUP};
 use kit::echo::Buffers;
@@ -19,6 +19,7 @@ use rustix::net::sockopt;
 
 use super::messages::Exchange;
 
+const OLD_KERNEL: &str = "the load needs the io_uring of Linux 6.7 or later";
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The user data of the requests that complete only if they fail. A receive's is its connection.
 const SILENT: u64 = u64::MAX;
@@ -60,7 +61,11 @@ impl Load {
         ensure!(server.ip().is_loopback(), "{server} is not a loopback address");
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
-        let ring = builder.setup_cqsize(16_384).build(256).context("the load needs io_uring")?;
+        let ring = builder.setup_cqsize(16_384).build(256).context(OLD_KERNEL)?;
+        // Socket options cannot be probed for, but came in the same release as this.
+        let mut probe = io_uring::Probe::new();
+        ring.submitter().register_probe(&mut probe)?;
+        ensure!(probe.is_supported(opcode::WaitId::CODE), OLD_KERNEL);
         let slots = ring.submitter().register_files_sparse(shape.connections);
         slots.context("cannot make the load's file table; raise `ulimit -Hn`")?;
         let count = (2 * shape.connections).next_power_of_two().clamp(16, 1024) as u16;
@@ -211,8 +216,12 @@ fn silent(request: squeue::Entry) -> squeue::Entry {
 impl Drop for Load {
     /// A closed ring would let go of its sockets in the background, during someone's turn.
     fn drop(&mut self) {
-        let everything = io_uring::types::CancelBuilder::any();
-        let _ = self.ring.submitter().register_sync_cancel(None, everything);
+        // One by one, since cancelling all at once takes the kernel quadratic time.
+        for slot in 0..self.exchanges.len() as u64 {
+            let _ =
+                self.ring.submitter().register_sync_cancel(None, CancelBuilder::user_data(slot));
+            let _ = self.enter();
+        }
         let _ = self.ring.submitter().unregister_files();
     }
 }
@@ -251,7 +260,12 @@ mod tests {
     #[test]
     fn the_load_notices_a_changed_bit_and_a_stale_answer() {
         for reconnect in [false, true] {
-            assert_eq!(run_against(reconnect, |_, _| ()).unwrap().round_trips, 5);
+            let honest = run_against(reconnect, |_, _| ());
+            if honest.as_ref().is_err_and(|error| error.to_string() == OLD_KERNEL) {
+                // Unlike `eprintln!`, this is shown for a test that does not fail.
+                return writeln!(io::stderr(), "skipped: {OLD_KERNEL}").unwrap();
+            }
+            assert_eq!(honest.unwrap().round_trips, 5);
             let flipped = run_against(reconnect, |message, _| message[127] ^= 1);
             let stale = run_against(reconnect, |message, previous| *message = *previous);
             for outcome in [flipped, stale] {
