@@ -14,7 +14,8 @@ struct Measure {
 
 const MEASURES: [Measure; 5] = [
     Measure { name: "heap bytes", read: usage::heap, leeway: 96 << 10 },
-    Measure { name: "resident bytes", read: usage::resident, leeway: 8 << 20 },
+    // The ring touches the streams' pool of 16 MiB one buffer after another.
+    Measure { name: "resident bytes", read: usage::resident, leeway: 18 << 20 },
     Measure { name: "mappings", read: || usage::mappings(""), leeway: 32 },
     Measure { name: "descriptors", read: usage::descriptors, leeway: 0 },
     Measure { name: "threads", read: usage::threads, leeway: crate::world::WORKERS as usize },

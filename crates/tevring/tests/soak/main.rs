@@ -27,8 +27,8 @@ static HEAP: WeighedHeap = WeighedHeap;
 
 const SHORT_ROUNDS: u32 = 12;
 const ROUND_GUARD: Duration = Duration::from_secs(60);
-/// A closed connection keeps its port for a minute, and loopback has about 28,000.
-const CONNECTIONS_PER_SECOND: u64 = 200;
+/// For each setup. A closed connection keeps its port for a minute, and loopback has about 28,000.
+const CONNECTIONS_PER_SECOND: u64 = 60;
 const PROGRESS_LINES: u32 = 10;
 
 fn main() {
