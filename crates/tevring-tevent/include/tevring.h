@@ -40,6 +40,10 @@
  *   way. Like any other tevent request, it then never finishes, and can only be freed. The
  *   context waits for a disk that is still at work, and after 5 seconds leaks the buffer instead.
  *
+ * Requests and files hold descriptors that the program has not seen: duplicates that are being
+ * sent, and what has arrived but has not been received. So a forked child that closes descriptors
+ * wholesale frees its requests and files first, and re-initialises or frees the context.
+ *
  * Threads may take turns with a context and all that belongs to it. Do not set a talloc
  * destructor on the objects declared here.
  */

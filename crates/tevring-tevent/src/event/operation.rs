@@ -31,7 +31,6 @@ pub(crate) struct Operation {
     handler: Handler,
     /// Items that the handler has heard of. They stay in the engine, which can still put them back.
     unclaimed: Cell<u32>,
-    cancelled: Cell<bool>,
 }
 
 impl Object for Operation {
@@ -54,8 +53,7 @@ impl Operation {
     /// A child of `data`, which is what the handler is given. Null if memory is short.
     pub(crate) unsafe fn new(data: Parent, handler: Handler, name: *const c_char) -> *mut Self {
         let immediate = Immediate::new(Call { data: data.cast_mut(), name, location: name });
-        let operation =
-            Self { immediate, handler, unclaimed: Cell::new(0), cancelled: Cell::new(false) };
+        let operation = Self { immediate, handler, unclaimed: Cell::new(0) };
         // SAFETY: the caller vouches for the parent, and the object is checked for null.
         unsafe {
             let operation = talloc::new(data, operation);
@@ -84,12 +82,7 @@ impl Operation {
 
     /// Asks it to end soon. False if it has been detached.
     pub(crate) fn cancel(&self) -> bool {
-        self.cancelled.set(true);
-        let cancel = |engine: &Engine<_>, token| {
-            engine.cancel_operation(token);
-            engine.set_paused(token, false);
-        };
-        self.with_engine(cancel).is_some()
+        self.with_engine(Engine::cancel_operation).is_some()
     }
 
     /// Cancels it, and waits until the kernel has let go of its socket.
@@ -113,16 +106,16 @@ impl Operation {
         self.unclaimed.set(self.unclaimed.get().checked_sub(1)?);
         self.with_engine(|engine, token| {
             if self.unclaimed.get() == 0 {
-                engine.set_paused(token, false);
+                engine.pause_operation(token, false);
             }
             engine.take_shot(token, M::next_shot)
         })?
     }
 
-    /// Keeps items from piling up while nobody claims them.
+    /// Keeps items from piling up while nobody claims them. One that is being stopped goes on.
     fn hold_back(&self) {
-        if self.unclaimed.get() > 0 && !self.cancelled.get() {
-            self.with_engine(|engine, token| engine.set_paused(token, true));
+        if self.unclaimed.get() > 0 {
+            self.with_engine(|engine, token| engine.pause_operation(token, true));
         }
     }
 

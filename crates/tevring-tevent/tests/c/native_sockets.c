@@ -190,6 +190,15 @@ TEST(connections_that_are_not_received_wait_and_stay_with_the_listener, DIFFERS)
     RUN("b c");
 }
 
+TEST(freeing_its_listener_ends_a_multishot_accept_that_is_held_back, DIFFERS) {
+    struct tevent_req *req = accept_many();
+    client_says("a");
+    RUN("shot");
+    talloc_free(listener);
+    RUN("shot");
+    EQUAL(tevring_accept_multishot_recv(req, NULL, NULL), ECANCELED);
+}
+
 TEST(freeing_its_wrapper_stops_an_accept_without_another_pass, DIFFERS) {
     static const struct tevent_wrapper_ops ops = {.name = "plain"};
     struct job *state;
