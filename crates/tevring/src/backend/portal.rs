@@ -31,12 +31,7 @@ impl Portal {
         // With deferred task work, a ring's own descriptor does not turn readable.
         if poller.may_use_ring() && poller.announcer.is_none() {
             let announcer = notice::counter().map_err(|errno| Error::os("eventfd", errno))?;
-            if let Some(driver) = &poller.driver {
-                driver
-                    .ring
-                    .announce_on(&announcer)
-                    .map_err(|errno| Error::os("io_uring_register", errno))?;
-            }
+            poller.driver.iter().try_for_each(|driver| driver.ring.announce_on(&announcer))?;
             poller.announcer = Some(Rc::new(announcer));
         }
         Ok(Self {

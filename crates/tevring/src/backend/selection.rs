@@ -63,8 +63,7 @@ impl Poller {
     fn new_ring(&self) -> Result<Ring> {
         let ring = Ring::new(&self.config)?;
         if let Some(announcer) = &self.announcer {
-            ring.announce_on(&**announcer)
-                .map_err(|errno| Error::os("io_uring_register", errno))?;
+            ring.announce_on(&**announcer)?;
         }
         HAD_RING_IN.set(Some(self.generation));
         Ok(ring)
@@ -73,7 +72,7 @@ impl Poller {
     /// Moves the ring's watches to the descriptor set where that is allowed. Otherwise they stay
     /// as they are, and the next wait tries a new ring.
     #[cold]
-    pub(super) fn give_up_ring(&mut self, error: Error) -> Result<()> {
+    pub(crate) fn give_up_ring(&mut self, error: Error) -> Result<()> {
         if self.ring_is_pinned {
             return Err(error);
         }

@@ -6,7 +6,7 @@ use super::{Engine, State};
 use crate::backend::{Portal, Sleep, news_count};
 use crate::clock::{Clock, NEVER, Nanos, TimeBase};
 use crate::config::Backend;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 /// Without word of a stepped wall clock, we look at it this often while a timer depends on it.
 const WALL_CLOCK_RECHECK: Nanos = 1_000_000_000;
@@ -95,7 +95,14 @@ impl<P> Engine<P> {
     }
 
     pub(crate) fn open_portal(&self) -> Result<Portal> {
-        Portal::new(self.0.borrow_mut().poller())
+        let state = &mut *self.0.borrow_mut();
+        match Portal::new(state.poller()) {
+            Err(refusal) if refusal.kind() == ErrorKind::Unavailable => {
+                state.poller().give_up_ring(refusal).or_else(|error| state.ring_failed(error))?;
+                Portal::new(state.poller())
+            }
+            opened => opened,
+        }
     }
 
     /// Gets ready for an outer loop to wait on `portal`, and returns how long it may.

@@ -43,8 +43,8 @@ pub struct Env<'a> {
     pub(crate) registry: &'a mut Registry,
     /// The operation's own key, by which it can be nudged.
     pub(crate) key: Key,
-    /// The ring could not be told who asked, so what depends on that must go to the pool.
-    pub(crate) ring_lacks_identity: bool,
+    /// The ring could not be told who asked, or has no worker for it, so it must do without.
+    pub(crate) bypasses_ring: bool,
     /// It has just waited for readiness.
     pub(crate) woken: bool,
     /// How many items a multishot operation has queued during this call.
@@ -60,7 +60,7 @@ impl Env<'_> {
     /// `request` with its opcode and descriptor filled in, if the ring can run it.
     #[inline]
     pub(super) fn in_ring(&self, facts: &Facts, common: &Common, request: Sqe) -> Option<Sqe> {
-        let opcode = facts.opcode_in(self.ring.filter(|_| !self.ring_lacks_identity)?)?;
+        let opcode = facts.opcode_in(self.ring.filter(|_| !self.bypasses_ring)?)?;
         let slot = common
             .fd
             .as_ref()
@@ -124,7 +124,7 @@ impl Destination {
         }
         let table = self.reservation.as_ref().map(|reservation| &reservation.table);
         self.in_kernel_table =
-            table.is_some_and(|table| table.direct_in_ring.get()) && !env.ring_lacks_identity;
+            table.is_some_and(|table| table.direct_in_ring.get()) && !env.bypasses_ring;
         !self.direct || self.reservation.is_some()
     }
 

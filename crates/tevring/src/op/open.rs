@@ -217,8 +217,10 @@ unsafe impl Describe for Close {
     }
 
     fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
-        if let Some(number) = self.take_unsent(env) {
-            // SAFETY: we took the number from its owner, and the kernel never saw the request.
+        // The kernel cancels a close that it can start no worker for.
+        let unrun = self.offered_to_ring.take_if(|_| outcome.result == Err(Errno::CANCELED));
+        if let Some(number) = unrun.or_else(|| self.take_unsent(env)) {
+            // SAFETY: we took the number from its owner, and the kernel never ran the request.
             drop(unsafe { OwnedFd::from_raw_fd(number) });
         }
         // An interrupted close has closed all the same.

@@ -107,6 +107,10 @@ struct Record {
     has_identity: bool,
     personality: u16,
     identity: Option<Arc<Identity>>,
+    /// Why it lacks whichever of those it may turn out to need.
+    identity_failure: Errno,
+    /// The kernel could start no worker for it.
+    bypasses_ring: bool,
 }
 
 pub(crate) struct Operations {
@@ -189,6 +193,8 @@ impl Operations {
             has_identity: false,
             personality: 0,
             identity: None,
+            identity_failure: Errno::PERM,
+            bypasses_ring: false,
         });
         let index = key.index();
         match record.take_seat(index, seat) {
@@ -218,11 +224,15 @@ impl Operations {
         record.has_identity = true;
         record.personality = ring
             .filter(|_| in_ring || may_leave)
-            .and_then(|ring| ring.remember_identity().ok())
+            .and_then(|ring| {
+                ring.remember_identity().inspect_err(|&errno| record.identity_failure = errno).ok()
+            })
             .unwrap_or(0);
         if record.personality == 0 || may_leave {
             if !self.last_identity.as_ref().is_some_and(|last| last.is_current()) {
-                self.last_identity = Identity::current().ok().map(Arc::new);
+                let current =
+                    Identity::current().inspect_err(|&errno| record.identity_failure = errno);
+                self.last_identity = current.ok().map(Arc::new);
             }
             record.identity = self.last_identity.clone();
         }

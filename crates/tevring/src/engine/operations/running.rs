@@ -6,9 +6,10 @@ use super::workers::Job;
 use super::{Operations, Record, Stage};
 use crate::arena::Key;
 use crate::backend::Poller;
+use crate::op::Fallback;
 use crate::op::describe::{Lane, Outcome, Plan, Progress, Wait};
 use crate::op::env::Env;
-use crate::resource::descriptor::Descriptor;
+use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::SysResult;
 use crate::sys::ring::{Cqe, OPERATION, Ring, Sqe};
 
@@ -25,6 +26,24 @@ impl Record {
         self.orphanings = self.orphanings.saturating_add(1);
         self.orphanings <= MOST_ORPHANINGS
             || self.target.as_ref().is_some_and(|fd| fd.0.kind().is_socket())
+    }
+
+    /// Whether its descriptor has no number, so that only the ring can use it.
+    fn is_on_a_slot(&self) -> bool {
+        self.target.as_ref().is_some_and(|fd| fd.is_direct() && fd.0.notes().slot.get().is_some())
+    }
+
+    /// What to make of an `ECANCELED` that nobody asked for, which is how the kernel says that it
+    /// could not start a worker. `None` is to try again without the ring.
+    #[cold]
+    fn without_worker(&mut self) -> Option<Errno> {
+        let facts = self.op.facts();
+        // A timerfd gives this answer itself, and a close knows what to make of it.
+        if facts.unstoppable || self.target.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Other) {
+            return Some(Errno::CANCELED);
+        }
+        self.bypasses_ring = facts.fallback == Fallback::Inline && !self.is_on_a_slot();
+        (!self.bypasses_ring).then_some(Errno::NOMEM)
     }
 
     /// What to make of an `EAGAIN` that came although the descriptor may be ready.
@@ -108,9 +127,8 @@ impl Operations {
             config: &self.config,
             registry: &mut self.registry,
             key,
-            ring_lacks_identity: record.has_identity
-                && record.personality == 0
-                && record.op.needs_identity(),
+            bypasses_ring: record.bypasses_ring
+                || record.has_identity && record.personality == 0 && record.op.needs_identity(),
             woken: false,
             shots: 0,
         };
@@ -204,7 +222,11 @@ impl Operations {
                     let record = &mut self.records[index];
                     let as_requester = record.has_identity && record.op.needs_identity();
                     match record.identity.clone().filter(|_| as_requester) {
-                        None if as_requester => Some(Err(Errno::PERM)),
+                        identity
+                            if as_requester && (identity.is_none() || record.is_on_a_slot()) =>
+                        {
+                            Some(Err(record.identity_failure))
+                        }
                         identity => {
                             let must_run = record.op.facts().unstoppable;
                             self.workers.stage(Job { index, call, identity, must_run });
@@ -325,6 +347,9 @@ impl Operations {
         record.land();
         if taken_back || was_waiting && result.is_ok() {
             self.run(index, poller, None, was_waiting);
+        } else if result == Err(Errno::CANCELED) {
+            let outcome = record.without_worker().map(|errno| Err(errno).into());
+            self.run(index, poller, outcome, false);
         } else {
             self.go_on(key, poller, outcome);
         }

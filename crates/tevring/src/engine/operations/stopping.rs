@@ -205,6 +205,11 @@ impl Operations {
                 this.records.iter().any(|(_, record)| waited < patience(record))
             });
         }
+        if self.records.len() > 0
+            && let Err(refusal) = poller.flush_ring(0)
+        {
+            self.abandon_ring(poller, refusal);
+        }
         let stuck = self.records.iter().any(|(_, record)| record.stage == Stage::InPool);
         self.workers.dismiss(!stuck);
         self.leak_unfinished();

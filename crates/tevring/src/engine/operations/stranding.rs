@@ -12,19 +12,30 @@ use crate::resource::descriptor::Kind;
 use crate::sys::ring::{OPERATION, Ring, is_shortage};
 
 impl Record {
-    /// Whether its request in the kernel waits for readiness, and acts only within an enter.
-    fn is_dormant_in(&self, ring: &Ring) -> bool {
+    /// Whether its request in the kernel waits for readiness, rather than for a worker.
+    fn is_polled_by(&self, ring: &Ring) -> bool {
         let facts = self.op.facts();
         let needs_no_worker = match self.target.as_ref().map(|fd| fd.0.kind()) {
             // Only a recent kernel is sure to poll a pipe.
             Some(Kind::Pipe) => ring.has(Feature::RwfNosignal),
             kind => kind.is_some_and(Kind::is_socket),
         };
-        ring.has(Feature::DeferTaskrun)
-            && needs_no_worker
+        needs_no_worker
             && matches!(facts.fallback, Fallback::Readiness | Fallback::ReadinessOrPool)
             && !facts.unstoppable
     }
+
+    /// Whether the ring has one request of its, and no zero-copy notification to give.
+    fn has_one_request(&self) -> bool {
+        self.requests == 1 && matches!(self.stage, Stage::InRing | Stage::RingWait)
+    }
+}
+
+/// Tells whether the kernel has seen the request of the operation at an index.
+fn sent_by(ring: &Ring) -> impl Fn(u32) -> bool + use<> {
+    let mut unsent: Vec<_> = ring.unsent().iter().map(|request| request.user_data).collect();
+    unsent.sort_unstable();
+    move |index| unsent.binary_search(&(OPERATION | u64::from(index))).is_err()
 }
 
 impl Operations {
@@ -34,14 +45,12 @@ impl Operations {
         self.gather(poller)?;
         let may_leave = self.config.may_fall_back() && !is_shortage(refusal.errno());
         let Some(ring) = poller.pinned_ring().filter(|_| may_leave) else { return Err(refusal) };
-        let mut unsent: Vec<_> = ring.unsent().iter().map(|request| request.user_data).collect();
-        unsent.sort_unstable();
+        let is_sent = sent_by(ring);
         let (mut stranded, mut sent) = (Vec::new(), Vec::new());
         for (key, record) in self.records.iter().filter(|(_, record)| record.requests > 0) {
-            let is_sent = unsent.binary_search(&(OPERATION | u64::from(key.index()))).is_err();
-            if record.requests > 1
-                || !matches!(record.stage, Stage::InRing | Stage::RingWait)
-                || is_sent && !record.is_dormant_in(ring)
+            let is_sent = is_sent(key.index());
+            if !record.has_one_request()
+                || is_sent && !(record.is_polled_by(ring) && ring.has(Feature::DeferTaskrun))
             {
                 return Err(refusal.within("operations are still in the kernel"));
             }
@@ -60,11 +69,13 @@ impl Operations {
             table.leave_ring();
         }
         sent.iter().for_each(|fd| fd.0.stranded_in.set(Some(self.generation)));
+        let errno = refusal.errno();
         let left = poller.strand_ring(refusal, !sent.is_empty());
         self.uncollected.clear();
         self.closes_queued = false;
         for key in self.records.keys() {
-            self.records[key.index()].personality = 0;
+            let record = &mut self.records[key.index()];
+            (record.personality, record.identity_failure) = (0, errno);
         }
         for index in stranded {
             self.records[index].requests = 0;
@@ -76,5 +87,29 @@ impl Operations {
             }
         }
         left
+    }
+
+    /// Gives up a refused ring whatever it holds, once every operation has been abandoned. What
+    /// the kernel has seen has to be leaked, but need not keep its socket open.
+    #[cold]
+    pub(super) fn abandon_ring(&mut self, poller: &mut Poller, refusal: Error) {
+        let Some(ring) = poller.pinned_ring() else { return };
+        let (is_sent, mut unsent) = (sent_by(ring), Vec::new());
+        for index in self.records.keys().into_iter().map(|key| key.index()) {
+            let record = &mut self.records[index];
+            if record.has_one_request() && !is_sent(index) {
+                unsent.push(index);
+            } else if record.has_one_request() && record.is_polled_by(ring) {
+                record.target.iter().for_each(|fd| fd.0.stranded_in.set(Some(self.generation)));
+                record.land();
+            }
+        }
+        ring.drop_file_table();
+        let _ = poller.strand_ring(refusal, false);
+        for index in unsent {
+            self.records[index].requests = 0;
+            self.records[index].land();
+            self.run(index, poller, None, false);
+        }
     }
 }

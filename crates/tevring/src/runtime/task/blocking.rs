@@ -2,6 +2,7 @@
 //! a closure may block for as long as it likes.
 
 use std::collections::VecDeque;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -41,17 +42,21 @@ impl Pool {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn add(self: Arc<Self>, job: Runnable) {
+    /// Fails only if there can be no thread at all.
+    fn add(self: Arc<Self>, job: Runnable) -> io::Result<()> {
         let mut state = self.lock();
         if state.jobs.len() >= state.idle && state.threads < MOST_THREADS {
             let (builder, pool) =
                 (std::thread::Builder::new().name("tevring-blocking".into()), self.clone());
-            state.threads += usize::from(builder.spawn(move || pool.serve()).is_ok());
+            match builder.spawn(move || pool.serve()) {
+                Ok(_) => state.threads += 1,
+                Err(error) if state.threads == 0 => return Err(error),
+                Err(_) => {}
+            }
         }
-        if state.threads > 0 {
-            state.jobs.push_back(job);
-            self.work.notify_one();
-        }
+        state.jobs.push_back(job);
+        self.work.notify_one();
+        Ok(())
     }
 
     fn serve(&self) {
@@ -78,10 +83,10 @@ impl Pool {
 pub fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> JoinHandle<T> {
-    let (runnable, task) =
-        async_task::spawn(async { catch_unwind(AssertUnwindSafe(work)) }, |job| {
-            Pool::get().add(job)
-        });
-    runnable.schedule();
-    JoinHandle::new(task)
+    // It finishes in one poll, so it is scheduled again only to be dropped.
+    let (runnable, task) = async_task::spawn(async { catch_unwind(AssertUnwindSafe(work)) }, drop);
+    match Pool::get().add(runnable) {
+        Ok(()) => JoinHandle::new(task),
+        Err(error) => JoinHandle::without_thread(error.raw_os_error().unwrap_or(libc::EAGAIN)),
+    }
 }

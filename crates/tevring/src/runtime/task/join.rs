@@ -39,25 +39,33 @@ impl<F: Future, G> Future for Caught<F, G> {
 /// Awaits a task's result. As with a thread's handle, dropping it lets the task run on.
 ///
 /// The result is then thrown away, even if it is an error.
-pub struct JoinHandle<T>(Option<FallibleTask<thread::Result<T>>>);
+pub struct JoinHandle<T> {
+    task: Option<FallibleTask<thread::Result<T>>>,
+    /// The error number, if no thread could be started for it.
+    no_thread: Option<i32>,
+}
 
 impl<T> JoinHandle<T> {
     pub(super) fn new(task: Task<thread::Result<T>>) -> Self {
-        Self(Some(task.fallible()))
+        Self { task: Some(task.fallible()), no_thread: None }
     }
 
     pub(super) fn cancelled() -> Self {
-        Self(None)
+        Self { task: None, no_thread: None }
+    }
+
+    pub(super) fn without_thread(errno: i32) -> Self {
+        Self { task: None, no_thread: Some(errno) }
     }
 
     /// Drops the task in place of its next poll. Blocking work that has begun runs to its end.
     pub fn abort(mut self) {
-        self.0 = None;
+        self.task = None;
     }
 
     /// Whether awaiting it would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.as_ref().is_none_or(FallibleTask::is_finished)
+        self.task.as_ref().is_none_or(FallibleTask::is_finished)
     }
 }
 
@@ -65,10 +73,12 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().map_or(Poll::Ready(None), |task| Pin::new(task).poll(cx)).map(|ended| {
+        self.task.as_mut().map_or(Poll::Ready(None), |task| Pin::new(task).poll(cx)).map(|ended| {
             match ended {
-                Some(result) => result.map_err(|panic| JoinError(Some(Mutex::new(panic)))),
-                None => Err(JoinError(None)),
+                Some(result) => result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic)))),
+                None => Err(JoinError(self.no_thread.map_or(Cause::Dropped, |errno| {
+                    Cause::NoThread(io::Error::from_raw_os_error(errno))
+                }))),
             }
         })
     }
@@ -76,7 +86,7 @@ impl<T> Future for JoinHandle<T> {
 
 impl<T> Drop for JoinHandle<T> {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(FallibleTask::detach);
+        self.task.take().into_iter().for_each(FallibleTask::detach);
     }
 }
 
@@ -102,32 +112,40 @@ impl<T> Drop for Owned<T> {
 }
 
 /// Why a task has no result: it panicked, or was dropped unfinished.
-// The mutex only makes it Sync, as errors should be.
-pub struct JoinError(Option<Mutex<Box<dyn Any + Send>>>);
+pub struct JoinError(Cause);
+
+enum Cause {
+    // The mutex only makes it Sync, as errors should be.
+    Panic(Mutex<Box<dyn Any + Send>>),
+    Dropped,
+    NoThread(io::Error),
+}
 
 impl JoinError {
     /// Whether the task panicked.
     pub fn is_panic(&self) -> bool {
-        self.0.is_some()
+        matches!(self.0, Cause::Panic(_))
     }
 
     /// Whether it was dropped unfinished: its context went, or it had none, or no thread could be had.
     pub fn is_cancelled(&self) -> bool {
-        self.0.is_none()
+        !self.is_panic()
     }
 
     /// The panic, for [`std::panic::resume_unwind`].
     pub fn into_panic(self) -> Option<Box<dyn Any + Send>> {
-        self.0.map(|panic| panic.into_inner().unwrap_or_else(PoisonError::into_inner))
+        let Cause::Panic(panic) = self.0 else { return None };
+        Some(panic.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
 impl fmt::Display for JoinError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.0 {
-            Some(_) => "the task panicked",
-            None => "the task was dropped unfinished, for want of a context or a thread to run on",
-        })
+        match &self.0 {
+            Cause::Panic(_) => f.write_str("the task panicked"),
+            Cause::Dropped => f.write_str("the task was dropped unfinished, for want of a context"),
+            Cause::NoThread(error) => write!(f, "no thread could be started for the task: {error}"),
+        }
     }
 }
 
@@ -137,7 +155,12 @@ impl fmt::Debug for JoinError {
     }
 }
 
-impl std::error::Error for JoinError {}
+impl std::error::Error for JoinError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let Cause::NoThread(error) = &self.0 else { return None };
+        Some(error)
+    }
+}
 
 impl From<JoinError> for io::Error {
     fn from(error: JoinError) -> Self {

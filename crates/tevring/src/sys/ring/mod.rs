@@ -260,10 +260,11 @@ impl Ring {
     }
 
     /// Makes `counter`, an eventfd, readable whenever there are completions to fetch.
-    pub(crate) fn announce_on(&self, counter: impl AsFd) -> SysResult<()> {
+    pub(crate) fn announce_on(&self, counter: impl AsFd) -> Result<()> {
         let mut fd = counter.as_fd().as_raw_fd();
         // SAFETY: the argument is one descriptor number.
-        unsafe { self.register(abi::REGISTER_EVENTFD, (&raw mut fd).cast(), 1) }.map(drop)
+        let registered = unsafe { self.register(abi::REGISTER_EVENTFD, (&raw mut fd).cast(), 1) };
+        registered.map(drop).map_err(|errno| refusal::of("io_uring_register", errno))
     }
 
     /// # Safety
@@ -285,8 +286,9 @@ impl Drop for Ring {
             let _ = unsafe { self.register(abi::UNREGISTER_RING_FDS, (&raw mut update).cast(), 1) };
         }
         // Teardown is asynchronous, so a buffer that the kernel still holds has to leak.
+        let is_unsent = self.unsent().iter().any(|request| request.user_data == EPOLL_SET);
         if let Some(buffer) =
-            self.epoll_events.filter(|_| !(ours && self.kernel_holds_epoll_events))
+            self.epoll_events.filter(|_| !(ours && self.kernel_holds_epoll_events) || is_unsent)
         {
             // SAFETY: it came from a box, and no request of this process refers to it.
             drop(unsafe { Box::from_raw(buffer.as_ptr()) });
