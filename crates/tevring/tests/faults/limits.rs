@@ -16,8 +16,13 @@ use crate::user::{Ease, Hardship};
 const NOBODY: u32 = 65534;
 
 pub fn tests() -> Vec<SetupTest> {
-    let tests =
-        on_every_setup![unprivileged, few_descriptors, little_lockable_memory, no_more_threads];
+    let tests = on_every_setup![
+        unprivileged,
+        few_descriptors,
+        little_lockable_memory,
+        no_more_threads,
+        a_thread_limit_of_zero
+    ];
     tests.into_iter().map(|test| test.only_on(Setup::is_main)).collect()
 }
 
@@ -118,11 +123,20 @@ fn little_lockable_memory(setup: &Setup) {
 
 /// Neither the pool nor the kernel can start a worker.
 fn no_more_threads(setup: &Setup) {
+    without_threads(setup, 1);
+}
+
+/// As some sandboxes have it. The kernel takes this limit for a cap on a ring's workers as well.
+fn a_thread_limit_of_zero(setup: &Setup) {
+    without_threads(setup, 0);
+}
+
+fn without_threads(setup: &Setup, most: u64) {
     give_up_privileges();
     let mut shortages = 0;
     for audit in audits(setup) {
         // From an operation, EAGAIN would read as "not ready".
-        let limit = Limit::new(Resource::Nproc, 0, &[libc::EAGAIN, libc::ENOMEM]);
+        let limit = Limit::new(Resource::Nproc, most, &[libc::EAGAIN, libc::ENOMEM]);
         shortages += u32::from(audit.apart("no threads", || audit.play(limit) > 0));
     }
     assert_ne!(shortages, 0, "the limit never bit");

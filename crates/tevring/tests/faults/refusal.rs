@@ -56,6 +56,8 @@ struct Refusal {
     errno: i32,
     steps_left: Cell<u32>,
     insists: bool,
+    /// Operations on a direct descriptor have nowhere else to run.
+    is_direct: bool,
     errors: Cell<u32>,
 }
 
@@ -77,7 +79,10 @@ impl Hardship for Refusal {
     fn relieve(&self, error: &dyn Error) {
         if self.errors.replace(self.errors.get() + 1) >= MOST_CASUALTIES {
             let explained = error.to_string().contains(OBSTACLE);
-            assert!(self.insists || explained, "auto does not go on, or say why: {error}");
+            assert!(
+                self.insists || self.is_direct || explained,
+                "auto does not go on, or say why: {error}"
+            );
             give_up();
         }
     }
@@ -94,7 +99,9 @@ fn at_each_step(scenario: Scenario, setup: &Setup) {
     for (step, errno) in (1..).zip([EPERM, ENOSYS].into_iter().cycle()) {
         let refused = audit.apart(&format!("refused at step {step}"), || {
             let (steps_left, insists) = (step.into(), insists(setup));
-            let refusal = Rc::new(Refusal { errno, steps_left, insists, errors: 0.into() });
+            let is_direct = scenario.name.starts_with("direct");
+            let refusal =
+                Rc::new(Refusal { errno, steps_left, insists, is_direct, errors: 0.into() });
             audit.play(refusal.clone());
             refusal.steps_left.get() == 0
         });

@@ -55,6 +55,10 @@ struct Fault {
 }
 
 impl Fault {
+    fn is_shortage(self) -> bool {
+        matches!(self.effect, Effect::Shortage(_))
+    }
+
     fn all_for(call: &Call) -> impl Iterator<Item = Self> {
         let rows = ROWS.iter().filter_map(|row| {
             let &(_, name) = row.calls.iter().find(|&&(number, _)| number == call.number)?;
@@ -99,11 +103,21 @@ struct Plan {
 }
 
 impl Plan {
-    /// A single fault at every call. A lasting one covers later calls too, so it needs fewer starts.
-    fn all(fault: Fault, chances: u32) -> impl Iterator<Item = Self> {
-        let is_shortage = matches!(fault.effect, Effect::Shortage(_));
-        let starts = (0..chances).step_by(BURST as usize).take(if is_shortage { 4 } else { 1 });
-        let singles = (0..chances).map(move |after| Self { fault, after, run: 1 });
+    /// A single fault at every call, where a call's several shortages take turns. A lasting fault
+    /// covers later calls too, so it needs fewer starts.
+    fn all(fault: Fault, clean: &Record) -> impl Iterator<Item = Self> + use<> {
+        let is_rival = |other: &&Fault| other.name == fault.name && other.is_shortage();
+        let rivals: Vec<_> = clean.chances.keys().filter(is_rival).collect();
+        let turn = rivals.iter().position(|&&other| other == fault);
+        let (turn, turns) = turn.map_or((0, 1), |turn| (turn, rivals.len()));
+        let calls = 0..clean.chances[&fault];
+        let singles = calls.clone().skip(turn).step_by(turns);
+        let singles = singles.map(move |after| Self { fault, after, run: 1 });
+        let starts = calls.step_by(BURST as usize).take(if fault.is_shortage() && turn == 0 {
+            4
+        } else {
+            1
+        });
         let outlasts_retries =
             (fault.name, fault.effect) == ("io_uring_enter", Effect::Shortage(libc::EAGAIN));
         let long = outlasts_retries.then_some(Self { fault, after: 0, run: LONG_BURST });
@@ -156,7 +170,7 @@ impl Record {
 
     fn inject(&mut self, plan: Plan) -> Verdict {
         let paused = self.last_injected.is_some_and(|last| last.elapsed() >= PAUSE);
-        let lasts = plan.run > 1 && matches!(plan.fault.effect, Effect::Shortage(_));
+        let lasts = plan.run > 1 && plan.fault.is_shortage();
         let goes_on = self.injected < plan.run || lasts && !paused;
         self.last_injected = if goes_on { Some(Instant::now()) } else { self.last_injected };
         self.injected += u32::from(goes_on);
@@ -197,7 +211,7 @@ fn each_call_fails_in_turn(scenario: Scenario, setup: &Setup) {
     keep_to_one_core();
     let audit = Audit::new(scenario, setup);
     let clean = play_clean(&audit);
-    let plans = clean.chances.iter().flat_map(|(&fault, &chances)| Plan::all(fault, chances));
+    let plans = clean.chances.keys().flat_map(|&fault| Plan::all(fault, &clean));
     let (mut planned, mut hit, mut injected) = (0, 0, 0);
     let mut findings = BTreeSet::new();
     for plan in plans {
@@ -257,7 +271,7 @@ fn try_the_tracer(
     let setup = &Setup::all()[0];
     let audit = Audit::new(Scenario { name, play: body }, setup);
     let (clean, fault) = (play_clean(&audit), Fault { name, effect });
-    Plan::all(fault, clean.chances[&fault]).map(|plan| play(&audit, Some(plan), &clean)).collect()
+    Plan::all(fault, &clean).map(|plan| play(&audit, Some(plan), &clean)).collect()
 }
 
 fn a_spin_is_noticed() {

@@ -182,6 +182,8 @@ pub fn forks(setup: &Setup) {
             receive.finish(&ctx).0.expect_err("the child has the parent's operation");
             exchange(b"c");
         });
+        // What a child that gave up left unread is not for the parent.
+        trickles.iter().for_each(|trickle| own(|| _ = (&*trickle.near).read(&mut [0])));
         ctx.clear();
         exit_child();
     };

@@ -157,6 +157,8 @@ fn echo(setup: &Setup, accept: fn(&tevring::Descriptor) -> op::AcceptMany) {
             std::iter::from_fn(|| pieces.next(&ctx).map(|got| got.to_vec())).collect();
         write_all(&ctx, &got.concat(), |bytes, _| op::Send::new(&server, bytes));
         close(&ctx, &server);
+        // If the ring cannot be told to empty a direct descriptor's slot, it is the loop that says so.
+        retry(|| ctx.step());
         assert_eq!(rest_of(client), sent);
     }
     assert_eq!(pool.available(), 2);
