@@ -46,6 +46,11 @@ const WORKLOADS: &[Workload<Terms>] = &[
     Workload::new(["refused-1000", "Ring refused, 1,000"], [10, 6], refused(1000)),
 ];
 
+/// A pool is used in rotation, so one that is larger than the load needs spoils the cache.
+fn pool_for(connections: u32) -> u32 {
+    (2 * connections).next_power_of_two().clamp(16, 2048)
+}
+
 fn roster(terms: &Terms) -> Vec<Contender> {
     let peer = |name| Contender::built(name, Role::Peer, name);
     let callbacks = Contender {
@@ -57,8 +62,11 @@ fn roster(terms: &Terms) -> Vec<Contender> {
     let tasks = Contender::built("async", Role::Ours, "tevring");
     let mut roster = vec![callbacks, tasks, peer("tokio"), peer("libuv")];
     if !terms.ring_refused {
-        let (name, arguments) = ("compio-multishot".into(), "--multishot {task}".into());
-        let multishot = Contender { name, arguments, ..peer("compio") };
+        // compio slows down badly when its pool runs dry, so it has a buffer for every connection.
+        let connections = terms.shape.connections;
+        let buffers = pool_for(connections).max(connections.next_power_of_two());
+        let arguments = format!("--multishot echo {{size}} {buffers}");
+        let multishot = Contender { name: "compio-multishot".into(), arguments, ..peer("compio") };
         let bare = Contender::built("bare-ring", Role::Yardstick, "ring");
         roster.extend([peer("monoio"), peer("compio"), multishot, bare]);
     }
@@ -107,9 +115,7 @@ struct Server {
 impl Server {
     fn start(cpu: usize, contender: &Contender, terms: &Terms) -> Result<Self> {
         let Shape { connections, size, .. } = terms.shape;
-        // A pool is used in rotation, so one that is larger than the load needs spoils the cache.
-        let buffers = (2 * connections).next_power_of_two().clamp(16, 2048);
-        let task = ["echo".into(), size.max(4096).to_string(), buffers.to_string()];
+        let task = ["echo".into(), size.max(4096).to_string(), pool_for(connections).to_string()];
         let mut command = contender.command(&task);
         if terms.ring_refused {
             command.insert(0, in_repository("target/samba/refuse-io-uring").display().to_string());
