@@ -1,9 +1,10 @@
 //! Slow file work goes to a bounded number of threads, and the loop carries on.
 
 use std::fs;
-use std::io::pipe;
+use std::io::{IoSliceMut, pipe};
 
 use libc::{ECANCELED, O_RDONLY, O_RDWR};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use tevring::op::{Fsync, GetXattr, ListXattr, Mkdir, Open, Write};
 use tevring::{Context, Signal};
 use tevring_testkit::Setup;
@@ -50,15 +51,21 @@ fn await_workers(ctx: &Context, count: usize) {
 fn the_pool_starts_on_first_need_and_ends_with_its_context(setup: &Setup) {
     let ctx = setup.context();
     let (reader, writer) = pipe().unwrap();
+    // Where a pipe cannot be asked not to wait, the ring reads it on a worker of the kernel's.
+    let mut byte = [0];
+    let buffers = &mut [IoSliceMut::new(&mut byte)];
+    let excused =
+        preadv2(&reader, buffers, u64::MAX, ReadWriteFlags::NOWAIT) == Err(Errno::OPNOTSUPP);
+    let threads = || workers().iter().filter(|w| !(excused && w.contains("iou-wrk"))).count();
     let read = start(&ctx, short_read(&ctx.descriptor(reader)));
     assert_quiet(&ctx);
     finish(&ctx, Write::new(&ctx.descriptor(writer), "x")).0.unwrap();
     assert_eq!(bytes(read.wait(&ctx)).unwrap(), b"x");
-    assert_eq!(workers().len(), 0, "pipes need no thread");
+    assert_eq!(threads(), 0, "pipes need no thread");
     finish(&ctx, ListXattr::path("/")).unwrap();
-    assert_eq!(workers().len(), 1);
+    assert_eq!(threads(), 1);
     drop(ctx);
-    while !workers().is_empty() {
+    while threads() > 0 {
         std::thread::sleep(ms(1));
     }
 }

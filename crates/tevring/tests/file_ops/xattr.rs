@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use libc::{E2BIG, EBADF, EINVAL, O_RDONLY};
+use libc::{E2BIG, EBADF, EINVAL, ENOSPC, O_RDONLY};
 use rustix::fs::{XattrFlags, getxattr, listxattr, removexattr, setxattr};
 use tevring::op::{GetXattr, ListXattr, RemoveXattr, SetXattr};
 use tevring::{Context, Descriptor};
@@ -73,10 +73,10 @@ fn plain_list(path: &Path) -> Result<Vec<OsString>, i32> {
     Ok(str::from_utf8(&list[..length]).unwrap().split_terminator('\0').map(Into::into).collect())
 }
 
-fn compare(ctx: &Context, ours: &Target, twin: &Path) {
+fn compare(ctx: &Context, ours: &Target, twin: &Path, names: &[&str]) {
     let direct = ours.1.as_ref().is_some_and(Descriptor::is_direct);
     let (create, replace) = (XattrFlags::CREATE, XattrFlags::REPLACE);
-    for name in [NAME, "", "user.", "unknown.name", &format!("user.{}", "n".repeat(300))] {
+    for &name in names {
         for (value, flags) in [
             ("a", replace),
             ("b", create),
@@ -105,14 +105,18 @@ fn compare(ctx: &Context, ours: &Target, twin: &Path) {
 
 fn attributes_match_the_system_calls(setup: &Setup) {
     let (ctx, (dir, path)) = (setup.context(), file_that_takes(2));
+    let names = [NAME, "", "user.", "unknown.name", &format!("user.{}", "n".repeat(300))];
     for ours in Target::all(&ctx, &path) {
-        compare(&ctx, &ours, &dir.file("twin", ""));
+        compare(&ctx, &ours, &dir.file("twin", ""), &names);
     }
 }
 
 fn a_missing_file_matches_the_system_calls(setup: &Setup) {
     let (ctx, dir) = (setup.context(), Scratch::new());
-    compare(&ctx, &Target(&dir.path("missing"), None), &dir.path("missing"));
+    // No name of a bad length: on older kernels the ring and the system call differ in which
+    // of two faults they report.
+    let names = [NAME, "user.", "unknown.name"];
+    compare(&ctx, &Target(&dir.path("missing"), None), &dir.path("missing"), &names);
 }
 
 fn values_of_every_size_come_back(setup: &Setup) {
@@ -130,9 +134,11 @@ fn values_of_every_size_come_back(setup: &Setup) {
 }
 
 fn a_long_list_comes_back(setup: &Setup) {
-    let (ctx, (_dir, path)) = (setup.context(), file_that_takes(LARGEST));
-    for n in 0..200 {
-        setxattr(&path, format!("user.{n:0200}"), b"", XattrFlags::empty()).unwrap();
+    let (ctx, (dir, path)) = (setup.context(), file_that_takes(LARGEST));
+    let add = |n| setxattr(&path, format!("user.{n:0200}"), b"", XattrFlags::empty());
+    match code((0..200).try_for_each(add)) {
+        Err(ENOSPC) => dir.skip("neither tmpfs nor the disk takes 200 long attribute names"),
+        added => added.unwrap(),
     }
     assert_eq!(code(finish(&ctx, ListXattr::path(&path))), plain_list(&path));
 }

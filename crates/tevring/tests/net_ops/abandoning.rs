@@ -32,6 +32,16 @@ tests! {
     ],
 }
 
+/// Linux 6.1 runs deferred completions newest first.
+fn serves_newest_first(ctx: &Context) -> bool {
+    let pairs = [pair(ctx), pair(ctx)];
+    let [older, newer] = pairs.each_ref().map(|(near, _)| start(ctx, recv_op(near)));
+    settle(ctx);
+    pairs.iter().for_each(|(_, far)| put(far, b"x"));
+    ctx.run_until(|| !(older.pending.is_pending() && newer.pending.is_pending())).unwrap();
+    older.pending.is_pending()
+}
+
 /// Drops `operation` once `arrive` has let it succeed, but before its handler has run.
 fn abandon_too_late<T>(ctx: &Context, operation: impl Operation, arrive: impl FnOnce() -> T) -> T {
     let (bell, ringer) = pair(ctx);
@@ -43,13 +53,19 @@ fn abandon_too_late<T>(ctx: &Context, operation: impl Operation, arrive: impl Fn
         settle(ctx);
         return arrived;
     }
-    let earlier = start(ctx, recv_op(&bell));
+    let ring_last = serves_newest_first(ctx);
+    let rival = start(ctx, recv_op(&bell));
     let doomed = ctx.submit(operation, |_, _| panic!("the handler of a dropped operation ran"));
     settle(ctx);
-    put(&ringer, b"x");
+    if !ring_last {
+        put(&ringer, b"x");
+    }
     let arrived = arrive();
-    // A single wait finds both, and the earlier one is served first.
-    earlier.wait(ctx).0.unwrap();
+    if ring_last {
+        put(&ringer, b"x");
+    }
+    // A single wait finds both, and the rival is served first.
+    rival.wait(ctx).0.unwrap();
     drop(doomed);
     arrived
 }
