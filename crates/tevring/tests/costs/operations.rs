@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{Write as _, pipe};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::thread::sleep;
+use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use tevring::op::{Read, Recv, RecvMany, RecvMsg, Send, SendMsg, Write};
@@ -57,6 +59,11 @@ fn assert_steady_pair<T: Into<OwnedFd>, U: Into<OwnedFd>>(
         let (near, far) = ends().unwrap();
         input(&context, context.descriptor(near), vec![0; LENGTH], timed);
         output(&context, context.descriptor(far), vec![0; LENGTH], timed);
+        // Linux 6.1 reads a pipe on a worker, which on one CPU could miss the whole warm-up.
+        for _ in 0..4 {
+            context.run_once().unwrap();
+            sleep(Duration::from_millis(1));
+        }
         assert_steady_after(WARM_UP_PASSES, &context, |_| {});
     }
 }
