@@ -24,7 +24,7 @@ mkfifo "$folder/greeting"
 # check SETUP BACK_ENDS COMMAND...: the example must name a back end that matches the pattern.
 check() {
     local port backend stalled
-    timeout --kill-after 5 60 "${@:3}" "$example" "$folder/file" >"$folder/greeting" 2>"$folder/errors" &
+    timeout --foreground --kill-after 5 60 "${@:3}" "$example" "$folder/file" >"$folder/greeting" 2>"$folder/errors" &
     server=$!
     read -r _ _ _ port _ backend <"$folder/greeting" || fail "$1: it did not start"
     [[ $backend =~ ^($2)$ ]] || fail "$1: it runs on $backend"
