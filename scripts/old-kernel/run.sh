@@ -21,7 +21,7 @@ fail() {
 # Prints the arguments that each test program gets.
 test_arguments() {
     case ${MATRIX:-main} in
-    main) echo --skip={-no-,-8-entries,::auto-batched,::epoll-fresh,::poll-batched} ;;
+    main) echo --skip={-no-,-8-entries,::auto-batched,::epoll-fresh,::poll-batched,inject::} ;;
     full) ;;
     *) fail "MATRIX is '$MATRIX'; choose main or full" ;;
     esac
