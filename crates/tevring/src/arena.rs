@@ -3,6 +3,8 @@
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
+use crate::sys::memory::prefetch;
+
 /// Names one value for good: a later occupant of the same slot has another serial number.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Key {
@@ -32,15 +34,16 @@ struct Place<T> {
 /// Unlike the `slab` crate's, its values are built in place, which counts for the larger ones.
 pub(crate) struct Arena<T> {
     places: Vec<Place<T>>,
-    /// The length of `places` if all are taken.
     first_vacant: u32,
+    /// From here on the places are vacant, and are taken in order whatever their marks say.
+    frontier: u32,
     len: usize,
     next_serial: NonZeroU64,
 }
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
-        Self { places: Vec::new(), first_vacant: 0, len: 0, next_serial: NonZeroU64::MIN }
+        Self { places: Vec::new(), first_vacant: 0, frontier: 0, len: 0, next_serial: NonZeroU64::MIN }
     }
 }
 
@@ -63,7 +66,13 @@ impl<T> Arena<T> {
             self.grow();
         }
         let place = &mut self.places[key.index as usize];
-        self.first_vacant = std::mem::replace(&mut place.mark, key.serial.get()) as u32;
+        let next_vacant = std::mem::replace(&mut place.mark, key.serial.get()) as u32;
+        if key.index == self.frontier {
+            self.frontier += 1;
+            self.first_vacant = self.frontier;
+        } else {
+            self.first_vacant = next_vacant;
+        }
         self.next_serial = key.serial.saturating_add(1);
         self.len += 1;
         (key, place.value.get_or_insert_with(make))
@@ -75,7 +84,7 @@ impl<T> Arena<T> {
         if self.places.len() == self.places.capacity() {
             self.places.reserve_exact(self.places.len() / 8 + 4);
         }
-        self.places.push(Place { mark: self.places.len() as u64 + 1, value: None });
+        self.places.push(Place { mark: 0, value: None });
     }
 
     #[inline(always)]
@@ -101,6 +110,10 @@ impl<T> Arena<T> {
         let place = self.places.get_mut(index as usize).filter(|place| place.value.is_some())?;
         place.mark = std::mem::replace(&mut self.first_vacant, index).into();
         self.len -= 1;
+        if self.len == 0 {
+            // Places in order are kinder to the cache than in the order in which they came back.
+            (self.first_vacant, self.frontier) = (0, 0);
+        }
         place.value.take()
     }
 
@@ -118,6 +131,13 @@ impl<T> Arena<T> {
         Some(Key { index, serial: NonZeroU64::new(place.mark)? })
     }
 
+    /// Asks for the memory at `index`, which is about to be needed.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, index: u32) {
+        let place = self.places.as_ptr().wrapping_add(index as usize);
+        (0..size_of::<Place<T>>()).step_by(64).for_each(|offset| prefetch(place.wrapping_byte_add(offset)));
+    }
+
     /// Undoes [`Key::to_tag`], if the value is still there.
     #[inline]
     pub(crate) fn key_of_tag(&self, tag: u64) -> Option<Key> {
@@ -125,7 +145,7 @@ impl<T> Arena<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
-        (0..self.places.len() as u32).filter_map(|index| Some((self.key_at(index)?, &self[index])))
+        (0..self.frontier).filter_map(|index| Some((self.key_at(index)?, &self[index])))
     }
 
     pub(crate) fn keys(&self) -> Vec<Key> {
@@ -138,7 +158,7 @@ impl<T> Arena<T> {
 
     /// Empties the arena. Old keys stay dead.
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
-        (self.first_vacant, self.len) = (0, 0);
+        (self.first_vacant, self.frontier, self.len) = (0, 0, 0);
         std::mem::take(&mut self.places).into_iter().filter_map(|place| place.value)
     }
 }

@@ -108,7 +108,7 @@ impl Operation {
             if self.unclaimed.get() == 0 {
                 engine.pause_operation(token, false);
             }
-            engine.take_shot(token, M::next_shot)
+            engine.take_shot::<M>(token)
         })?
     }
 

@@ -60,6 +60,7 @@ pub(crate) struct Poller {
     driver: Option<RingDriver>,
     ring_refusal: Option<Error>,
     ring_is_pinned: bool,
+    ring_lacks_workers: bool,
     /// Tells an outer loop that the ring has completions.
     announcer: Option<Rc<PrivateFd>>,
     poll_list: PollList,
@@ -78,6 +79,7 @@ impl Poller {
             driver: None,
             ring_refusal: None,
             ring_is_pinned: false,
+            ring_lacks_workers: false,
             announcer: None,
             poll_list: PollList::default(),
             epoll_buffer: EpollBuffer::default(),

@@ -1,5 +1,7 @@
 //! Lending the ring to operations.
 
+use rustix::process::{Resource, getrlimit};
+
 use super::Poller;
 use crate::clock::Nanos;
 use crate::config::Backend;
@@ -11,7 +13,7 @@ impl Poller {
     /// their requests, files and buffers depend on it. So is epoll kept, which it can wait on.
     #[inline]
     pub(crate) fn operation_ring(&mut self) -> Option<&mut Ring> {
-        if !self.ring_is_pinned && self.may_use_ring() {
+        if !self.ring_is_pinned && self.may_use_ring() && !self.ring_lacks_workers {
             self.pin_ring();
         }
         self.pinned_ring()
@@ -26,7 +28,9 @@ impl Poller {
 
     #[cold]
     fn pin_ring(&mut self) {
-        if self.ensure_ring().is_ok()
+        // With this limit the kernel queues work for workers that it never even tries to start.
+        self.ring_lacks_workers = getrlimit(Resource::Nproc).current == Some(0);
+        if !self.ring_lacks_workers && self.ensure_ring().is_ok()
             && let Some(driver) = &self.driver
         {
             driver.ring.cap_workers(self.config.max_workers);

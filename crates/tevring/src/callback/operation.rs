@@ -145,7 +145,7 @@ impl Context {
     ) -> Pending {
         let handler = Handler::recurring(move |ctx, event| {
             let shot = match event {
-                Event::Shot(token) => ctx.engine().take_shot(token, M::next_shot),
+                Event::Shot(token) => ctx.engine().take_shot::<M>(token),
                 Event::Completion(token) => {
                     let finished = ctx.engine().finish_operation(token);
                     finished

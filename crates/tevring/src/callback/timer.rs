@@ -149,6 +149,7 @@ impl Context {
     /// ```
     #[doc(alias = "tevent_add_timer")]
     #[inline]
+    #[inline]
     pub fn at(
         &self,
         deadline: impl Into<Deadline>,

@@ -178,7 +178,7 @@ impl<P> Engine<P> {
     }
 
     /// Queues a timer behind any with the same deadline.
-    #[inline]
+    #[inline(always)]
     pub fn add_timer(&self, base: TimeBase, deadline: Nanos, payload: P) -> Token {
         let state = &mut *self.0.borrow_mut();
         let token = state.insert(payload, Source::Timer(base));
@@ -508,6 +508,7 @@ impl<P> State<P> {
     fn next_timer(&mut self) -> Option<Event> {
         self.timer_gap = None;
         if let Some((slot, deadline)) = self.timers.next_overdue() {
+            self.timers.first(TimeBase::Monotonic).inspect(|&next| self.slots.prefetch(next));
             return Some(Event::Timer(self.slots.key_at(slot)?, deadline));
         }
         if self.timers.all_far_off(&self.config.time) {

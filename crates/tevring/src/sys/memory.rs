@@ -47,6 +47,17 @@ impl Drop for Pages {
     }
 }
 
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0)
+    };
+    let _ = address;
+}
+
 const SMALLEST_BLOCK: usize = 64;
 /// Blocks of 64 bytes to 2 KiB.
 const CLASSES: usize = 6;

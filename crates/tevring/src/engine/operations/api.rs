@@ -120,12 +120,12 @@ impl<P> Engine<P> {
         state.operations().map(|(operations, poller)| work(operations, index, poller))
     }
 
-    /// Takes the item that an [`Event::Shot`] announced out of an operation of type `O`.
-    #[inline]
-    pub fn take_shot<O: Any, T>(&self, token: Token, take: impl FnOnce(&mut O) -> T) -> Option<T> {
+    /// Takes the item that an [`Event::Shot`] announced out of an operation of type `M`.
+    #[inline(always)]
+    pub fn take_shot<M: Multishot>(&self, token: Token) -> Option<Shot<M::Item>> {
         self.with_operation(token, |operations, index, _| {
             let any: &mut dyn Any = &mut *operations.records[index].op;
-            any.downcast_mut().map(take)
+            any.downcast_mut().map(M::next_shot)
         })?
     }
 

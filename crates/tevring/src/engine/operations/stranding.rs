@@ -9,7 +9,7 @@ use crate::config::Feature;
 use crate::error::{Error, Result};
 use crate::op::Fallback;
 use crate::resource::descriptor::Kind;
-use crate::sys::ring::{OPERATION, Ring, is_shortage};
+use crate::sys::ring::{OPERATION, Ring, Sqe, is_shortage};
 
 impl Record {
     /// Whether its request in the kernel waits for readiness, rather than for a worker.
@@ -57,7 +57,7 @@ impl Operations {
             stranded.push(key.index());
             sent.extend(record.target.iter().filter(|_| is_sent).cloned());
         }
-        if self.hub.slots_in_ring.get() > 0 {
+        if self.hub.slots_in_ring.get() > 0 || ring.unsent().iter().any(Sqe::closes_a_slot) {
             return Err(refusal.within("direct descriptors are still in the kernel"));
         }
         if ring.has_overflowed() || self.polled_in_flight > 0 {

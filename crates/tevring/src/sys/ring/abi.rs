@@ -82,6 +82,10 @@ impl Sqe {
         }
     }
 
+    pub(crate) fn closes_a_slot(&self) -> bool {
+        self.opcode == OP_CLOSE && self.file_index != 0
+    }
+
     #[inline]
     pub(crate) fn poll(fd: RawFd, mask: u32, user_data: u64) -> Self {
         let op_flags = if cfg!(target_endian = "big") { mask.rotate_left(16) } else { mask };
