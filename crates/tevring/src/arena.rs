@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
-use crate::sys::memory::prefetch;
+use crate::sys::memory::prefetch_lines;
 
 /// Names one value for good: a later occupant of the same slot has another serial number.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -43,7 +43,13 @@ pub(crate) struct Arena<T> {
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
-        Self { places: Vec::new(), first_vacant: 0, frontier: 0, len: 0, next_serial: NonZeroU64::MIN }
+        Self {
+            places: Vec::new(),
+            first_vacant: 0,
+            frontier: 0,
+            len: 0,
+            next_serial: NonZeroU64::MIN,
+        }
     }
 }
 
@@ -135,7 +141,12 @@ impl<T> Arena<T> {
     #[inline(always)]
     pub(crate) fn prefetch(&self, index: u32) {
         let place = self.places.as_ptr().wrapping_add(index as usize);
-        (0..size_of::<Place<T>>()).step_by(64).for_each(|offset| prefetch(place.wrapping_byte_add(offset)));
+        prefetch_lines(place, size_of::<Place<T>>().div_ceil(64));
+    }
+
+    #[inline(always)]
+    pub(crate) fn at(&self, index: u32) -> Option<&T> {
+        self.places.get(index as usize)?.value.as_ref()
     }
 
     /// Undoes [`Key::to_tag`], if the value is still there.

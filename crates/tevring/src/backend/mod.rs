@@ -37,6 +37,7 @@ use crate::sys::fork::{self, Generation, PrivateFd};
 use crate::sys::{SysResult, poll::poll_one};
 use descriptors::DescriptorSet;
 use ring_driver::{RingDriver, RingWatches, Targets};
+use shortcut::LookFirst;
 use sleep::{EpollBuffer, PollList};
 use watches::{Age, Place, Watch, Watches};
 
@@ -65,6 +66,7 @@ pub(crate) struct Poller {
     announcer: Option<Rc<PrivateFd>>,
     poll_list: PollList,
     epoll_buffer: EpollBuffer,
+    look_first: LookFirst,
 }
 
 impl Poller {
@@ -83,6 +85,7 @@ impl Poller {
             announcer: None,
             poll_list: PollList::default(),
             epoll_buffer: EpollBuffer::default(),
+            look_first: LookFirst::default(),
         })
     }
 
@@ -164,6 +167,7 @@ impl Poller {
     }
 
     /// What the watch asks for, or `None` if it has ended.
+    #[inline]
     pub(crate) fn interest(&self, index: u32) -> Option<Interest> {
         let watch = &self.watches.all[index];
         (!watch.ended).then_some(watch.interest)
@@ -288,6 +292,7 @@ impl Poller {
     #[inline(always)]
     pub(crate) fn begin_wait(&mut self) -> Result<Sleep> {
         self.notice_fork();
+        self.look_first.count_wait();
         self.set.settle(&mut self.watches)?;
         // This goes first, because stepping down from the ring can add files to the set.
         let in_ring = self.wants_ring() && self.keep_ring()? || self.ring_is_busy();
@@ -300,7 +305,8 @@ impl Poller {
         Ok(match self.set.epoll() {
             Some(epoll) => {
                 let (epoll, most) = (epoll.clone(), self.batch_size());
-                Sleep::Epoll { epoll, buffer: std::mem::take(&mut self.epoll_buffer), most }
+                let buffer = std::mem::take(&mut self.epoll_buffer);
+                Sleep::Epoll { epoll, buffer, most, look_first: self.look_first.is_on() }
             }
             None => {
                 self.set.update_poll_list(&mut self.poll_list);
@@ -351,7 +357,10 @@ impl Poller {
                 self.poll_list = list;
                 Ok(count? > 0)
             }
-            Sleep::Epoll { buffer, .. } => {
+            Sleep::Epoll { buffer, look_first, .. } => {
+                if self.look_first.is_on() && !look_first {
+                    self.look_first.found_nothing();
+                }
                 self.epoll_buffer = buffer;
                 match news_count("epoll_wait", outcome) {
                     Ok(count) => {
@@ -371,8 +380,8 @@ impl Poller {
 
     #[inline(always)]
     fn ring_parts(&mut self) -> Option<(&mut RingDriver, Targets<'_>)> {
-        let Self { driver, watches, in_ring, set, .. } = self;
-        Some((driver.as_mut()?, Targets { watches, in_ring, set }))
+        let Self { driver, watches, in_ring, set, look_first, .. } = self;
+        Some((driver.as_mut()?, Targets { watches, in_ring, set, look_first }))
     }
 
     /// Cancels requests. If the ring fails us, closing it cancels them instead.

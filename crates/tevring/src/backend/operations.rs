@@ -1,5 +1,7 @@
 //! Lending the ring to operations.
 
+use std::collections::VecDeque;
+
 use rustix::process::{Resource, getrlimit};
 
 use super::Poller;
@@ -30,7 +32,8 @@ impl Poller {
     fn pin_ring(&mut self) {
         // With this limit the kernel queues work for workers that it never even tries to start.
         self.ring_lacks_workers = getrlimit(Resource::Nproc).current == Some(0);
-        if !self.ring_lacks_workers && self.ensure_ring().is_ok()
+        if !self.ring_lacks_workers
+            && self.ensure_ring().is_ok()
             && let Some(driver) = &self.driver
         {
             driver.ring.cap_workers(self.config.max_workers);
@@ -79,8 +82,19 @@ impl Poller {
             .is_some_and(|driver| driver.operations > 0 || driver.ring.has_backlog())
     }
 
+    #[inline(always)]
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.driver.as_ref().is_some_and(|driver| driver.ring.has_backlog())
+    }
+
+    /// The operations' completions that have been reaped.
+    #[inline(always)]
+    pub(crate) fn completions(&self) -> Option<&VecDeque<Cqe>> {
+        self.driver.as_ref().map(|driver| &driver.completions)
+    }
+
     /// The oldest completion of an operation's that has been reaped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_completion(&mut self) -> Option<Cqe> {
         self.driver.as_mut()?.completions.pop_front()
     }

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::descriptors::DescriptorSet;
-use super::sleep::{EpollBuffer, LookFirst};
+use super::shortcut::{LookFirst, is_timed};
+use super::sleep::EpollBuffer;
 use super::watches::{Age, Armed, Ownership, Place, RingPoll, Watches};
 use crate::arena::Key;
 use crate::clock::Nanos;
@@ -22,6 +23,7 @@ const CANCEL_PATIENCE: Nanos = 100_000_000;
 
 /// Bounds the enters spent on fetching completions, since new ones may keep coming.
 const MOST_EXTRA_ENTERS: usize = 64;
+const MOST_ENTERS_SKIPPED: u8 = 64;
 
 /// The watches that belong in the ring, whether or not there is one just now.
 #[derive(Default)]
@@ -72,6 +74,7 @@ pub(super) struct Targets<'a> {
     pub(super) watches: &'a mut Watches,
     pub(super) in_ring: &'a mut RingWatches,
     pub(super) set: &'a mut DescriptorSet,
+    pub(super) look_first: &'a mut LookFirst,
 }
 
 struct SetWait {
@@ -96,7 +99,7 @@ pub(super) struct RingDriver {
     pub(super) ring: Ring,
     set_wait: Option<SetWait>,
     buffer: EpollBuffer,
-    look_first: LookFirst,
+    enters_skipped: u8,
     polls_armed: usize,
     /// Operations' requests that are outstanding, and their completions that have been reaped.
     pub(super) operations: usize,
@@ -109,7 +112,7 @@ impl RingDriver {
             ring,
             set_wait: None,
             buffer: EpollBuffer::default(),
-            look_first: LookFirst::default(),
+            enters_skipped: 0,
             polls_armed: 0,
             operations: 0,
             completions: VecDeque::new(),
@@ -130,8 +133,12 @@ impl RingDriver {
         let quiet = self.ring.has(Feature::DeferTaskrun)
             && self.ring.has(Feature::TaskrunFlag)
             && !self.ring.is_holding_completions();
+        if quiet && timeout == 0 && !self.ring.has_backlog() && self.may_skip_enter() {
+            return Ok(news);
+        }
         let origin = if quiet { Origin::ThisPassOnly } else { Origin::ThisPass };
-        let mut looking = self.ring.has_backlog() && self.look_first.is_due(timeout);
+        let mut looking =
+            self.ring.has_backlog() && is_timed(timeout) && targets.look_first.is_on();
         let mut extra_enters = 0;
         loop {
             self.ring.enter(if news || looking || extra_enters > 0 { 0 } else { timeout })?;
@@ -140,7 +147,7 @@ impl RingDriver {
                 continue;
             }
             if std::mem::take(&mut looking) && !news {
-                self.look_first.found_nothing();
+                targets.look_first.found_nothing();
                 continue;
             }
             extra_enters += 1;
@@ -159,9 +166,19 @@ impl RingDriver {
         }
     }
 
+    /// The ring's flags show that an enter would bring nothing. Now and then we make sure.
+    #[inline(always)]
+    fn may_skip_enter(&mut self) -> bool {
+        self.enters_skipped = (self.enters_skipped + 1) % MOST_ENTERS_SKIPPED;
+        self.enters_skipped != 0
+    }
+
     /// Returns whether it cancelled any, which can be armed again once they have completed.
     #[inline]
     fn arm_polls(&mut self, targets: &mut Targets<'_>) -> bool {
+        if targets.in_ring.to_arm.is_empty() {
+            return false;
+        }
         let (pass, mut cancelled) = (targets.watches.pass, false);
         targets.in_ring.to_arm.retain(|&key| {
             let Some(watch) = targets.watches.all.get_mut(key) else { return false };
@@ -233,7 +250,7 @@ impl RingDriver {
 
     #[inline(always)]
     fn poll_completed(&mut self, targets: &mut Targets<'_>, cqe: Cqe, origin: Origin) {
-        let Targets { watches, in_ring, set } = targets;
+        let Targets { watches, in_ring, set, .. } = targets;
         let index = cqe.user_data as u32;
         let watch = watches.all.key_at(index).and_then(|key| watches.all.get_mut(key));
         let Some(Place::Ring(poll)) = watch.map(|watch| &mut watch.place) else { return };

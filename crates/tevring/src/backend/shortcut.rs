@@ -5,11 +5,53 @@
 
 use super::watches::{Age, Ownership};
 use super::{News, Poller};
+use crate::clock::{NEVER, Nanos};
 use crate::config::Backend;
 use crate::sys::epoll::EpollEvent;
 use crate::sys::fork;
 
+/// Decides when to look without waiting. The kernel prepares a timeout even when events are ready,
+/// so that pays in a busy loop, and costs a system call in an idle one.
+#[derive(Default)]
+pub(super) struct LookFirst {
+    waits_to_skip: u8,
+}
+
+impl LookFirst {
+    #[inline(always)]
+    pub(super) fn is_on(&self) -> bool {
+        self.waits_to_skip == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn count_wait(&mut self) {
+        self.waits_to_skip = self.waits_to_skip.saturating_sub(1);
+    }
+
+    pub(super) fn found_nothing(&mut self) {
+        self.waits_to_skip = 32;
+    }
+}
+
+#[inline(always)]
+pub(super) fn is_timed(timeout: Nanos) -> bool {
+    timeout != 0 && timeout != NEVER
+}
+
 impl Poller {
+    /// Submits operations without waiting, if that is likely to complete some. Returns whether it did.
+    #[inline(always)]
+    pub(crate) fn look_for_completions(&mut self) -> bool {
+        if !(self.has_unsent() && self.look_first.is_on() && !self.set.has_polled()) {
+            return false;
+        }
+        let found = matches!(self.wait_in_ring(0), Ok(true));
+        if !found {
+            self.look_first.found_nothing();
+        }
+        found
+    }
+
     /// Asks the kernel what is ready, if that is likely to pay. The queue must be empty.
     ///
     /// What it does not return it queues. Anything unusual, errors included, is left to the wait.
@@ -17,7 +59,7 @@ impl Poller {
     pub(crate) fn look(&mut self) -> Option<News> {
         if self.set.has_polled()
             || self.generation != fork::generation()
-            || !self.epoll_buffer.look_first.is_due(1)
+            || !self.look_first.is_on()
         {
             return None;
         }
@@ -40,7 +82,7 @@ impl Poller {
             count > 0
         };
         if !found {
-            self.epoll_buffer.look_first.found_nothing();
+            self.look_first.found_nothing();
         }
         None
     }

@@ -4,8 +4,9 @@
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
+use super::shortcut::is_timed;
 use crate::arena::Key;
-use crate::clock::{NEVER, Nanos};
+use crate::clock::Nanos;
 use crate::interest::Condition;
 use crate::sys::SysResult;
 use crate::sys::epoll::{Epoll, EpollEvent};
@@ -41,33 +42,9 @@ impl PollList {
     }
 }
 
-/// Decides when to look without waiting before a timed wait. The kernel prepares a timeout even
-/// when events are ready, so that pays in a busy loop, and costs a system call in an idle one.
-#[derive(Default)]
-pub(super) struct LookFirst {
-    waits_to_skip: u8,
-}
-
-impl LookFirst {
-    #[inline(always)]
-    pub(super) fn is_due(&mut self, timeout: Nanos) -> bool {
-        if timeout == 0 || timeout == NEVER {
-            return false;
-        }
-        let skipped = self.waits_to_skip;
-        self.waits_to_skip = skipped.saturating_sub(1);
-        skipped == 0
-    }
-
-    pub(super) fn found_nothing(&mut self) {
-        self.waits_to_skip = 32;
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct EpollBuffer {
     events: Vec<EpollEvent>,
-    pub(super) look_first: LookFirst,
 }
 
 impl EpollBuffer {
@@ -76,14 +53,7 @@ impl EpollBuffer {
         if self.events.len() < most {
             self.events.resize(most, EpollEvent::EMPTY);
         }
-        let events = &mut self.events[..most];
-        if self.look_first.is_due(timeout) {
-            match epoll.wait(events, 0) {
-                Ok(0) => self.look_first.found_nothing(),
-                result => return result,
-            }
-        }
-        epoll.wait(events, timeout)
+        epoll.wait(&mut self.events[..most], timeout)
     }
 
     #[inline]
@@ -98,6 +68,8 @@ pub(crate) enum Sleep {
         epoll: Rc<Epoll>,
         buffer: EpollBuffer,
         most: usize,
+        /// Whether to look before a timed wait. It is cleared if that finds nothing.
+        look_first: bool,
     },
     /// The ring waits in place: see [`Poller::wait_in_ring`](super::Poller::wait_in_ring).
     Ring,
@@ -114,7 +86,15 @@ impl Sleep {
     pub(crate) fn block(&mut self, timeout: Nanos) -> SysResult<usize> {
         match self {
             Self::Poll(list) => list.poll(timeout),
-            Self::Epoll { epoll, buffer, most } => buffer.wait(epoll, *most, timeout),
+            Self::Epoll { epoll, buffer, most, look_first } => {
+                if *look_first && is_timed(timeout) {
+                    match buffer.wait(epoll, *most, 0) {
+                        Ok(0) => *look_first = false,
+                        result => return result,
+                    }
+                }
+                buffer.wait(epoll, *most, timeout)
+            }
             Self::Ring => Ok(0),
         }
     }

@@ -265,8 +265,15 @@ impl Context {
                     awaited::wake(self.engine(), token);
                     if kind == EventKind::Timer {
                         self.engine().remove(token);
+                        return false;
                     }
-                    return false;
+                    // A task takes the completion's turn, while what it needs is in the cache.
+                    return self
+                        .shared
+                        .scheduler
+                        .next_out_of_turn()
+                        .map(|task| self.poll_task(task))
+                        .is_some();
                 }
                 Some(Class::Single) | None => break None,
             }

@@ -98,6 +98,15 @@ impl Context {
         }
     }
 
+    /// Whether a call on `fd` that cannot block is better made at once than as an operation. A
+    /// `light` one is not, if it is likely to share a system call with others.
+    #[inline]
+    pub(crate) fn is_better_made_at_once(&self, fd: &Descriptor, light: bool) -> bool {
+        self.engine().outlook_for(fd).is_some_and(|(in_ring, has_company)| {
+            !(light && in_ring && (has_company || self.shared.scheduler.has_runnable()))
+        })
+    }
+
     /// Waits until the ring has let go of abandoned operations' sockets.
     pub(crate) fn collect_abandoned(&self) {
         self.engine().tidy(true);

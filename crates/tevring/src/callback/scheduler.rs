@@ -174,6 +174,20 @@ impl Scheduler {
         self.0.borrow().as_ref()?.next()
     }
 
+    /// The next task to poll, in a turn that an event has given up to it.
+    #[inline(always)]
+    pub(super) fn next_out_of_turn(&self) -> Option<Runnable> {
+        let queue = self.0.borrow();
+        let queue = queue.as_deref()?;
+        queue.left_in_sweep.set(queue.left_in_sweep.get().saturating_sub(1));
+        queue.ready.borrow_mut().pop_front()
+    }
+
+    #[inline]
+    pub(super) fn has_runnable(&self) -> bool {
+        self.0.borrow().as_ref().is_some_and(|queue| !queue.ready.borrow().is_empty())
+    }
+
     #[inline(always)]
     pub(super) fn has_tasks(&self) -> bool {
         self.0.borrow().as_ref().is_some_and(|queue| !queue.tasks.borrow().is_empty())

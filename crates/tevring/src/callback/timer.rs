@@ -149,7 +149,6 @@ impl Context {
     /// ```
     #[doc(alias = "tevent_add_timer")]
     #[inline]
-    #[inline]
     pub fn at(
         &self,
         deadline: impl Into<Deadline>,

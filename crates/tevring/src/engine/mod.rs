@@ -341,17 +341,17 @@ impl<P> Engine<P> {
         first_of!(state.next_urgent(), state.next_timer(), state.next_in_round())
     }
 
-    /// After a [`Engine::begin_pass`] that gave nothing, may find a ready watch more cheaply than
-    /// a wait would. It never blocks.
+    /// After a [`Engine::begin_pass`] that gave nothing, may find a ready watch or a completion
+    /// more cheaply than a wait would. It never blocks.
     #[inline(always)]
     pub fn look(&self) -> Option<Event> {
         let state = &mut *self.0.borrow_mut();
-        match state.poller.as_mut().filter(|_| state.operations.is_none())?.look() {
-            Some(News::Ready(token, ready, condition)) => {
-                Some(Event::Watch(token, ready, condition))
-            }
-            _ => state.next_in_round(),
+        if let Some((operations, poller)) = state.operations().filter(|(it, _)| !it.is_idle()) {
+            operations.look(poller);
+        } else if let Some(News::Ready(token, ready, condition)) = state.poller.as_mut()?.look() {
+            return Some(Event::Watch(token, ready, condition));
         }
+        state.next_in_round()
     }
 
     /// What a wait brought. A ready watch goes before a timer that fell due during it, which

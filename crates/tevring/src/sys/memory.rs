@@ -58,6 +58,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+#[inline(always)]
+pub(crate) fn prefetch_lines<T>(start: *const T, lines: usize) {
+    (0..lines).for_each(|line| prefetch(start.wrapping_byte_add(64 * line)));
+}
+
 const SMALLEST_BLOCK: usize = 64;
 /// Blocks of 64 bytes to 2 KiB.
 const CLASSES: usize = 6;
@@ -130,6 +135,11 @@ impl<T: ?Sized> Recycled<T> {
             block.cast::<V>().write(value);
             Self(unsize(block.cast()))
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self) -> *const u8 {
+        self.0.as_ptr().cast()
     }
 
     /// # Safety

@@ -259,9 +259,17 @@ async fn converting_does_not_hide_a_reset() -> Outcome {
 
 fn a_write_that_was_taken_outlives_block_on(setup: &Setup) {
     let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
-    let write = async { poll_once(UnixStream::from_std(near).unwrap().write(b"hello")).await };
-    assert!(setup.context().block_on(write).unwrap().is_none());
+    // The first few go out at once.
+    let write = async {
+        let (near, mut taken) = (UnixStream::from_std(near).unwrap(), 1);
+        while poll_once(near.write(b"hello")).await.is_some() {
+            taken += 1;
+            assert!(taken < 100, "a writer with room never lets others run");
+        }
+        taken
+    };
+    let taken = setup.context().block_on(write).unwrap();
     let mut received = Vec::new();
     far.read_to_end(&mut received).unwrap();
-    assert_eq!(received, b"hello");
+    assert_eq!(received, b"hello".repeat(taken));
 }

@@ -12,6 +12,7 @@ use crate::engine::{Engine, Event, Source, State, Token, WaitPoint};
 use crate::error::{Error, Result};
 use crate::op::describe::Describe;
 use crate::op::{Multishot, Shot};
+use crate::resource::descriptor::Descriptor;
 use crate::resource::{Host, Hub};
 use crate::sys::fork;
 use crate::sys::memory::Recycled;
@@ -202,6 +203,17 @@ impl<P> Engine<P> {
         });
     }
 
+    /// Whether an operation on `fd` would go to the ring, and whether others are queued or have
+    /// turns to come. `None` if the descriptor is another engine's.
+    #[inline]
+    pub(crate) fn outlook_for(&self, fd: &Descriptor) -> Option<(bool, bool)> {
+        let state = &mut *self.0.borrow_mut();
+        let (operations, poller) = state.operations()?;
+        let has_company = !(operations.this_round.is_empty() && operations.to_start.is_empty());
+        Rc::ptr_eq(&fd.0.hub, &operations.hub)
+            .then(|| (poller.pinned_ring().is_some(), has_company))
+    }
+
     /// Releases what dropped resources have left. With `collect` it also waits for the ring to let
     /// go of them, which the next wait would otherwise see to. It does nothing within the engine.
     #[inline]
@@ -226,6 +238,7 @@ impl<P> Engine<P> {
             operations.closes_queued = false;
             operations.forget_collected();
             if let Some(owner) = operations.start_queued(poller) {
+                operations.unhook_first();
                 drop(state);
                 around(WaitPoint::Submit(owner));
                 continue;

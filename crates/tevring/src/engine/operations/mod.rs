@@ -250,6 +250,29 @@ impl Operations {
         self.wanted > 0
     }
 
+    /// Whether a wait would have nothing to do for operations.
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.records.len() == 0 && !self.closes_queued && self.hub.remains.borrow().is_empty()
+    }
+
+    /// Does what a wait that ends at once would do, if that is simple and likely to pay.
+    #[inline(always)]
+    pub(super) fn look(&mut self, poller: &mut Poller) {
+        // The wait meets any error again.
+        if !self.to_start.is_empty()
+            && self.timers.is_empty()
+            && self.uncollected.is_empty()
+            && self.start_queued(poller).is_none()
+            && !self.workers.has_staged()
+            && poller.look_for_completions()
+            && self.gather(poller).is_ok()
+        {
+            self.closes_queued &= poller.has_unsent();
+            self.begin_round();
+        }
+    }
+
     /// Starts what is queued. It stops at an operation whose hook must run first, and names its owner.
     #[inline(always)]
     fn start_queued(&mut self, poller: &mut Poller) -> Option<Token> {
@@ -260,11 +283,18 @@ impl Operations {
             else {
                 continue;
             };
-            if std::mem::take(&mut record.hooked) && record.owner.is_some() {
+            if record.hooked && record.owner.is_some() {
                 self.to_start.push_front(key);
                 return record.owner;
             }
             self.start(key, poller, false);
+        }
+    }
+
+    /// Lets the operation at which [`Operations::start_queued`] stopped start next time.
+    fn unhook_first(&mut self) {
+        if let Some(record) = self.to_start.front().and_then(|&key| self.records.get_mut(key)) {
+            record.hooked = false;
         }
     }
 

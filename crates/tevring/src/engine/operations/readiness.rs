@@ -58,7 +58,9 @@ impl Operations {
         };
         let watched = &mut self.watched[key.index()];
         watched.interest |= wait.interest;
-        if !poller.set_interest(watched.watch, watched.interest) {
+        if poller.interest(watched.watch) != Some(watched.interest)
+            && !poller.set_interest(watched.watch, watched.interest)
+        {
             return Err(Errno::BADF);
         }
         let is_watching = |key: Key| {
@@ -81,6 +83,8 @@ impl Operations {
         ready: Interest,
         poller: &mut Poller,
     ) {
+        // What the last handler submitted goes now, while its socket is still in the cache.
+        self.start_inline(poller);
         let Some(watched) = self.watched.get_mut(key) else { return };
         let awaited =
             watched.waiters.iter().fold(Interest::NONE, |all, &(_, interest)| all | interest);
@@ -107,6 +111,13 @@ impl Operations {
             }
         }
         self.begin_round();
+    }
+
+    #[inline(always)]
+    fn start_inline(&mut self, poller: &mut Poller) {
+        if poller.pinned_ring().is_none() {
+            self.start_queued(poller);
+        }
     }
 
     pub(super) fn unwatch(&mut self, key: Key, poller: &mut Poller) {

@@ -91,10 +91,12 @@ impl Heap {
         let (heap, mut hole) = (&mut self.0[..], 0);
         loop {
             let first = hole * WAYS + 1;
-            let earlier = |a: usize, b: usize| select_unpredictable(heap[b].precedes(&heap[a]), b, a);
+            let earlier =
+                |a: usize, b: usize| select_unpredictable(heap[b].precedes(&heap[a]), b, a);
             let least = if first + WAYS <= heap.len() {
                 // One of these families comes next, and in a large heap it is not in the cache.
-                (first..first + WAYS).for_each(|child| prefetch(heap.as_ptr().wrapping_add(child * WAYS + 1)));
+                (first..first + WAYS)
+                    .for_each(|child| prefetch(heap.as_ptr().wrapping_add(child * WAYS + 1)));
                 prefetch(heap.as_ptr().wrapping_add((first + WAYS) * WAYS));
                 earlier(earlier(first, first + 1), earlier(first + 2, first + 3))
             } else {

@@ -197,7 +197,10 @@ mod tests {
                 _ => {
                     let deadline = random.i64(1..40);
                     timers.insert(slot, TimeBase::Wall, deadline);
-                    list.insert(list.partition_point(|&(due, _)| due <= deadline), (deadline, slot));
+                    list.insert(
+                        list.partition_point(|&(due, _)| due <= deadline),
+                        (deadline, slot),
+                    );
                 }
             }
             assert_eq!(timers.first(TimeBase::Wall), list.first().map(|&(_, slot)| slot));
