@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
-use crate::sys::memory::prefetch_lines;
+use crate::sys::memory::{prefetch, prefetch_lines};
 
 /// Names one value for good: a later occupant of the same slot has another serial number.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -142,6 +142,8 @@ impl<T> Arena<T> {
     pub(crate) fn prefetch(&self, index: u32) {
         let place = self.places.as_ptr().wrapping_add(index as usize);
         prefetch_lines(place, size_of::<Place<T>>().div_ceil(64));
+        // It need not begin where a line does.
+        prefetch(place.wrapping_add(1).wrapping_byte_sub(1));
     }
 
     #[inline(always)]

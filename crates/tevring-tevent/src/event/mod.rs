@@ -11,7 +11,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
 
-use tevring::engine::{Event as Found, Host, Token};
+use tevring::engine::{Event as Found, Host, Token, prefetch_lines};
 
 use crate::context::trace::EventPoint;
 use crate::context::wrapper::{Occasion, Side, Wrapper};
@@ -229,6 +229,7 @@ unsafe fn run(
 /// Acts on what the engine found. Returns whether a handler ran.
 #[inline(always)]
 pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
+    core.engine.look_ahead(|&event| prefetch_lines(event, 3));
     let token = found.token();
     let Some(event) = core.engine.peek(token, |event| *event) else { return false };
     // SAFETY: an event leaves the engine before it is freed, and is there as what it is.

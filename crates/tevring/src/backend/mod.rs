@@ -238,6 +238,18 @@ impl Poller {
         self.watches.has_ready()
     }
 
+    #[inline(always)]
+    pub(crate) fn cold_watches(&self) -> usize {
+        self.watches.cold()
+    }
+
+    pub(crate) fn warm_watches(
+        &mut self,
+        most: usize,
+    ) -> impl Iterator<Item = (Key, Ownership)> + Clone {
+        self.watches.warm(most)
+    }
+
     /// From here on, earlier reports are no longer fresh.
     #[inline]
     pub(crate) fn begin_pass(&mut self) {

@@ -97,6 +97,8 @@ pub(super) struct Watches {
     pub(super) ended: VecDeque<Key>,
     /// A wait comes only when this is empty, so each ready watch gets one turn in a round.
     ready: VecDeque<Key>,
+    /// How many at the front of the queue have been fetched ahead.
+    warmed: usize,
     /// How many watches of each ownership want something.
     wanting: [usize; 4],
 }
@@ -184,9 +186,24 @@ impl Watches {
         !self.ready.is_empty() || !self.ended.is_empty()
     }
 
+    /// How many ready watches there are, if the next has not been fetched ahead.
+    #[inline(always)]
+    pub(super) fn cold(&self) -> usize {
+        if self.warmed == 0 { self.ready.len() } else { 0 }
+    }
+
+    /// Fetches the first `most` ready watches, and gives their owners.
+    pub(super) fn warm(&mut self, most: usize) -> impl Iterator<Item = (Key, Ownership)> + Clone {
+        self.warmed = most.min(self.ready.len());
+        let (all, coming) = (&self.all, self.ready.iter().take(most));
+        coming.clone().for_each(|key| all.prefetch(key.index()));
+        coming.filter_map(|&key| all.get(key)).map(|watch| (watch.owner, watch.ownership))
+    }
+
     #[inline(always)]
     pub(super) fn pop_ready(&mut self) -> Option<(u32, Report)> {
         while let Some(key) = self.ready.pop_front() {
+            self.warmed = self.warmed.saturating_sub(1);
             let Some(mut report) = self.all.get_mut(key).and_then(|watch| watch.report.take())
             else {
                 continue;

@@ -7,10 +7,13 @@ use std::rc::{Rc, Weak};
 use smallbox::{SmallBox, smallbox};
 
 use super::context::{Context, Shared};
-use crate::engine::{Engine, Event, Finished, Host, Token};
+use crate::engine::{Engine, Event, Finished, Host, Token, prefetch_lines};
 
 /// Room for a closure of four words, and the mark that it has run.
 type Inline = [usize; 5];
+
+/// What an `Rc` keeps in front of its value.
+const RC_COUNTS: usize = 2 * size_of::<usize>();
 
 pub(super) type Recurring = Rc<RefCell<dyn FnMut(&Context, Event)>>;
 
@@ -45,6 +48,18 @@ impl Handler {
             Self::Hooked(_) => Class::Hooked,
             Self::Wakers(_) => Class::Wakers,
             Self::Once(_) | Self::Completion(_) => Class::Single,
+        }
+    }
+
+    /// Fetches what running it will touch first.
+    #[inline(always)]
+    pub(super) fn warm(&self) {
+        match self {
+            Self::Recurring(handler) => {
+                prefetch_lines(Rc::as_ptr(handler).cast::<u8>().wrapping_sub(RC_COUNTS), 2)
+            }
+            Self::Wakers(wakers) => wakers.warm(),
+            _ => {}
         }
     }
 

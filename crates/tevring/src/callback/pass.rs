@@ -174,6 +174,7 @@ impl Context {
         }
         loop {
             if let Some(found) = event {
+                engine.look_ahead(Handler::warm);
                 if self.dispatch(found) {
                     return Ok(Pass::Handled);
                 }

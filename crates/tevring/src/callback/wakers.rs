@@ -3,6 +3,8 @@
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crate::engine::prefetch_lines;
+
 const SMALLEST_CROWD: usize = 64;
 /// A crowd that fills up again this soon is taken to be made of tasks that still wait.
 const QUICK_RETURN: Duration = Duration::from_secs(1);
@@ -42,6 +44,12 @@ impl Wakers {
             Some(_) => return self.others.get_or_insert_with(Crowd::new).add(waker, Instant::now),
         }
         Evicted(Vec::new())
+    }
+
+    /// A task's waker points to its state, which its future follows.
+    #[inline(always)]
+    pub(super) fn warm(&self) {
+        self.first.iter().for_each(|waker| prefetch_lines(waker.data(), 6));
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ mod operations;
 mod signals;
 mod timers;
 mod waiting;
+mod warming;
 
 use std::cell::RefCell;
 use std::os::fd::RawFd;
@@ -28,6 +29,7 @@ pub use crate::interest::Condition;
 pub use crate::resource::Host;
 pub use crate::sys::bell::Bell;
 pub use crate::sys::fork::{ForkSafe, Generation, generation};
+pub use crate::sys::memory::prefetch_lines;
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
 pub use mailbox::Mailbox;
 pub use operations::Finished;
@@ -468,8 +470,10 @@ impl<P> State<P> {
         Ok(token)
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, token: Token) -> Option<P> {
+        self.timers.prefetch(token.index());
+        self.slots.prefetch(token.index());
         let slot = self.slots.remove(token)?;
         match slot.source {
             Source::Immediate { queued: false } => {}

@@ -58,8 +58,9 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Asks for some cache lines from `start` on, which need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch_lines<T>(start: *const T, lines: usize) {
+pub fn prefetch_lines<T>(start: *const T, lines: usize) {
     (0..lines).for_each(|line| prefetch(start.wrapping_byte_add(64 * line)));
 }
 

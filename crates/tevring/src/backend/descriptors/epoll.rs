@@ -139,6 +139,9 @@ impl DescriptorSet {
         events: &[EpollEvent],
         age: Age,
     ) {
+        if events.len() > 2 {
+            self.warm(watches, events);
+        }
         for event in events {
             match self.all.key_of_tag(event.tag()) {
                 Some(key) => self.report(watches, key.index(), event.condition(), age),
@@ -147,6 +150,15 @@ impl DescriptorSet {
                 None => {}
             }
         }
+    }
+
+    /// Fetches what reporting these will touch, so that the cache misses overlap.
+    #[inline(never)]
+    fn warm(&self, watches: &Watches, events: &[EpollEvent]) {
+        let members = events.iter().map(|event| event.tag() as u32);
+        members.clone().for_each(|index| self.all.prefetch(index));
+        let firsts = members.filter_map(|index| self.all.at(index)?.first_watch);
+        firsts.for_each(|index| watches.all.prefetch(index));
     }
 
     /// At once: after the caller closes the number, a duplicate would pin the member.

@@ -14,6 +14,7 @@ mod running;
 mod seam;
 mod stopping;
 mod stranding;
+mod warming;
 mod workers;
 
 use std::collections::VecDeque;
@@ -124,6 +125,7 @@ pub(crate) struct Operations {
     /// One entry for each item and each end, in the order in which they came.
     upcoming: VecDeque<Key>,
     this_round: VecDeque<Key>,
+    round_is_cold: bool,
     /// Cancelled requests that hold a socket or pipe open, and whether a slot's close is queued.
     uncollected: Vec<Key>,
     closes_queued: bool,
@@ -153,6 +155,7 @@ impl Operations {
             // These two swap at each wait, so one might otherwise first allocate at any time.
             upcoming: VecDeque::with_capacity(4),
             this_round: VecDeque::with_capacity(4),
+            round_is_cold: false,
             uncollected: Vec::new(),
             closes_queued: false,
             timers: Timers::default(),
@@ -421,6 +424,7 @@ impl Operations {
     /// Lets what has come so far take its turns.
     #[inline(always)]
     fn begin_round(&mut self) {
+        self.round_is_cold = self.upcoming.len() >= super::warming::FEWEST;
         if self.this_round.is_empty() {
             std::mem::swap(&mut self.this_round, &mut self.upcoming);
         } else {

@@ -17,6 +17,12 @@ pub(super) struct Watched {
     waiters: Vec<(Key, Interest)>,
 }
 
+impl Watched {
+    pub(super) fn first_waiter(&self) -> Option<u32> {
+        self.waiters.first().map(|(key, _)| key.index())
+    }
+}
+
 impl Operations {
     pub(super) fn await_readiness(
         &mut self,

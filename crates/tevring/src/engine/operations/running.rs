@@ -1,28 +1,21 @@
 //! Carrying out plans, and taking in what comes of them.
 
-use std::collections::VecDeque;
-use std::rc::Rc;
-
 use rustix::io::Errno;
 
 use super::workers::Job;
 use super::{Operations, Record, Stage};
 use crate::arena::Key;
 use crate::backend::Poller;
+use crate::engine::warming;
 use crate::op::Fallback;
 use crate::op::describe::{Lane, Outcome, Plan, Progress, Wait};
 use crate::op::env::Env;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::SysResult;
-use crate::sys::memory::prefetch_lines;
 use crate::sys::ring::{Cqe, OPERATION, Ring, Sqe};
 
 /// Marks the completion of a cancel, rather than of its target.
 pub(super) const CANCEL: u64 = 1 << 32;
-
-/// How many completions make it worth fetching their operations' memory ahead, and for how many.
-const WORTH_WARMING: usize = 4;
-const MOST_WARMED: usize = 64;
 
 /// How many unasked cancels a file is allowed, before we take `ECANCELED` to be its own answer.
 const MOST_ORPHANINGS: u8 = 8;
@@ -298,8 +291,8 @@ impl Operations {
     /// Takes in whatever the rings and the pool have finished.
     #[inline(always)]
     pub(super) fn gather(&mut self, poller: &mut Poller) -> crate::Result<()> {
-        if let Some(completions) = poller.completions().filter(|all| all.len() >= WORTH_WARMING) {
-            self.warm(completions);
+        if let Some(completions) = poller.completions().filter(|all| all.len() >= warming::FEWEST) {
+            self.warm(completions.iter().take(warming::MOST).map(|cqe| cqe.user_data as u32));
         }
         while let Some(cqe) = poller.next_completion() {
             self.ring_completed(cqe, poller);
@@ -309,18 +302,6 @@ impl Operations {
             self.run(index, poller, Some(result.into()), false);
         }
         if self.polled_in_flight > 0 { self.gather_polled(poller) } else { Ok(()) }
-    }
-
-    /// The kernel's work has pushed ours out of the cache. Asking for all of it at once lets the
-    /// misses overlap.
-    #[inline(never)]
-    fn warm(&self, completions: &VecDeque<Cqe>) {
-        let indexes = || completions.iter().take(MOST_WARMED).map(|cqe| cqe.user_data as u32);
-        indexes().for_each(|index| self.records.prefetch(index));
-        for record in indexes().filter_map(|index| self.records.at(index)) {
-            prefetch_lines(record.op.address(), 2);
-            record.target.iter().for_each(|fd| prefetch_lines(Rc::as_ptr(&fd.0), 2));
-        }
     }
 
     fn gather_polled(&mut self, poller: &mut Poller) -> crate::Result<()> {

@@ -6,6 +6,7 @@
 mod heap;
 
 use crate::clock::{NEVER, Nanos, TimeBase, TimeSource};
+use crate::sys::memory::prefetch;
 use heap::{Entry, Heap};
 
 const NOT_QUEUED: u32 = 0;
@@ -45,6 +46,11 @@ impl Timers {
     #[inline]
     pub(super) fn contains(&self, slot: u32) -> bool {
         self.orders.get(slot as usize).is_some_and(|&order| order != NOT_QUEUED)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, slot: u32) {
+        prefetch(self.orders.as_ptr().wrapping_add(slot as usize));
     }
 
     #[inline(always)]
