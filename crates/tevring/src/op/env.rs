@@ -99,7 +99,7 @@ impl Env<'_> {
         pool.group(self.ring.is_some(), |count| {
             let ring = self.ring.filter(|ring| ring.has(Feature::BufferRing))?;
             let entry = self.registry.buffer_groups.vacant_entry();
-            let group = u16::try_from(entry.key()).ok()?;
+            let group = Ring::group_at(entry.key())?;
             let queue = ring.make_buffer_group(group, count).ok()?;
             entry.insert(());
             Some((group, queue))

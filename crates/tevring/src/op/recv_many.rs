@@ -58,6 +58,8 @@ pub struct RecvMany {
     picked: Option<Loan>,
     /// Data is waiting, and the pool was empty.
     starved: bool,
+    /// The current request has received something.
+    delivered: bool,
     /// It has made its first attempt, which it does without waiting.
     begun: bool,
 }
@@ -78,6 +80,7 @@ impl RecvMany {
             reserve: 0,
             picked: None,
             starved: false,
+            delivered: false,
             begun: false,
         }
     }
@@ -114,7 +117,7 @@ unsafe impl Describe for RecvMany {
     described_by!(RECV_MANY);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        self.picked = None;
+        (self.picked, self.delivered) = (None, false);
         if !Rc::ptr_eq(&self.pool.0.hub, env.hub) {
             return Plan::Fail(Errno::INVAL);
         }
@@ -188,11 +191,13 @@ unsafe impl Describe for RecvMany {
                     }
                 };
                 self.shots.push(buffer, env);
+                self.delivered = true;
                 if self.is_over_share() { Progress::Interrupt } else { Progress::Again }
             }
             Err(Errno::NOBUFS) => {
                 self.pool.0.widen_window();
-                self.starved = true;
+                // After a success, Linux 6.1 wants a buffer before it knows of more data.
+                self.starved = !self.delivered;
                 Progress::Again
             }
             result => {

@@ -15,6 +15,7 @@ use crate::resource::buffer::{Buffer, Region};
 use crate::resource::descriptor::Descriptor;
 use crate::resource::table::Table;
 use crate::sys::memory::Pages;
+use crate::sys::ring::Ring;
 
 /// How many sets of buffers may be registered at once, and the kernel's limit on one.
 const BUFFER_SETS: usize = 1024;
@@ -46,7 +47,7 @@ impl Operations {
                 }
                 (Remains::BufferGroup(group), Some(ring)) => {
                     ring.drop_buffer_group(group);
-                    self.registry.buffer_groups.try_remove(group.into());
+                    self.registry.buffer_groups.try_remove(Ring::index_of_group(group));
                 }
                 (Remains::BufferSlot(index), Some(ring)) => {
                     let _ = ring.set_buffer(index, None);

@@ -22,6 +22,9 @@ const REGISTER_PBUF_RING: u32 = 22;
 const UNREGISTER_PBUF_RING: u32 = 23;
 const REGISTER_FILE_ALLOC_RANGE: u32 = 25;
 
+/// Linux 6.1 does not rewind the queue of a group below this when its number is used again.
+const FIRST_GROUP: u16 = 64;
+
 /// `struct io_uring_rsrc_register`, for an empty table.
 #[repr(C)]
 struct SparseTable {
@@ -100,6 +103,15 @@ impl Ring {
         let update = CountedUpdate { update, tags: 0, count: 1, reserved: 0 };
         // SAFETY: the update points to one iovec. Pinned pages outlast their mapping.
         unsafe { self.register_record(REGISTER_BUFFERS_UPDATE, update, size_of::<CountedUpdate>()) }
+    }
+
+    /// The number of the buffer group at `index` in a list of them.
+    pub(crate) fn group_at(index: usize) -> Option<u16> {
+        u16::try_from(index).ok()?.checked_add(FIRST_GROUP)
+    }
+
+    pub(crate) fn index_of_group(group: u16) -> usize {
+        usize::from(group - FIRST_GROUP)
     }
 
     /// Makes a queue from which receives in `group` take their buffers.
