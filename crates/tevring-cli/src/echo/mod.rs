@@ -58,6 +58,10 @@ pub struct Options {
     /// The size of each buffer
     #[arg(long, value_name = "BYTES", default_value_t = 8192, value_parser = value_parser!(u32).range(1..=1 << 20))]
     buffer_size: u32,
+
+    /// How long a busy server may let messages gather, which saves CPU; 0 for not at all
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = 200, value_parser = value_parser!(u32).range(..=1_000_000))]
+    batch: u32,
 }
 
 /// The field names are those of the JSON output.

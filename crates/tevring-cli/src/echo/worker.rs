@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Once;
+use std::time::Duration;
 
 use tevring::op::AcceptMany;
 use tevring::{Context, Readiness, Shot};
@@ -20,8 +21,10 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(options: &Options, listener: TcpListener) -> Result<Self, Failure> {
-        let mut builder =
-            Context::builder().readiness(Readiness::Batched).file_table(options.connections, 0);
+        let mut builder = Context::builder()
+            .readiness(Readiness::Batched)
+            .file_table(options.connections, 0)
+            .batch_completions(Duration::from_micros(options.batch.into()));
         if let Some(backend) = options.backend {
             builder = builder.backend(backend);
         }

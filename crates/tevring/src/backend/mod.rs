@@ -10,6 +10,7 @@
 //! - Kernel objects are made on first need. Every entry point looks for a fork before it touches
 //!   one, and a child makes its own.
 
+mod batching;
 mod descriptors;
 mod operations;
 mod portal;

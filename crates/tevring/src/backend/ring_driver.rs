@@ -6,13 +6,14 @@ use std::rc::Rc;
 
 use rustix::io::Errno;
 
+use super::batching::Batching;
 use super::descriptors::DescriptorSet;
 use super::shortcut::{LookFirst, is_timed};
 use super::sleep::EpollBuffer;
 use super::watches::{Age, Armed, Ownership, Place, RingPoll, Watches};
 use crate::arena::Key;
 use crate::clock::Nanos;
-use crate::config::Feature;
+use crate::config::{Config, Feature};
 use crate::error::Result;
 use crate::interest::{Condition, Interest};
 use crate::sys::epoll::Epoll;
@@ -99,6 +100,7 @@ pub(super) struct RingDriver {
     pub(super) ring: Ring,
     set_wait: Option<SetWait>,
     buffer: EpollBuffer,
+    pub(super) batching: Batching,
     enters_skipped: u8,
     polls_armed: usize,
     /// Operations' requests that are outstanding, and their completions that have been reaped.
@@ -107,8 +109,10 @@ pub(super) struct RingDriver {
 }
 
 impl RingDriver {
-    pub(super) fn new(ring: Ring) -> Self {
+    pub(super) fn new(ring: Ring, config: &Config) -> Self {
+        let can_batch = ring.has(Feature::MinTimeout) && config.sq_poll.is_none();
         Self {
+            batching: Batching::new(if can_batch { config.batch_patience_micros } else { 0 }),
             ring,
             set_wait: None,
             buffer: EpollBuffer::default(),
@@ -137,12 +141,18 @@ impl RingDriver {
             return Ok(news);
         }
         let origin = if quiet { Origin::ThisPassOnly } else { Origin::ThisPass };
-        let mut looking =
-            self.ring.has_backlog() && is_timed(timeout) && targets.look_first.is_on();
+        let unsent = self.ring.unsent().len();
+        let mut batch = self.batching.plan(self.operations, unsent, if news { 0 } else { timeout });
+        let mut looking = batch.is_none()
+            && self.ring.has_backlog()
+            && is_timed(timeout)
+            && targets.look_first.is_on();
         let mut extra_enters = 0;
         loop {
-            self.ring.enter(if news || looking || extra_enters > 0 { 0 } else { timeout })?;
+            self.ring
+                .enter_for(batch, if news || looking || extra_enters > 0 { 0 } else { timeout })?;
             news |= self.reap(targets, origin);
+            batch.take().inspect(|&batch| self.batching.learn(batch, self.completions.len()));
             if self.ring.has_backlog() {
                 continue;
             }

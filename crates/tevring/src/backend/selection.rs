@@ -52,7 +52,7 @@ impl Poller {
     pub(crate) fn ensure_ring(&mut self) -> Result<bool> {
         if self.driver.is_none() && self.ring_refusal.is_none() {
             match self.new_ring() {
-                Ok(ring) => self.driver = Some(RingDriver::new(ring)),
+                Ok(ring) => self.driver = Some(RingDriver::new(ring, &self.config)),
                 Err(error) => self.give_up_ring(error)?,
             }
         }

@@ -42,7 +42,8 @@ impl Poller {
     /// Submits operations without waiting, if that is likely to complete some. Returns whether it did.
     #[inline(always)]
     pub(crate) fn look_for_completions(&mut self) -> bool {
-        if !(self.has_unsent() && self.look_first.is_on() && !self.set.has_polled()) {
+        let batches = self.driver.as_ref().is_some_and(|it| it.batching.is_on(it.operations));
+        if batches || !(self.has_unsent() && self.look_first.is_on() && !self.set.has_polled()) {
             return false;
         }
         let found = matches!(self.wait_in_ring(0), Ok(true));

@@ -116,6 +116,24 @@ impl Builder {
         self
     }
 
+    /// Lets a busy ring wait up to `patience`, at most a second, for several completions at once.
+    ///
+    /// That saves a few percent of a loaded server's CPU, and can delay any handler but a timer's
+    /// by that long. It applies with two dozen operations in flight, backs off while too few
+    /// complete in time, and has no effect before Linux 6.12 or without a ring.
+    ///
+    /// ```
+    /// let patience = std::time::Duration::from_micros(200);
+    /// let ctx = tevring::Context::builder().batch_completions(patience).build()?;
+    /// ctx.block_on(async { /* serve */ })?;
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    #[doc(alias = "min_wait_usec")]
+    pub fn batch_completions(mut self, patience: std::time::Duration) -> Self {
+        self.config.batch_patience_micros = patience.as_micros().min(1_000_000) as u32;
+        self
+    }
+
     /// Sets how many posts from [`Remote`](crate::Remote)s may wait to run: 65,536 by default.
     pub fn post_capacity(mut self, capacity: usize) -> Self {
         self.post_capacity = capacity;

@@ -37,7 +37,9 @@ impl Context {
     pub fn run(&self) -> Result<()> {
         self.check_nesting()?;
         let _tidy = TidyOnExit(&self.shared);
-        while !self.shared.stopping.take() && self.pass(NEVER)? != Pass::Empty {}
+        if !self.shared.stopping.take() {
+            self.passes(NEVER, &mut |pass| pass == Pass::Empty || self.shared.stopping.take())?;
+        }
         Ok(())
     }
 
@@ -66,13 +68,15 @@ impl Context {
     #[doc(alias = "tevent_loop_until")]
     pub fn run_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
         let _tidy = TidyOnExit(&self.shared);
-        while !done() {
-            if self.pass(NEVER)? == Pass::Empty && !done() {
-                let what = "no event is left, and the condition does not hold";
-                return Err(Error::new(ErrorKind::NothingLeft, what));
-            }
+        let mut holds = done();
+        if !holds {
+            self.passes(NEVER, &mut |pass| {
+                holds = done();
+                holds || pass == Pass::Empty
+            })?;
         }
-        Ok(())
+        let what = "no event is left, and the condition does not hold";
+        holds.then_some(()).ok_or_else(|| Error::new(ErrorKind::NothingLeft, what))
     }
 
     /// Runs one handler, waiting as long as that takes.
@@ -116,11 +120,15 @@ impl Context {
     pub(crate) fn drive<T>(&self, mut step: impl FnMut() -> Option<T>) -> Result<T> {
         self.check_nesting()?;
         let _tidy = TidyOnExit(&self.shared);
+        let mut output = None;
         loop {
-            match step() {
-                Some(output) => return Ok(output),
-                None => self.pass(NEVER)?,
-            };
+            if let Some(output) = output.take().or_else(&mut step) {
+                return Ok(output);
+            }
+            self.passes(NEVER, &mut |_| {
+                output = step();
+                output.is_some()
+            })?;
         }
     }
 
@@ -141,9 +149,21 @@ impl Context {
 
     fn single_pass(&self, timeout: Nanos) -> Result<Pass> {
         let _tidy = TidyOnExit(&self.shared);
-        self.pass(timeout)
+        self.passes(timeout, &mut |_| true)
     }
 
+    /// Runs passes until one is `the_last`. After a system call each return is mispredicted, so
+    /// the loop is in here, and calls out.
+    fn passes(&self, timeout: Nanos, the_last: &mut dyn FnMut(Pass) -> bool) -> Result<Pass> {
+        loop {
+            let pass = self.pass(timeout)?;
+            if the_last(pass) {
+                return Ok(pass);
+            }
+        }
+    }
+
+    #[inline(always)]
     fn pass(&self, timeout: Nanos) -> Result<Pass> {
         self.check_nesting()?;
         let _in_pass = InPass::enter(&self.shared);

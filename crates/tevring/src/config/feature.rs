@@ -53,6 +53,7 @@ features! {
     RegisteredRing, "registered_ring", "5.18", "entering the ring skips the descriptor table";
     EpollWait, "epoll_wait", "6.15", "the ring reads an epoll set by itself";
     NoIowait, "no_iowait", "6.15", "idle time is not counted as iowait";
+    MinTimeout, "min_timeout", "6.12", "a wait can hold out briefly for several completions";
     SocketOp, "socket_op", "5.19", "the ring makes sockets";
     XattrOps, "xattr_ops", "5.19", "the ring gets and sets extended attributes";
     SendZc, "send_zc", "6.0", "sends without a copy";

@@ -124,6 +124,8 @@ pub struct Config {
     /// How long the kernel's submission thread spins, in milliseconds, if there is one.
     pub(crate) sq_poll: Option<u32>,
     pub(crate) io_poll: bool,
+    /// How long a wait may hold out for more completions. Zero is not at all.
+    pub(crate) batch_patience_micros: u32,
     pub(crate) max_workers: u32,
     /// Slots for direct descriptors, and for registered ones.
     pub(crate) file_table: (u32, u32),
@@ -143,6 +145,7 @@ impl Default for Config {
             completion_entries: None,
             sq_poll: None,
             io_poll: false,
+            batch_patience_micros: 0,
             max_workers: 8,
             file_table: (16_384, 1024),
             time: TimeSource::default(),

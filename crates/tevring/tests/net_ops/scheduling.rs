@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tevring::{Backend, Context, Descriptor, EventKind, Feature, Interest, Pass, Shot, Trace, op};
 use tevring_testkit::{Setup, seccomp};
@@ -28,6 +28,7 @@ tests! {
         an_outer_loop_can_drive_operations,
         a_released_buffer_wakes_the_outer_loop,
         operations_work_with_a_polling_thread,
+        a_wait_that_holds_out_for_a_batch_settles_for_less,
     ],
     once: [epoll_and_poll_make_no_io_uring_call],
 }
@@ -244,5 +245,23 @@ fn a_released_buffer_wakes_the_outer_loop(setup: &Setup) {
         }
         settle(&ctx);
         assert_eq!(*shots.item(&ctx), [byte]);
+    }
+}
+
+fn a_wait_that_holds_out_for_a_batch_settles_for_less(setup: &Setup) {
+    let ctx = setup.builder().batch_completions(ms(20)).build().unwrap();
+    let pairs = [(); 40].map(|()| pair(&ctx));
+    let receives = pairs.each_ref().map(|(near, _)| start(&ctx, recv_op(near)));
+    settle(&ctx);
+
+    let (near, far) = &pairs[0];
+    let (begun, holds_out) = (Instant::now(), ctx.uses(Feature::MinTimeout));
+    assert_eq!(start(&ctx, op::Send::new(near, "alone")).wait(&ctx).0.unwrap(), 5);
+    assert!(!holds_out || begun.elapsed() >= ms(20), "it did not hold out");
+    assert_eq!(take(far, 5), b"alone");
+
+    (0..).zip(&pairs).for_each(|(number, (_, far))| put(far, &[number]));
+    for (number, receive) in (0..).zip(receives) {
+        assert_eq!(bytes(receive.wait(&ctx)), Ok(vec![number]));
     }
 }

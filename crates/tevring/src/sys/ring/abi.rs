@@ -16,6 +16,7 @@ pub(super) const SETUP_SQ_REWIND: u32 = 1 << 20;
 pub(super) const FEAT_SINGLE_MMAP: u32 = 1;
 pub(super) const FEAT_NODROP: u32 = 1 << 1;
 pub(super) const FEAT_EXT_ARG: u32 = 1 << 8;
+pub(super) const FEAT_MIN_TIMEOUT: u32 = 1 << 15;
 pub(super) const FEAT_NO_IOWAIT: u32 = 1 << 17;
 
 pub(super) const ENTER_GETEVENTS: u32 = 1;

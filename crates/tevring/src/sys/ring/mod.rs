@@ -44,6 +44,13 @@ pub(crate) fn is_shortage(errno: Errno) -> bool {
     matches!(errno, Errno::AGAIN | Errno::BUSY | Errno::NOMEM)
 }
 
+/// What a wait holds out for. Once its patience is spent, one completion ends it.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub(crate) count: u32,
+    pub(crate) patience_micros: u32,
+}
+
 /// In a forked child a ring must not be used, only dropped.
 pub(crate) struct Ring {
     queues: Queues,
@@ -153,6 +160,7 @@ impl Ring {
     }
 
     /// The requests that the kernel has not seen.
+    #[inline]
     pub(crate) fn unsent(&self) -> &[Sqe] {
         &self.backlog[self.submitted..]
     }
@@ -184,13 +192,19 @@ impl Ring {
     /// Submits one ringful of the backlog and, if that is all of it, waits for a completion.
     #[inline(always)]
     pub(crate) fn enter(&mut self, timeout: Nanos) -> Result<()> {
+        self.enter_for(None, timeout)
+    }
+
+    /// The same, but it may hold out for a `batch`, which needs [`Feature::MinTimeout`].
+    #[inline(always)]
+    pub(crate) fn enter_for(&mut self, batch: Option<Batch>, timeout: Nanos) -> Result<()> {
         let waiting = &self.backlog[self.submitted..];
         let entered = if self.has_submission_thread {
             self.feed_submission_thread(timeout)
         } else {
             let offered = self.queues.offer(waiting);
             let timeout = if offered as usize == waiting.len() { timeout } else { 0 };
-            self.enter_once(offered, timeout, 0)
+            self.enter_once(offered, timeout, batch.filter(|_| timeout != 0), 0)
                 .map(|taken| self.submitted += taken.min(offered as usize))
         };
         match entered {
@@ -226,23 +240,33 @@ impl Ring {
         let asleep = appended > 0 && self.queues.flags() & abi::SQ_NEED_WAKEUP != 0;
         let wake = if asleep { abi::ENTER_SQ_WAKEUP } else { 0 };
         if self.submitted < self.backlog.len() {
-            self.enter_once(0, 0, abi::ENTER_SQ_WAKEUP | abi::ENTER_SQ_WAIT)?;
+            self.enter_once(0, 0, None, abi::ENTER_SQ_WAKEUP | abi::ENTER_SQ_WAIT)?;
         } else if asleep || timeout != 0 || self.is_holding_completions() {
-            self.enter_once(0, timeout, wake)?;
+            self.enter_once(0, timeout, None, wake)?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn enter_once(&self, count: u32, timeout: Nanos, extra_flags: u32) -> SysResult<usize> {
+    fn enter_once(
+        &self,
+        count: u32,
+        timeout: Nanos,
+        batch: Option<Batch>,
+        extra_flags: u32,
+    ) -> SysResult<usize> {
         let timespec = Timespec::from_timeout(timeout);
         let address = pointer_or_null(&timespec).expose_provenance();
-        let args = WaitArgs { timeout: address as u64, ..WaitArgs::default() };
+        let args = WaitArgs {
+            timeout: address as u64,
+            min_wait_micros: batch.map_or(0, |batch| batch.patience_micros),
+            ..WaitArgs::default()
+        };
         let (flags, args, size) = match timeout {
-            0 | NEVER => (self.enter_flags, ptr::null(), 0),
+            0 | NEVER if batch.is_none() => (self.enter_flags, ptr::null(), 0),
             _ => (self.enter_flags | abi::ENTER_EXT_ARG, &raw const args, size_of::<WaitArgs>()),
         };
-        let wanted = usize::from(timeout != 0);
+        let wanted = batch.map_or(usize::from(timeout != 0), |batch| batch.count as usize);
         // SAFETY: the arguments outlive the call, and whatever the requests point to outlives them.
         unsafe {
             syscall(

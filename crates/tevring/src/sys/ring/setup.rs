@@ -108,6 +108,9 @@ impl Ring {
             features.insert(Feature::NoIowait);
             self.enter_flags |= abi::ENTER_NO_IOWAIT;
         }
+        if config.allows(Feature::MinTimeout) && params.features & abi::FEAT_MIN_TIMEOUT != 0 {
+            features.insert(Feature::MinTimeout);
+        }
         let mut opcodes = OpcodeTable::EMPTY;
         // SAFETY: the table has room for 256 rows. If the call fails it stays empty.
         let _ = unsafe { self.register(abi::REGISTER_PROBE, (&raw mut opcodes).cast(), 256) };
