@@ -50,6 +50,8 @@ pub(super) struct Shared {
     pub(super) tracer: Tracer,
     pub(super) scheduler: Scheduler,
     pub(super) stream_pool: OnceCell<BufferPool>,
+    /// What the running task is charged with for sends that it made itself.
+    pub(super) sent_in_poll: Cell<usize>,
     pub(super) allow_nesting: bool,
     pub(super) in_pass: Cell<bool>,
     /// The recurring handler that is running, and whether a nested pass has paused its event.
@@ -80,6 +82,7 @@ impl Context {
             tracer: Tracer::default(),
             scheduler: Scheduler::default(),
             stream_pool: OnceCell::new(),
+            sent_in_poll: Cell::new(0),
             allow_nesting,
             in_pass: Cell::new(false),
             running: Cell::new(None),

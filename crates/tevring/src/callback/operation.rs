@@ -67,7 +67,7 @@ impl Pending {
     /// Calls `hook` just before the operation goes to the kernel, for instance to take a timestamp.
     ///
     /// If it returns false the operation is withdrawn, and ends with `ECANCELED`. Chain this onto
-    /// the submission, since an operation starts at the next wait. It costs an allocation.
+    /// the submission, since an operation may start once the handler has returned. It costs an allocation.
     pub fn before_submit(self, hook: impl FnOnce() -> bool + 'static) -> Self {
         let mut hook = Some(hook);
         self.0.with(|engine, token| {
@@ -110,8 +110,9 @@ impl Context {
         || Rc::downgrade(&self.shared) as _
     }
 
-    /// Starts `operation` at the next wait, and runs `handler` once with its output.
+    /// Starts `operation` by the next wait, and runs `handler` once with its output.
     ///
+    /// It never starts before the handler that submitted it has returned.
     /// On each descriptor, reads take turns in order, and so do writes. In a forked child, the
     /// parent's operations end with `ECHILD`. A closure of up to four words is stored without
     /// allocating. See [`op`](crate::op) for an example.
@@ -135,7 +136,7 @@ impl Context {
         Pending(Registration::new(self, token))
     }
 
-    /// Starts `operation` at the next wait, and runs `handler` for each [`Shot`], one in a pass.
+    /// Starts `operation` by the next wait, and runs `handler` for each [`Shot`], one in a pass.
     ///
     /// See [`AcceptMany`](crate::op::AcceptMany) and [`RecvMany`](crate::op::RecvMany) for examples.
     pub fn submit_multishot<M: Multishot>(

@@ -232,6 +232,7 @@ impl Context {
 
     #[inline(never)]
     fn poll_task(&self, task: async_task::Runnable) {
+        self.shared.sent_in_poll.set(0);
         self.shared.tracer.around(EventKind::Task, || _ = current::enter(self, || task.run()));
     }
 

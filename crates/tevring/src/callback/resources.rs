@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use super::Context;
+use super::context::{Context, Shared};
 use crate::error::Result;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
@@ -98,13 +98,25 @@ impl Context {
         }
     }
 
-    /// Whether a call on `fd` that cannot block is better made at once than as an operation. A
-    /// `light` one is not, if it is likely to share a system call with others.
+    /// Whether the running task should send `len` bytes on `fd` itself, rather than by an operation.
+    ///
+    /// The ring pays for small pieces that can share a submission. And a task that never has to
+    /// wait would keep the loop to itself, so each poll has an allowance.
     #[inline]
-    pub(crate) fn is_better_made_at_once(&self, fd: &Descriptor, light: bool) -> bool {
-        self.engine().outlook_for(fd).is_some_and(|(in_ring, has_company)| {
-            !(light && in_ring && (has_company || self.shared.scheduler.has_runnable()))
-        })
+    pub(crate) fn may_send_at_once(&self, fd: &Descriptor, len: usize) -> bool {
+        /// Copying a larger piece costs more than a system call of its own.
+        const LARGEST_BATCHED: usize = 4096;
+        const ALLOWANCE: usize = 1 << 20;
+        const LEAST_CHARGE: usize = ALLOWANCE / 64;
+        let Shared { scheduler, sent_in_poll, .. } = &*self.shared;
+        let Some((in_ring, has_company)) = self.engine().outlook_for(fd) else { return false };
+        let batches =
+            len <= LARGEST_BATCHED && in_ring && (has_company || scheduler.has_runnable());
+        if batches || sent_in_poll.get() >= ALLOWANCE {
+            return false;
+        }
+        sent_in_poll.set(sent_in_poll.get() + len.max(LEAST_CHARGE));
+        true
     }
 
     /// Waits until the ring has let go of abandoned operations' sockets.

@@ -99,9 +99,15 @@ check_http_files_serves_only_files_beneath_its_folder() {
 check_http_files_takes_load_without_errors() {
     for scheme in http https; do
         serve_site "$scheme"
-        bounded wrk --threads 1 --connections 32 --duration 1s --timeout "$HANG_SECONDS" "$url/" >report
-        cat report
-        grep -qE '^ *[1-9][0-9]* requests in' report || fail "no request was answered"
+        # On a busy machine the handshakes alone can take seconds.
+        for seconds in 1 4 16 none; do
+            [[ $seconds != none ]] || fail "no request was answered"
+            bounded wrk --threads 1 --connections 32 --duration "$seconds" --timeout "$HANG_SECONDS" "$url/" >report
+            cat report
+            if grep -qE '^ *[1-9][0-9]* requests in' report; then
+                break
+            fi
+        done
         if grep -qE 'Socket errors|Non-2xx' report; then
             fail "wrk saw errors"
         fi

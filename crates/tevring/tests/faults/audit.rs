@@ -88,6 +88,20 @@ fn make_process_wide_state(scenario: Scenario) {
     }
     let ctx = Context::builder().backend(Backend::Poll).build().unwrap();
     ctx.signal(Signal::CHLD, |_, _| {}).unwrap().cancel();
+    if scenario.name == "streams" {
+        ctx.block_on(make_a_spare_buffer()).unwrap();
+    }
+}
+
+/// A thread keeps the buffer of a write that had to wait, as one does after a fault.
+async fn make_a_spare_buffer() {
+    let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let near = tevring::net::UnixStream::from_std(near).unwrap();
+    assert!(futures_lite::future::poll_once(near.read(&mut [0])).await.is_none());
+    for _ in 0..100 {
+        near.write_all(&[0; 2000]).await.unwrap();
+        far.read_exact(&mut [0; 2000]).unwrap();
+    }
 }
 
 /// A panic must not go unseen because it was in a task or a pool thread.

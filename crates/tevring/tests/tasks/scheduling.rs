@@ -21,6 +21,7 @@ tests! {
         tasks_that_spawn_for_ever_starve_nothing,
         a_task_whose_socket_is_always_ready_starves_nothing,
         a_task_that_reads_a_flood_starves_nothing,
+        a_task_that_writes_to_ever_new_streams_starves_nothing,
         a_watch_that_is_always_ready_starves_no_task,
     ],
     on_every_setup: [
@@ -84,6 +85,16 @@ async fn a_task_whose_socket_is_always_ready_starves_nothing() -> Outcome {
         loop {
             near.write_all(b"x").await.unwrap();
             far.take::<1>().await.unwrap();
+        }
+    });
+    use_every_source().await
+}
+
+async fn a_task_that_writes_to_ever_new_streams_starves_nothing() -> Outcome {
+    let _busy = spawn(async move {
+        loop {
+            let (near, _far) = Unix::connected();
+            near.write_all(&[0; 5000]).await.unwrap();
         }
     });
     use_every_source().await

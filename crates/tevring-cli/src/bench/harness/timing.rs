@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use super::contract::Problem;
 
+const MOST_RETAKES: usize = 1000;
+
 /// The time that a benchmark's rates are divided by.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +58,14 @@ pub fn time_each(
 /// `work(n)` does at least `n` units and says how many it did.
 pub fn time_for(
     length: Duration,
+    work: impl FnMut(u64) -> Result<u64, Problem>,
+) -> Result<Sample, Problem> {
+    time_by(thread_cpu_time, length, work)
+}
+
+fn time_by(
+    mut cpu_clock: impl FnMut() -> Duration,
+    length: Duration,
     mut work: impl FnMut(u64) -> Result<u64, Problem>,
 ) -> Result<Sample, Problem> {
     // The chunk grows until reading the clock once for each is negligible.
@@ -74,18 +84,34 @@ pub fn time_for(
     };
 
     work_for(length / 4)?;
-    let start = thread_cpu_time();
-    let (count, elapsed) = work_for(length)?;
-    let cpu_time = thread_cpu_time().saturating_sub(start);
-    if cpu_time.is_zero() {
-        return Err(Problem::Unavailable {
-            reason: "the thread's CPU clock did not move during a turn".into(),
-            advice: Some("give a longer --round-length".into()),
-        });
+    // A virtual machine stops the CPU clock now and then, to make up for time that its host took.
+    for _ in 0..MOST_RETAKES {
+        let start = cpu_clock();
+        let (count, elapsed) = work_for(length)?;
+        let cpu_time = cpu_clock().saturating_sub(start);
+        if !cpu_time.is_zero() {
+            return Ok(Sample { count, cpu_time, elapsed, hold_up: None });
+        }
     }
-    Ok(Sample { count, cpu_time, elapsed, hold_up: None })
+    Err(Problem::Unavailable {
+        reason: "the thread's CPU clock did not move during a turn".into(),
+        advice: Some("give a longer --round-length".into()),
+    })
 }
 
 fn thread_cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_is_taken_again_while_the_cpu_clock_stands_still() {
+        let mut readings = [0, 0, 0, 0, 0, 7].map(Duration::from_micros).into_iter();
+        let sample = time_by(|| readings.next().unwrap(), Duration::ZERO, Ok);
+        assert_eq!(sample.ok().map(|sample| sample.cpu_time), Some(Duration::from_micros(7)));
+        assert!(time_by(|| Duration::ZERO, Duration::ZERO, Ok).is_err());
+    }
 }

@@ -95,7 +95,7 @@ impl<P> Engine<P> {
         self.with_operations(host, |operations, _| operations.hub.clone())
     }
 
-    /// Queues an operation, which starts at the next wait. Removing its token abandons it.
+    /// Queues an operation, which starts by the next wait. Removing its token abandons it.
     #[inline(always)]
     pub fn add_operation(
         &self,

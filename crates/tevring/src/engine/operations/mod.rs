@@ -1,6 +1,6 @@
 //! Carrying operations from submission to their handlers, whatever they are.
 //!
-//! An operation starts at the first wait after it reaches the head of its descriptor's lane. Its
+//! An operation starts by the first wait after it reaches the head of its descriptor's lane. Its
 //! results wait in `upcoming` until that wait is over, and so take their turns in the same rounds
 //! as watches.
 
@@ -47,7 +47,7 @@ use workers::Workers;
 enum Stage {
     /// Behind another in its lane.
     Behind,
-    /// To be planned at the next wait.
+    /// To be planned by the next wait.
     Queued,
     InRing,
     /// The ring is polling its descriptor.

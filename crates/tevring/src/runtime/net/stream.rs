@@ -22,10 +22,6 @@ use crate::runtime::{context_is_gone, with_current};
 /// How long a dropped stream goes on trying to send the piece that it had taken.
 const LINGER: Duration = Duration::from_secs(60);
 
-/// Copying a larger piece costs more than a system call of its own.
-const LARGEST_BATCHED: usize = 4096;
-const MOST_SENT_AT_ONCE: u8 = 64;
-
 #[derive(Default)]
 struct Input {
     /// What a dropped `read_exact` had gathered. It comes first.
@@ -41,8 +37,6 @@ struct Output {
     sending: RefCell<Option<Awaited>>,
     /// Every writer must hear of a failure, not just the one that collects it.
     failure: Cell<Option<i32>>,
-    /// Pieces sent since a writer last had to wait, with large ones counting for more.
-    sent_at_once: Cell<u8>,
 }
 
 impl Drop for Output {
@@ -179,27 +173,17 @@ impl Stream {
     }
 
     /// Sends what the socket has room for straight from the caller's memory, and returns how much.
-    ///
-    /// The ring pays only for small pieces in company. This never has to wait, so now and then it
-    /// declines, or a task with a quick peer would keep the loop to itself.
     #[inline(always)]
     fn send_at_once(&self, piece: &[u8]) -> io::Result<usize> {
-        let Output { sent_at_once, failure, .. } = &self.output;
-        if piece.is_empty()
-            || sent_at_once.get() >= MOST_SENT_AT_ONCE
-            || !with_current(|ctx| {
-                ctx.is_better_made_at_once(&self.fd, piece.len() <= LARGEST_BATCHED)
-            })?
-        {
+        if piece.is_empty() || !with_current(|ctx| ctx.may_send_at_once(&self.fd, piece.len()))? {
             return Ok(0);
         }
-        sent_at_once.set(sent_at_once.get() + 1 + (piece.len() >> 16) as u8 * 4);
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
         match self.fd.with_fd(|fd| rustix::net::send(fd, piece, flags)) {
             Some(Ok(count)) => Ok(count),
             None | Some(Err(Errno::AGAIN | Errno::INTR)) => Ok(0),
             Some(Err(errno)) => {
-                failure.set(Some(errno.raw_os_error()));
+                self.output.failure.set(Some(errno.raw_os_error()));
                 Err(errno.into())
             }
         }
@@ -207,7 +191,6 @@ impl Stream {
 
     #[inline]
     fn send(&self, piece: Vec<u8>) -> io::Result<()> {
-        self.output.sent_at_once.set(0);
         self.output.sending.replace(Some(with_current(|ctx| {
             Awaited::operation(ctx, Send::new(&self.fd, piece))
         })?));

@@ -292,8 +292,9 @@ fn a_short_count_really_is_short() {
         let (near, _far) = own(|| std::os::unix::net::UnixStream::pair().unwrap());
         let sent = rustix::net::send(near, &[0; 10], rustix::net::SendFlags::empty()).unwrap();
         if sent < 10 {
-            std::process::exit(sent as i32);
+            own(|| std::process::exit(sent as i32));
         }
     });
-    assert_eq!(plays.iter().map(|(_, status)| status.code()).collect::<Vec<_>>(), [Some(5); 2]);
+    let ends = plays.into_iter().map(|(record, status)| (status.code(), record.complaint));
+    assert_eq!(ends.collect::<Vec<_>>(), [(Some(5), None), (Some(5), None)]);
 }
