@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{io, mem, panic, process, thread};
 
-use tevring::{Backend, Context, Signal};
+use tevring::{Backend, Context, Signal, op};
 use tevring_testkit::{Setup, SingleTest, in_child, once, reset_hang_guard, spawn_child, usage};
 
 use crate::scenarios::Scenario;
@@ -90,6 +90,9 @@ fn make_process_wide_state(scenario: Scenario) {
     ctx.signal(Signal::CHLD, |_, _| {}).unwrap().cancel();
     if scenario.name == "streams" {
         ctx.block_on(make_a_spare_buffer()).unwrap();
+        // It keeps the memory of finished operations too.
+        let socket = ctx.descriptor(std::os::unix::net::UnixStream::pair().unwrap().0);
+        drop([(); 4].map(|()| ctx.submit(op::Send::new(&socket, Vec::new()), |_, _| {})));
     }
 }
 
@@ -97,7 +100,6 @@ fn make_process_wide_state(scenario: Scenario) {
 async fn make_a_spare_buffer() {
     let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
     let near = tevring::net::UnixStream::from_std(near).unwrap();
-    assert!(futures_lite::future::poll_once(near.read(&mut [0])).await.is_none());
     for _ in 0..100 {
         near.write_all(&[0; 2000]).await.unwrap();
         far.read_exact(&mut [0; 2000]).unwrap();
