@@ -4,6 +4,7 @@ mod awaited;
 mod builder;
 mod context;
 pub(crate) mod current;
+mod dispatch;
 mod embedding;
 mod handler;
 mod immediate;

@@ -27,6 +27,7 @@ tests! {
         row_7_a_burst_outlasts_a_tiny_completion_queue,
         row_9_an_empty_pool_is_reported_once_and_waited_out,
         one_buffer_serves_many_starved_receivers,
+        a_burst_has_the_whole_pool_without_a_stall,
         a_stalled_consumer_takes_only_its_share,
         a_cancelled_receive_loses_no_byte,
         a_cancelled_accept_loses_no_client,
@@ -284,4 +285,20 @@ fn a_deadline_ends_it(setup: &Setup) {
     shots.pending.set_deadline(Duration::ZERO);
     assert_eq!(*shots.item(&ctx), *b"x");
     assert_eq!(shots.end(&ctx), Err(ETIMEDOUT));
+}
+
+/// The kernel is offered only some of the buffers at first.
+fn a_burst_has_the_whole_pool_without_a_stall(setup: &Setup) {
+    const RECEIVERS: u8 = 250;
+    let ctx = setup.context();
+    let pool = ctx.buffer_pool(u16::from(RECEIVERS) + 1, 16).unwrap();
+    let receive = |number| {
+        let (near, far) = pair(&ctx);
+        put(&far, &[number]);
+        (start_many(&ctx, op::RecvMany::new(&near, &pool)), far)
+    };
+    let receivers: Vec<_> = (0..RECEIVERS).map(receive).collect();
+    let held: Vec<_> = receivers.iter().map(|(shots, _)| shots.item(&ctx)).collect();
+    assert!(held.iter().map(|buffer| buffer[0]).eq(0..RECEIVERS));
+    assert_eq!(pool.available(), 1);
 }

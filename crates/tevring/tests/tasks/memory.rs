@@ -3,11 +3,13 @@
 use std::io::{Read, Write};
 
 use tevring::task::{spawn, yield_now};
-use tevring_testkit::Setup;
+use tevring_testkit::{Setup, usage};
 
-use crate::support::counting_allocator::bytes_in_use;
 use crate::support::transport::{Tcp, Transport};
 use crate::support::{Outcome, is_main, limit_descriptors, ms, pause, run};
+
+#[global_allocator]
+static HEAP: usage::WeighedHeap = usage::WeighedHeap;
 
 tests! {
     on_every_setup: [an_idle_connection_holds_no_buffer_and_under_a_kibibyte],
@@ -49,11 +51,11 @@ async fn weigh_idle_connections(connections: usize) -> Outcome {
         // The first pays for what the context sets up once.
         if index == 0 {
             pause(ms(1)).await;
-            before = bytes_in_use();
+            before = usage::heap();
         }
     }
     pause(ms(1)).await;
-    let each = (bytes_in_use() - before) / connections - own_future;
+    let each = (usage::heap() - before) / connections - own_future;
     println!("{each} bytes each, beside a future of {} and its buffer", own_future - MESSAGE);
     assert!((1..1024).contains(&each), "an idle connection takes {each} bytes");
     Ok(())

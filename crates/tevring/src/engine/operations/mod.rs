@@ -9,6 +9,7 @@
 mod api;
 mod lanes;
 mod readiness;
+mod record;
 mod registering;
 mod running;
 mod seam;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 pub use api::Finished;
+pub(super) use record::Pause;
 
 use super::timers::{Next, Timers};
 use super::{Event, Token};
@@ -31,9 +33,8 @@ use crate::arena::{Arena, Key};
 use crate::backend::Poller;
 use crate::clock::{NEVER, Nanos, TimeBase};
 use crate::config::{Config, Feature};
-use crate::op::describe::{Describe, Lane};
+use crate::op::describe::Describe;
 use crate::op::env::Registry;
-use crate::resource::descriptor::Descriptor;
 use crate::resource::{Host, Hub};
 use crate::sys::fork::{self, Generation};
 use crate::sys::identity::{self, Identity};
@@ -41,78 +42,8 @@ use crate::sys::memory::Recycled;
 use crate::sys::ring::Ring;
 use lanes::Seat;
 use readiness::Watched;
+use record::{Record, Stage};
 use workers::Workers;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Stage {
-    /// Behind another in its lane.
-    Behind,
-    /// To be planned by the next wait.
-    Queued,
-    InRing,
-    /// The ring is polling its descriptor.
-    RingWait,
-    InPolledRing,
-    InPool,
-    /// A watch is waiting for its descriptor.
-    Watching,
-    /// Until a nudge, the end of a sleep, or a resume.
-    Parked,
-    /// Done, but the kernel has yet to let go of its buffer.
-    Lingering,
-    Done,
-}
-
-impl Stage {
-    /// Whether something other than this thread may touch the operation's memory or descriptor.
-    fn is_in_flight(self) -> bool {
-        matches!(self, Self::InRing | Self::RingWait | Self::InPolledRing | Self::InPool)
-    }
-}
-
-/// Why an operation is held back.
-#[derive(Clone, Copy)]
-pub(super) enum Pause {
-    User = 1,
-    /// Its handler is running a nested pass.
-    Nesting = 2,
-}
-
-struct Record {
-    op: Recycled<dyn Describe>,
-    /// `None` once it has been abandoned.
-    owner: Option<Token>,
-    stage: Stage,
-    target: Option<Descriptor>,
-    second: Option<Descriptor>,
-    lane: Lane,
-    /// Its neighbours on its target's list.
-    previous: Option<u32>,
-    next: Option<u32>,
-    listed: bool,
-    /// The error that it is to end with, unless a result gets in first.
-    stop: Option<Errno>,
-    cancel_sent: bool,
-    /// How often the kernel has cancelled it unasked.
-    orphanings: u8,
-    /// Ring requests that have yet to give their last completion.
-    requests: u32,
-    /// Items that its handler has yet to see.
-    shots: u32,
-    /// Turns that came up while it was paused.
-    turns_owed: u32,
-    pauses: u8,
-    hooked: bool,
-    deadline: Option<TimeBase>,
-    /// Whether it must run as who asked for it: the ring's name for them, and the pool's.
-    has_identity: bool,
-    personality: u16,
-    identity: Option<Arc<Identity>>,
-    /// Why it lacks whichever of those it may turn out to need.
-    identity_failure: Errno,
-    /// The kernel could start no worker for it.
-    bypasses_ring: bool,
-}
 
 pub(crate) struct Operations {
     hub: Rc<Hub>,
@@ -174,31 +105,7 @@ impl Operations {
         let (needs_identity, seat) = (op.any_step_needs_identity(), Seat::of(&op, &self.hub));
         // SAFETY: the closure only coerces.
         let op = unsafe { Recycled::<dyn Describe>::new(op, |pointer| pointer) };
-        let (key, record) = self.records.insert_with(|| Record {
-            op,
-            owner: Some(owner),
-            stage: Stage::Behind,
-            target: None,
-            second: None,
-            lane: Lane::Free,
-            previous: None,
-            next: None,
-            listed: false,
-            stop: None,
-            cancel_sent: false,
-            orphanings: 0,
-            requests: 0,
-            shots: 0,
-            turns_owed: 0,
-            pauses: 0,
-            hooked: false,
-            deadline: None,
-            has_identity: false,
-            personality: 0,
-            identity: None,
-            identity_failure: Errno::PERM,
-            bypasses_ring: false,
-        });
+        let (key, record) = self.records.insert_with(|| Record::new(op, owner));
         let index = key.index();
         match record.take_seat(index, seat) {
             None => {

@@ -1,6 +1,5 @@
 //! What the topics share.
 
-pub mod counting_allocator;
 pub mod impatience;
 pub mod transport;
 
