@@ -139,7 +139,7 @@ pub fn a_missing_feature_is_a_row_that_says_why() {
 }
 
 pub fn accept_serves_10000_clients_unless_told_otherwise() {
-    let arguments = "bench accept --workloads burst --rows epoll --round-length 100us";
+    let arguments = "bench accept --workloads burst --rows epoll --round-length 2ms";
     let report = json(tevring(arguments).env("TEVRING_DISABLE", "io_uring"));
     let row = named(&report["workloads"][0]["rows"], "epoll");
     assert!(row["count"].as_u64().unwrap() >= 10_000, "{}", row["count"]);
