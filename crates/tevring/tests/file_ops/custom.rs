@@ -10,7 +10,7 @@ use rustix::fs::ftruncate;
 use rustix::io::ioctl_fionbio;
 use tevring::Interest;
 use tevring::op::{Custom, Definition, Operation, RingRequest, SystemCall};
-use tevring_testkit::Setup;
+use tevring_testkit::{Setup, seccomp};
 
 use crate::drive::{code, errno, finish, start};
 use crate::files::{Held, Scratch, open};
@@ -23,6 +23,7 @@ tests! {
         either_form_matches_the_system_call,
         one_that_waits_is_retried_and_can_be_cancelled,
         an_unwanted_result_is_disposed_of,
+        a_drop_waits_for_the_pool_although_the_ring_is_refused,
     ],
 }
 
@@ -165,4 +166,32 @@ fn an_unwanted_result_is_disposed_of(setup: &Setup) {
         assert!(ctx.now() < began + ms(10_000), "the duplicate is still open");
         ctx.step().unwrap();
     }
+}
+
+/// Keeps a pool thread busy for a tenth of a second.
+struct Nap;
+
+// SAFETY: the call only reads a static.
+unsafe impl Definition for Nap {
+    type Output = ();
+
+    fn ring_request(&mut self) -> Option<RingRequest> {
+        None
+    }
+
+    fn system_call(&mut self, _: RawFd) -> SystemCall {
+        static SPAN: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        SystemCall::new(libc::SYS_nanosleep, [&raw const SPAN as usize])
+    }
+
+    fn finish(self, _: io::Result<usize>) {}
+}
+
+fn a_drop_waits_for_the_pool_although_the_ring_is_refused(setup: &Setup) {
+    let (ctx, (reader, writer)) = (setup.context(), pipe().unwrap());
+    ctx.submit(Custom::new(Nap).on(&ctx.descriptor(writer)), |_, ()| {}).detach();
+    ctx.run_once_timeout(ms(10)).unwrap();
+    seccomp::refuse(seccomp::IO_URING, libc::EPERM);
+    drop(ctx);
+    assert!(becomes_readable(&reader, Some(ms(5000))), "the operation's descriptor was leaked");
 }

@@ -209,14 +209,19 @@ impl Operations {
             && let Err(refusal) = poller.flush_ring(0)
         {
             self.abandon_ring(poller, refusal);
+            // The refusal cut the wait short, but the pool does not depend on the ring.
+            self.wait_while(poller, |this, waited| this.is_using_pool() && waited < PATIENCE);
         }
-        let stuck = self.records.iter().any(|(_, record)| record.stage == Stage::InPool);
-        self.workers.dismiss(!stuck);
+        self.workers.dismiss(!self.is_using_pool());
         self.leak_unfinished();
         if let Some(ring) = poller.pinned_ring().filter(|_| self.registry.table.is_some()) {
             ring.drop_file_table();
         }
         self.begin_epoch(poller);
+    }
+
+    fn is_using_pool(&self) -> bool {
+        self.records.iter().any(|(_, record)| record.stage == Stage::InPool)
     }
 
     /// Forgets the operations that the kernel or a thread may still write to.

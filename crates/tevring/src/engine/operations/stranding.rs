@@ -93,7 +93,7 @@ impl Operations {
     /// the kernel has seen has to be leaked, but need not keep its socket open.
     #[cold]
     pub(super) fn abandon_ring(&mut self, poller: &mut Poller, refusal: Error) {
-        let Some(ring) = poller.pinned_ring() else { return };
+        let Some(ring) = poller.pinned_ring() else { return drop(poller.give_up_ring(refusal)) };
         let (is_sent, mut unsent) = (sent_by(ring), Vec::new());
         for index in self.records.keys().into_iter().map(|key| key.index()) {
             let record = &mut self.records[index];
