@@ -51,11 +51,18 @@ check_tcp_proxy_relays_both_ways() {
     refuses 2 usage: tcp_proxy "$address"
 }
 
+is_refusing() {
+    ! (exec 3<>"/dev/tcp/${1/://}") 2>/dev/null
+}
+
 check_tcp_proxy_outlives_its_upstream() {
     serve async_echo
+    local upstream=$address
     serve tcp_proxy "$address" 2>complaints
     kill "${servers[0]}"
     wait "${servers[0]}" || true
+    # A killed process's ring, and the listener that it holds, go in the background.
+    eventually "the upstream's port is closed" is_refusing "$upstream"
     for _ in 1 2; do
         bounded socat -u "TCP:$address" - >got
         expect "the reply" "" "$(<got)"
