@@ -1,8 +1,11 @@
 //! Socket addresses in the kernel's form.
 
 use std::ffi::OsStr;
+use std::mem::ManuallyDrop;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -138,6 +141,23 @@ impl Address {
         (self.family() == libc::AF_UNIX && !path.is_empty())
             .then(|| OsStr::from_bytes(path).as_ref())
     }
+
+    /// The name, without its leading NUL, if it is that of a Unix socket in the abstract name space.
+    ///
+    /// ```
+    /// let address = tevring::op::Address::unix_abstract(b"app")?;
+    /// assert_eq!(address.as_abstract_name(), Some(&b"app"[..]));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn as_abstract_name(&self) -> Option<&[u8]> {
+        self.bytes().get(2..)?.strip_prefix(&[0]).filter(|_| self.family() == libc::AF_UNIX)
+    }
+}
+
+/// Lets std make a call on a Unix socket of any type. Only so can it give an address of 108 bytes.
+pub(crate) fn as_std_socket<T>(fd: BorrowedFd<'_>, call: impl FnOnce(&UnixDatagram) -> T) -> T {
+    // SAFETY: the descriptor is open while it is borrowed, and this owner never closes it.
+    call(&ManuallyDrop::new(unsafe { UnixDatagram::from_raw_fd(fd.as_raw_fd()) }))
 }
 
 impl From<SocketAddr> for Address {

@@ -20,6 +20,7 @@ mod streams;
 mod time;
 #[cfg(feature = "tracing")]
 mod tracing;
+mod unix_addresses;
 mod waking;
 
 fn main() {
@@ -40,6 +41,7 @@ fn main() {
         time::tests(),
         #[cfg(feature = "tracing")]
         tracing::tests(),
+        unix_addresses::tests(),
         waking::tests(),
         // Last, so that the longest trials share the cores with few others.
         crowds::tests(),

@@ -10,6 +10,7 @@ use crate::op::{Address, Connect, RecvMsg, SendMsg};
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
+use crate::sys::address::as_std_socket;
 
 /// Room for any UDP datagram, and for any Unix one that a default send buffer allows. A receive that
 /// is dropped must not have cut one down to the size of its own buffer: the next call's may be larger.
@@ -104,6 +105,8 @@ impl UdpSocket {
 }
 
 /// A Unix datagram socket.
+///
+/// Wherever it takes a path, `"\0name"` is a name in the abstract name space.
 pub struct UnixDatagram(Descriptor, Unbinding);
 
 datagram_methods!(UnixDatagram, net::UnixDatagram);
@@ -111,7 +114,7 @@ datagram_methods!(UnixDatagram, net::UnixDatagram);
 impl UnixDatagram {
     /// Binds to `path`, which must not exist yet.
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::from_std(net::UnixDatagram::bind(path)?)
+        Self::from_std(net::UnixDatagram::bind_addr(&unix::std_address(path.as_ref())?)?)
     }
 
     /// A socket with no address.
@@ -127,15 +130,13 @@ impl UnixDatagram {
 
     /// Sets the peer that it sends to by default.
     pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        // This refuses a bad path as std does.
-        Address::unix(&path)?;
-        let peer = rustix::net::SocketAddrUnix::new(path.as_ref())?;
-        super::lend(&self.0, |fd| rustix::net::connect(fd, &peer))
+        let peer = unix::std_address(path.as_ref())?;
+        super::lend(&self.0, |fd| as_std_socket(fd, |socket| socket.connect_addr(&peer)))
     }
 
     /// Sends a datagram to the socket at `path`.
     pub async fn send_to(&self, bytes: &[u8], path: impl AsRef<Path>) -> io::Result<usize> {
-        send(&self.0, bytes, Address::unix(path)?).await
+        send(&self.0, bytes, unix::address(path.as_ref())?).await
     }
 
     /// Like [`UnixDatagram::recv`], with the sender.

@@ -2,37 +2,37 @@
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
-
-use rustix::net::{SocketAddrAny, SocketAddrUnix, getpeername, getsockname};
 
 use super::lend;
 use super::listener::{Listener, listener_methods};
 use super::stream::{Stream, stream_methods};
 use crate::op::Address;
+use crate::sys::address::as_std_socket;
 
-fn to_std(address: Option<SocketAddrAny>) -> io::Result<SocketAddr> {
-    // rustix would read the bare family of an unnamed socket as an empty abstract name.
-    let named =
-        address.filter(|address| address.addr_len() as usize > size_of::<libc::sa_family_t>());
-    let address = named.and_then(|address| SocketAddrUnix::try_from(address).ok());
-    match address.as_ref().map(|address| (address.abstract_name(), address.path_bytes())) {
-        Some((Some(name), _)) => SocketAddr::from_abstract_name(name),
-        Some((None, Some(path))) => SocketAddr::from_pathname(
-            <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path),
-        ),
-        // std takes the empty path for an unnamed socket.
-        _ => SocketAddr::from_pathname(""),
-    }
+fn abstract_name(path: &Path) -> Option<&[u8]> {
+    path.as_os_str().as_bytes().strip_prefix(&[0])
+}
+
+/// What a caller's path means: after a leading NUL it is an abstract name.
+pub(super) fn address(path: &Path) -> io::Result<Address> {
+    abstract_name(path).map_or_else(|| Address::unix(path), Address::unix_abstract)
+}
+
+/// The same as [`address`], for std's calls.
+pub(super) fn std_address(path: &Path) -> io::Result<SocketAddr> {
+    abstract_name(path)
+        .map_or_else(|| SocketAddr::from_pathname(path), SocketAddr::from_abstract_name)
 }
 
 pub(super) fn local_address(fd: &crate::Descriptor) -> io::Result<SocketAddr> {
-    to_std(Some(lend(fd, |fd| getsockname(fd))?))
+    lend(fd, |fd| as_std_socket(fd, net::UnixDatagram::local_addr))
 }
 
 pub(super) fn peer_address(fd: &crate::Descriptor) -> io::Result<SocketAddr> {
-    to_std(lend(fd, |fd| getpeername(fd))?)
+    lend(fd, |fd| as_std_socket(fd, net::UnixDatagram::peer_addr))
 }
 
 /// A Unix socket that listens for connections.
@@ -41,15 +41,16 @@ pub struct UnixListener(Listener);
 listener_methods!(UnixListener, net::UnixListener, UnixStream, net::UnixStream);
 
 impl UnixListener {
-    /// Listens at `path`, which must not exist yet.
+    /// Listens at `path`, which must not exist yet. `"\0name"` is a name in the abstract name space.
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::from_std(net::UnixListener::bind(path)?)
+        Self::from_std(net::UnixListener::bind_addr(&std_address(path.as_ref())?)?)
     }
 
     /// Waits for a connection, as [`TcpListener::accept`](super::TcpListener::accept) does.
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         let stream = UnixStream::from_descriptor(self.0.accept().await?);
-        let peer = stream.peer_addr().or_else(|_| to_std(None))?;
+        // std takes the empty path for an unnamed socket.
+        let peer = stream.peer_addr().or_else(|_| SocketAddr::from_pathname(""))?;
         Ok((stream, peer))
     }
 
@@ -65,9 +66,9 @@ pub struct UnixStream(pub(in crate::runtime) Stream);
 stream_methods!(UnixStream, net::UnixStream);
 
 impl UnixStream {
-    /// Connects to the listener at `path`.
+    /// Connects to the listener at `path`, or at the abstract name `"\0name"`.
     pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
-        super::connect(Address::unix(path)?).await.map(Self::from_descriptor)
+        super::connect(address(path.as_ref())?).await.map(Self::from_descriptor)
     }
 
     /// Two streams that are connected to each other.
