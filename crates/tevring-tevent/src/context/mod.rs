@@ -2,15 +2,15 @@
 
 pub(crate) mod run;
 pub(crate) mod trace;
+mod waiting;
 pub(crate) mod wrapper;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use tevring::engine::{Bell, Engine};
+use tevring::engine::Engine;
 
 use crate::backends::settings::Flavour;
 use crate::backends::{Ops, tevent_find_ops_byname};
@@ -21,6 +21,7 @@ use crate::talloc::{self, Object, Parent};
 use crate::threads::Mail;
 use run::Nesting;
 use trace::Tracers;
+use waiting::Waiting;
 use wrapper::Wrapper;
 
 /// `struct tevent_context`: a main context, or a wrapper round one.
@@ -45,30 +46,15 @@ pub(crate) struct Core {
     /// The thread on which this context last served signals, and the count of deliveries then.
     pub(crate) signals_seen: Cell<Option<(libc::pthread_t, u64)>>,
     flavour: Cell<Flavour>,
-    /// With `poll_mt`, what ends the wait that is under way.
-    waiting: RefCell<Option<Arc<Bell>>>,
-    wait_seconds: Cell<u32>,
+    waiting: Waiting,
     nesting: Nesting,
     wrappers: Cell<usize>,
 }
 
 impl Core {
-    pub(crate) fn configure(&self, flavour: Flavour) {
-        if self.flavour.replace(flavour) != flavour {
-            self.engine.reconfigure(flavour.config());
-        }
-    }
-
-    /// Makes a thread that waits in `poll_mt` take in a change.
-    #[inline]
-    pub(crate) fn changed(&self) {
-        if let Some(bell) = &*self.waiting.borrow() {
-            bell.ring();
-        }
-    }
-
     /// Detaches every event and threaded context, and closes the kernel objects.
     fn reset(&self) {
+        self.wake();
         if let Some(mail) = self.mail.take() {
             mail.close();
         }
@@ -151,7 +137,9 @@ unsafe extern "C" fn tevent_context_init_ops(
     _: *mut c_void,
 ) -> *mut Context {
     let flavour = Flavour::default();
-    let (Some(ops), Ok(engine)) = (ops, Engine::new(flavour.config())) else {
+    let config = flavour.config();
+    let waiting = Waiting::new(config.backend);
+    let (Some(ops), Ok(engine)) = (ops, Engine::new(config)) else {
         return ptr::null_mut();
     };
     let core = Rc::new(Core {
@@ -164,8 +152,7 @@ unsafe extern "C" fn tevent_context_init_ops(
         signal_events: Cell::new(0),
         signals_seen: Cell::new(None),
         flavour: Cell::new(flavour),
-        waiting: RefCell::new(None),
-        wait_seconds: Cell::new(run::DEFAULT_WAIT_SECONDS),
+        waiting,
         nesting: Nesting::default(),
         wrappers: Cell::new(0),
     });

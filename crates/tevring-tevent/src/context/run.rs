@@ -5,19 +5,15 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
 
-use tevring::Backend;
-use tevring::engine::{Event, NEVER, Nanos, Outlook, WaitPoint};
+use tevring::engine::{Event, Outlook};
 
 use super::trace::LoopPoint;
+use super::waiting::Waited;
 use super::{Context, Core};
-use crate::backends::settings::{self, Flavour};
 use crate::diagnostics::{ERROR, WARNING, abort_with, show};
 use crate::event::{self, signal};
 use crate::process::{errno_of, fail};
 use crate::request::call_depth;
-
-pub(super) const DEFAULT_WAIT_SECONDS: u32 = 30;
-const WAIT_FOR_EVER: u32 = i32::MAX as u32;
 
 type NestingHook =
     unsafe extern "C" fn(*mut Context, *mut c_void, u32, bool, *mut c_void, *const c_char) -> c_int;
@@ -196,15 +192,16 @@ fn pass(core: &Core) -> c_int {
         match found {
             Some(event) if event::dispatch(core, event) => return 0,
             Some(_) => news = true,
-            None if !waited => match core.wait(if news { 0 } else { core.wait_limit() }) {
+            None if !waited => match core.wait(!news) {
                 Ok(_) if signal::serve(core) => return 0,
-                Ok(more) => (news, waited) = (news || more, true),
+                Ok(Waited::PartWay) => {}
+                Ok(how) => (news, waited) = (news || how == Waited::News, true),
                 Err(error) => {
                     core.logger.log(ERROR, || error.to_string());
                     return fail(errno_of(&error), -1);
                 }
             },
-            None if news || core.wait_seconds.get() != 0 => return 0,
+            None if news || core.waiting.may_block() => return 0,
             None => return fail(libc::EAGAIN, -1),
         }
         found = core.engine.watch_or_timer();
@@ -217,42 +214,6 @@ impl Core {
             || self.signal_events.get() > 0
             || self.mail.borrow().as_ref().is_some_and(|mail| mail.has_proxies())
     }
-
-    #[inline(always)]
-    fn wait_limit(&self) -> Nanos {
-        match self.wait_seconds.get() {
-            0 => 0,
-            seconds if seconds == WAIT_FOR_EVER || self.engine.has_timers() => NEVER,
-            seconds => Nanos::from(seconds) * 1_000_000_000,
-        }
-    }
-
-    #[inline(always)]
-    fn wait(&self, limit: Nanos) -> tevring::Result<bool> {
-        let flavour = self.flavour.get();
-        if flavour == Flavour::PollMt {
-            self.waiting.replace(Some(self.engine.bell()?));
-        }
-        let news = self.engine.wait(limit, |point| match point {
-            WaitPoint::Before => self.tracers.note(LoopPoint::BeforeWait),
-            WaitPoint::After => self.tracers.note(LoopPoint::AfterWait),
-            WaitPoint::Submit(_) => {}
-        });
-        match flavour {
-            Flavour::PollMt => drop(self.waiting.take()),
-            Flavour::IoUring if self.engine.backend() != Backend::IoUring => {
-                self.engine.refusal().inspect(settings::ring_was_refused);
-                self.flavour.set(Flavour::Auto);
-            }
-            _ => {}
-        }
-        news
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn tevent_context_set_wait_timeout(ev: &Context, seconds: u32) -> u32 {
-    ev.scope.core.wait_seconds.replace(seconds.min(WAIT_FOR_EVER))
 }
 
 #[unsafe(no_mangle)]

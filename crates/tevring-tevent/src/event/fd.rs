@@ -96,7 +96,10 @@ pub(crate) unsafe extern "C" fn add(
         let Some(fde) = super::allocate(ev, parent, fde, destroy) else { return ptr::null_mut() };
         let scope = &(*ev).scope;
         match scope.core.engine.add_watch(fd, Ownership::Borrowed, to_interest(flags), fde.cast()) {
-            Ok(token) => (*fde).event.attach(scope, Some(token)),
+            Ok(token) => {
+                scope.core.wake_for_watch(fd, flags);
+                (*fde).event.attach(scope, Some(token));
+            }
             Err(error) if errno_of(&error) == libc::EBADF => {
                 (*fde).event.attach(scope, None);
                 closed(&*fde, &scope.core);
@@ -212,6 +215,7 @@ pub(crate) unsafe extern "C" fn set_flags(fde: *mut Fd, flags: u16) {
         && let (Some(core), Some(token)) = (fde.event.core(), fde.event.token.get())
     {
         core.changed();
+        core.wake_for_watch(fde.fd, flags);
         if !core.engine.set_interest(token, to_interest(flags)) {
             closed(fde, &core);
         }

@@ -136,6 +136,7 @@ pub(crate) unsafe extern "C" fn schedule(
             immediate.handler.set(handler);
             immediate.event.call.set(Call { data, name, location });
             talloc::set_destructor(this, Some(destroy));
+            scope.core.wake();
             immediate.event.attach(scope, Some(scope.core.engine.add_immediate(this.cast())));
         }
     }

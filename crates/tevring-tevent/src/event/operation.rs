@@ -40,7 +40,7 @@ impl Object for Operation {
 impl Host for Core {
     fn tidy(&self) {
         self.engine.tidy(true);
-        self.changed();
+        self.wake();
     }
 }
 
@@ -70,13 +70,14 @@ impl Operation {
 
     /// `token` is that of an operation whose payload is this event.
     pub(crate) fn attach(&self, scope: &Scope, token: Token) {
+        scope.core.wake();
         self.event().attach(scope, Some(token));
     }
 
     fn with_engine<T>(&self, work: impl FnOnce(&Engine<*const Event>, Token) -> T) -> Option<T> {
         let (core, token) = (self.event().core()?, self.event().token.get()?);
         let answer = work(&core.engine, token);
-        core.changed();
+        core.wake();
         Some(answer)
     }
 

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
 use libc::timeval;
-use tevring::engine::{Nanos, TimeBase, Token};
+use tevring::engine::{NEVER, Nanos, TimeBase, Token};
 
 use super::{Call, Event, Kind};
 use crate::context::trace::EventPoint;
@@ -35,6 +35,16 @@ fn is_at_once(deadline: timeval) -> bool {
 /// The deadline {0,0} precedes all others, even those before 1970.
 fn engine_deadline(deadline: timeval) -> Nanos {
     if is_at_once(deadline) { 0 } else { to_nanos(deadline).max(1) }
+}
+
+/// When the context's first timer is due.
+pub(crate) fn first_deadline(core: &Core) -> Nanos {
+    let mut deadline = NEVER;
+    core.engine.peek_first_timer(TimeBase::Wall, |&timer| {
+        // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
+        deadline = engine_deadline(unsafe { &*timer.cast::<Timer>() }.deadline.get());
+    });
+    deadline
 }
 
 #[unsafe(no_mangle)]
@@ -76,8 +86,9 @@ pub(crate) unsafe extern "C" fn add(
             return ptr::null_mut();
         };
         let scope = &(*ev).scope;
-        let token =
-            scope.core.engine.add_timer(TimeBase::Wall, engine_deadline(deadline), timer.cast());
+        let deadline = engine_deadline(deadline);
+        let token = scope.core.engine.add_timer(TimeBase::Wall, deadline, timer.cast());
+        scope.core.wake_for_timer(deadline);
         (*timer).event.attach(scope, Some(token));
         timer
     }
@@ -98,6 +109,7 @@ extern "C" fn tevent_update_timer(timer: &Timer, deadline: timeval) {
     timer.deadline.set(deadline);
     core.engine.reset_timer(token, TimeBase::Wall, engine_deadline(deadline));
     core.changed();
+    core.wake_for_timer(engine_deadline(deadline));
     timer.event.trace(&core, EventPoint::Attach);
 }
 

@@ -40,7 +40,7 @@ impl Drop for File {
     fn drop(&mut self) {
         if let Some(descriptor) = self.descriptor.take() {
             self.core.engine.close_descriptor(host(&self.core), &descriptor);
-            self.core.changed();
+            self.core.wake();
         }
     }
 }
