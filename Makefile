@@ -98,4 +98,5 @@ include bench/tevent/bench.mk
 include bench/peers/bench.mk
 include crates/tevring/tests/soak/soak.mk
 include packaging/install.mk
+include scripts/compatibility/compatibility.mk
 include scripts/old-kernel/old-kernel.mk

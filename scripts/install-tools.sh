@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this machine lacks. Rust itself
-# is a prerequisite; the rest comes from rustup and from Debian's packages, none
-# of which enables a service.
+# is a prerequisite; the rest comes from rustup, crates.io and Debian's packages,
+# none of which enables a service.
 #
-#   install-tools.sh [build|test|bench|old-kernel]
+#   install-tools.sh [build|test|compatibility|bench|old-kernel]
 set -euo pipefail
 
 missing_packages=()
@@ -50,6 +50,17 @@ install_components() {
     rustup component add "$@"
 }
 
+# Debian does not package it. Unoptimised, it builds in minutes and checks in seconds.
+install_semver_checks() {
+    # shellcheck source=scripts/compatibility/tool.sh
+    source "$(dirname "$0")/compatibility/tool.sh"
+    succeeds "$semver_checks" --version && return
+    echo "Building cargo-semver-checks $semver_checks_version in $semver_checks_root"
+    CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
+        cargo install --quiet --locked --force --root "$semver_checks_root" \
+        "cargo-semver-checks@$semver_checks_version"
+}
+
 succeeds cargo --version || fail "cargo is missing; install Rust from https://rustup.rs"
 
 need_package build-essential cc --version
@@ -79,13 +90,16 @@ test)
     need_component rustfmt cargo fmt --version
     need_component clippy cargo clippy --version
     ;;
+compatibility)
+    install_semver_checks
+    ;;
 bench)
     need_package fio fio --version
     ;;
 old-kernel)
     need_package e2fsprogs env PATH="$PATH:/usr/sbin:/sbin" mke2fs -V
     ;;
-*) fail "unknown purpose '$1'; choose build, test, bench or old-kernel" ;;
+*) fail "unknown purpose '$1'; choose build, test, compatibility, bench or old-kernel" ;;
 esac
 
 if ((${#missing_packages[@]} > 0)); then
