@@ -21,6 +21,7 @@
 //! `module::test::setup`, and the usual test filters select among them.
 
 mod harness;
+mod lease;
 mod pool;
 mod process;
 pub mod seccomp;
@@ -28,6 +29,7 @@ mod setup;
 pub mod usage;
 
 pub use harness::{SetupTest, SingleTest, run};
+pub use lease::Lease;
 pub use process::{
     Child, exit_child, fork, in_child, reset_hang_guard, skip, skip_if_child_did, spawn_child,
 };

@@ -17,6 +17,10 @@ impl Key {
         self.index
     }
 
+    pub(crate) fn is_older_than(self, other: Self) -> bool {
+        self.serial < other.serial
+    }
+
     /// The key in the 64 bits that the kernel carries for us.
     pub(crate) fn to_tag(self) -> u64 {
         self.serial.get() << 32 | u64::from(self.index)

@@ -9,7 +9,7 @@ use crate::config::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::sys::epoll::{Epoll, has_pwait2};
 use crate::sys::fork::Generation;
-use crate::sys::ring::Ring;
+use crate::sys::ring::{Ring, can_start_a_thread, no_workers};
 
 thread_local! {
     /// When this thread last had a ring. Seccomp filters are per thread, and children add their own.
@@ -116,6 +116,12 @@ impl Poller {
     /// What we have stepped down from so far.
     pub(crate) fn refusal(&self) -> Option<&Error> {
         self.set.epoll_refusal.as_ref().or(self.ring_refusal.as_ref())
+    }
+
+    /// Why the ring, which is otherwise there, cannot run what needs a worker.
+    pub(crate) fn lack_of_workers(&self) -> Option<Error> {
+        let is_lacking = self.may_use_ring() && (self.ring_lacks_workers || !can_start_a_thread());
+        is_lacking.then(no_workers)
     }
 
     /// Tries whatever the back end could use and has not needed yet.

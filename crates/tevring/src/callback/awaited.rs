@@ -5,13 +5,11 @@
 
 use std::task::{Poll, Waker};
 
-use smallbox::smallbox;
-
 use super::context::Context;
 use super::handler::{Handler, Registration};
 use super::timer::Deadline;
 use super::wakers::Wakers;
-use crate::engine::{Engine, Finished, Token};
+use crate::engine::{Engine, Status, Token};
 use crate::op::describe::Describe;
 use crate::op::{Multishot, Shot};
 
@@ -95,17 +93,9 @@ impl Awaited {
         }
     }
 
-    /// Lets an operation run on unobserved, but not beyond `deadline`.
-    pub(crate) fn detach(self, deadline: Deadline) {
-        self.0.with(|engine, token| {
-            if engine.finish_operation(token).is_none() {
-                let (base, time) = deadline.resolve(engine);
-                engine.set_operation_deadline(token, base, time);
-                let ignore = Handler::Completion(smallbox!(|_: &Context, _: Finished| {}));
-                drop(engine.with_payload(token, |handler| std::mem::replace(handler, ignore)));
-            }
-        });
-        self.0.detach();
+    /// How far an operation has got, or `None` if its context is gone.
+    pub(crate) fn status(&self) -> Option<Status> {
+        self.0.with(Engine::operation_status).flatten()
     }
 
     /// Abandons an operation, and waits until the kernel has let go of it.

@@ -127,7 +127,8 @@ impl Context {
 
     /// Why [`Backend::Auto`] has to do without epoll or io_uring, if it does.
     ///
-    /// Whichever has not been needed yet is tried now.
+    /// Whichever has not been needed yet is tried now, and so is starting a thread. If the kernel
+    /// can start no worker, what needs none may still run in the ring.
     ///
     /// ```
     /// let ctx = tevring::Context::new()?;
@@ -138,7 +139,7 @@ impl Context {
     /// ```
     pub fn fallback_reason(&self) -> Option<Error> {
         self.engine().try_everything();
-        self.engine().refusal()
+        self.engine().refusal().or_else(|| self.engine().lack_of_workers())
     }
 
     /// Whether the context has a kernel feature at its disposal. This sets its ring up, if it may have one.

@@ -44,10 +44,11 @@ impl Embedding {
             .shared
             .upgrade()
             .ok_or_else(|| Error::new(ErrorKind::Closed, "the context is gone"))?;
-        let limit = shared.scheduler.prepare_to_wait(true, || shared.engine.bell());
-        let timeout =
-            shared.engine.prepare_portal(&self.portal, |point| shared.at_wait_point(point))?;
-        Ok(match timeout.min(limit) {
+        let limit = || shared.scheduler.prepare_to_wait(true, || shared.engine.bell());
+        let timeout = shared
+            .engine
+            .prepare_portal(&self.portal, limit, |point| shared.at_wait_point(point))?;
+        Ok(match timeout {
             _ if shared.inbox.has_news() => Some(Duration::ZERO),
             NEVER => None,
             timeout => Some(Duration::from_nanos(timeout as u64)),

@@ -236,12 +236,13 @@ impl Context {
         // The hook goes first, so that the wait takes in whatever it changes.
         let hooked = tracer.is_hooked();
         tracer.note(Trace::BeforeWait);
-        let emptied = hooked && self.outlook() == Outlook::Empty;
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("wait").entered();
-        let limit = limit.min(self.shared.scheduler.prepare_to_wait(false, || engine.bell()));
-        let news =
-            engine.wait(if emptied { 0 } else { limit }, |point| self.shared.at_wait_point(point));
+        let limit = || match self.shared.scheduler.prepare_to_wait(false, || engine.bell()) {
+            _ if hooked && self.outlook() == Outlook::Empty => 0,
+            for_tasks => for_tasks.min(limit),
+        };
+        let news = engine.wait_within(limit, |point| self.shared.at_wait_point(point));
         tracer.note(Trace::AfterWait);
         news
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use super::context::{Context, Shared};
+use super::context::Context;
 use crate::error::Result;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
@@ -99,24 +99,34 @@ impl Context {
     }
 
     /// Whether the running task should send `len` bytes on `fd` itself, rather than by an operation.
-    ///
-    /// The ring pays for small pieces that can share a submission. And a task that never has to
-    /// wait would keep the loop to itself, so each poll has an allowance.
+    /// The ring pays for small pieces that can share a submission.
     #[inline]
-    pub(crate) fn may_send_at_once(&self, fd: &Descriptor, len: usize) -> bool {
+    pub(crate) fn should_send_at_once(&self, fd: &Descriptor, len: usize) -> bool {
         /// Copying a larger piece costs more than a system call of its own.
         const LARGEST_BATCHED: usize = 4096;
-        const ALLOWANCE: usize = 1 << 20;
-        const LEAST_CHARGE: usize = ALLOWANCE / 64;
-        let Shared { scheduler, sent_in_poll, .. } = &*self.shared;
         let Some((in_ring, has_company)) = self.engine().outlook_for(fd) else { return false };
         let batches =
-            len <= LARGEST_BATCHED && in_ring && (has_company || scheduler.has_runnable());
-        if batches || sent_in_poll.get() >= ALLOWANCE {
-            return false;
-        }
-        sent_in_poll.set(sent_in_poll.get() + len.max(LEAST_CHARGE));
-        true
+            len <= LARGEST_BATCHED && in_ring && (has_company || self.scheduler().has_runnable());
+        !batches && self.charge(len)
+    }
+
+    /// Whether this context's operations can use `fd`.
+    #[inline]
+    pub(crate) fn owns(&self, fd: &Descriptor) -> bool {
+        self.engine().outlook_for(fd).is_some()
+    }
+
+    /// Counts a call of the running task's that need not wait, and moves `len` bytes. False if the
+    /// task must first give others a turn: one that never waits would keep the loop to itself.
+    #[inline]
+    pub(crate) fn charge(&self, len: usize) -> bool {
+        const ALLOWANCE: usize = 1 << 20;
+        const LEAST_CHARGE: usize = ALLOWANCE / 64;
+        let spent = self.shared.sent_in_poll.get();
+        // Starting afresh here lets an executor that is nested in a task get on.
+        let may_go_on = spent < ALLOWANCE;
+        self.shared.sent_in_poll.set(if may_go_on { spent + len.max(LEAST_CHARGE) } else { 0 });
+        may_go_on
     }
 
     /// Waits until the ring has let go of abandoned operations' sockets.

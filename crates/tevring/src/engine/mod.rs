@@ -34,6 +34,7 @@ pub use crate::sys::memory::prefetch_lines;
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
 pub use mailbox::Mailbox;
 pub use operations::Finished;
+pub(crate) use operations::Status;
 pub use waiting::WaitPoint;
 
 use crate::arena::Arena;
@@ -395,6 +396,11 @@ impl<P> Engine<P> {
     #[inline]
     pub fn refusal(&self) -> Option<Error> {
         self.0.borrow().poller.as_ref()?.refusal().cloned()
+    }
+
+    /// Why the ring cannot run what needs a worker, if it cannot. It starts a thread to find out.
+    pub fn lack_of_workers(&self) -> Option<Error> {
+        self.0.borrow_mut().poller().lack_of_workers()
     }
 
     /// Whether a feature is in use.

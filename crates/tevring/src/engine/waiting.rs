@@ -30,8 +30,19 @@ impl<P> Engine<P> {
     ///
     /// `Before` and `After` pair exactly. Between them, on poll and epoll, the engine is not touched.
     #[inline(always)]
-    pub fn wait(&self, limit: Nanos, mut around: impl FnMut(WaitPoint)) -> Result<bool> {
-        let limit = limit.min(self.start_operations(&mut around)?);
+    pub fn wait(&self, limit: Nanos, around: impl FnMut(WaitPoint)) -> Result<bool> {
+        self.wait_within(|| limit, around)
+    }
+
+    /// Like [`Engine::wait`], but asks for the limit after operations have started. Their hooks and
+    /// destructors are the user's code, which may have given the layer work.
+    #[inline(always)]
+    pub fn wait_within(
+        &self,
+        limit: impl FnOnce() -> Nanos,
+        mut around: impl FnMut(WaitPoint),
+    ) -> Result<bool> {
+        let limit = self.start_operations(&mut around)?.min(limit());
         let mut state = self.0.borrow_mut();
         state.renew_bell()?;
         let timeout = state.timeout(limit);
@@ -109,10 +120,11 @@ impl<P> Engine<P> {
     pub(crate) fn prepare_portal(
         &self,
         portal: &Portal,
+        limit: impl FnOnce() -> Nanos,
         mut around: impl FnMut(WaitPoint),
     ) -> Result<Nanos> {
         portal.rewind()?;
-        let limit = self.start_operations(&mut around)?;
+        let limit = self.start_operations(&mut around)?.min(limit());
         let mut state = self.0.borrow_mut();
         state.renew_bell()?;
         state.timer_gap = None;
@@ -138,10 +150,17 @@ impl<P> State<P> {
             return 0;
         }
         let needs_steps = self.config.follows_clock_steps && self.config.time.0.is_none();
-        if needs_steps && self.timers.has(TimeBase::Wall) && !self.hears_clock_steps() {
+        let has_deadline = self.operations.as_ref().is_some_and(|all| all.has_wall_deadline());
+        if needs_steps
+            && (has_deadline || self.timers.has(TimeBase::Wall))
+            && !self.hears_clock_steps()
+        {
             gap = None;
-            if self.listen_for_clock_steps().is_none() {
-                limit = limit.min(WALL_CLOCK_RECHECK);
+            match self.listen_for_clock_steps() {
+                None => limit = limit.min(WALL_CLOCK_RECHECK),
+                // Its share of `limit` was worked out before we were listening.
+                Some(()) if has_deadline => return 0,
+                Some(()) => {}
             }
         }
         limit.min(gap.unwrap_or_else(|| self.timers.gap(&self.config.time)))

@@ -2,17 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
-use rustix::net::AddressFamily;
-use rustix::net::sockopt::socket_domain;
 
 use super::Fallback::Readiness;
+use super::close::INSTALL;
 use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::{Destination, Env, made};
 use super::net::{Backoff, unblocked};
-use super::open::INSTALL;
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -43,6 +41,13 @@ fn plan_accept(
 
 fn kind_of(listener: &Common) -> Option<Kind> {
     listener.fd.as_ref().map(|listener| listener.0.kind())
+}
+
+/// Notes the family of a connection that has no number to ask by.
+fn inherit_family(connection: &Descriptor, listener: &Common) {
+    if connection.0.raw() < 0 {
+        connection.0.unix.set(listener.fd.as_ref().map(|listener| listener.0.is_unix()));
+    }
 }
 
 /// Accepts one connection, as `accept4(2)` does, and gives its peer's address.
@@ -107,6 +112,7 @@ unsafe impl Describe for Accept {
         // SAFETY: a success is the new connection.
         self.connection =
             unsafe { self.destination.finish(&self.common, kind_of(&self.common), env) };
+        self.connection.iter().for_each(|connection| inherit_family(connection, &self.common));
         Progress::Done
     }
 
@@ -118,10 +124,7 @@ unsafe impl Describe for Accept {
         if let (Some(listener), Some(connection), Ok(_)) =
             (&self.common.fd, self.connection.take(), self.common.result)
         {
-            listener
-                .0
-                .leftovers
-                .put_back(Leftover::Connection(connection, Some(Box::new(self.peer))));
+            listener.put_back(Leftover::Connection(connection, Some(Box::new(self.peer))));
         }
     }
 }
@@ -291,9 +294,10 @@ unsafe impl Describe for AcceptMany {
         match plan_accept(env, &self.common, &self.destination, None) {
             Plan::Ring(request) if multishot => {
                 let request = Sqe { ioprio: MULTISHOT, ..request };
-                let is_unix = |fd: BorrowedFd<'_>| socket_domain(fd) == Ok(AddressFamily::UNIX);
-                match self.common.fd.as_ref().and_then(|listener| listener.with_fd(is_unix)) {
-                    Some(true) => Plan::RingUntilShut(request),
+                match &self.common.fd {
+                    Some(listener) if listener.0.raw() >= 0 && listener.0.is_unix() => {
+                        Plan::RingUntilShut(request)
+                    }
                     _ => Plan::Ring(request),
                 }
             }
@@ -313,10 +317,10 @@ unsafe impl Describe for AcceptMany {
                     self.destination.reservation.as_mut().map(|reserved| reserved.split_one())
                 });
                 // SAFETY: a success is the new connection.
-                self.shots.push(
-                    unsafe { self.destination.adopt(number, slot, kind_of(&self.common), env) },
-                    env,
-                );
+                let connection =
+                    unsafe { self.destination.adopt(number, slot, kind_of(&self.common), env) };
+                inherit_family(&connection, &self.common);
+                self.shots.push(connection, env);
                 (self.backoff, self.common.result) = (Backoff::default(), Ok(0));
                 return if running_low || self.is_full() {
                     Progress::Interrupt
@@ -357,9 +361,9 @@ unsafe impl Describe for AcceptMany {
 
     fn dispose(&mut self) {
         if let Some(listener) = &self.common.fd {
-            self.shots.unwind().for_each(|connection| {
-                listener.0.leftovers.put_back(Leftover::Connection(connection, None))
-            });
+            self.shots
+                .unwind()
+                .for_each(|connection| listener.put_back(Leftover::Connection(connection, None)));
         }
     }
 

@@ -119,6 +119,9 @@ pub unsafe trait Definition: Send + 'static {
 }
 
 const CUSTOM: Facts = Facts::without_opcode("Custom", Fallback::Pool);
+/// There is no telling what it does, but one on no descriptor need not hold up every call by name.
+const CUSTOM_ON_FILE: Facts = CUSTOM.changing_files();
+const CUSTOM_WHEN_READY: Facts = Facts::without_opcode("Custom", Fallback::Readiness);
 
 /// The user's value, whose panics must not unwind through a half-changed engine.
 struct Contained<D> {
@@ -176,7 +179,11 @@ impl<D: Definition> Custom<D> {
 
 // SAFETY: the definition promises the same.
 unsafe impl<D: Definition> Describe for Custom<D> {
-    described_by!(CUSTOM);
+    described_by!(|this| match this.common.fd {
+        _ if !this.interest.is_empty() => &CUSTOM_WHEN_READY,
+        Some(_) => &CUSTOM_ON_FILE,
+        None => &CUSTOM,
+    });
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let Some(request) = self.definition.with(D::ring_request) else {

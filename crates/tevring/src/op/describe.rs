@@ -53,6 +53,7 @@ pub enum Plan {
     Inline(SystemCall, Care),
     Pool(SystemCall),
     Wait(Wait),
+    WaitAtMost(Wait, Nanos),
     Sleep(Nanos),
     /// Do nothing until it is nudged.
     Park,
@@ -91,11 +92,13 @@ pub enum Progress {
 pub struct Common {
     pub(crate) fd: Option<Descriptor>,
     pub(crate) result: SysResult<usize>,
+    /// Its error is a cancel's or a deadline's, and not the descriptor's.
+    pub(crate) was_stopped: bool,
 }
 
 impl Common {
     pub(super) fn new(fd: Option<&Descriptor>) -> Self {
-        Self { fd: fd.cloned(), result: Err(Errno::CANCELED) }
+        Self { fd: fd.cloned(), result: Err(Errno::CANCELED), was_stopped: false }
     }
 
     #[inline]
@@ -113,6 +116,17 @@ impl Common {
     #[inline]
     pub(super) fn input_is_shut(&self) -> bool {
         self.fd.as_ref().is_some_and(|fd| fd.0.input_shut.get())
+    }
+
+    /// The descriptor and the error that it gave, for an operation whose result nobody wants.
+    pub(super) fn unreported_error(&self) -> Option<(&Descriptor, Errno)> {
+        self.fd.as_ref().zip(self.result.err()).filter(|_| !self.was_stopped)
+    }
+
+    /// A read's result, given what the descriptor has [kept](Descriptor::unless_broken).
+    #[inline]
+    pub(super) fn unless_broken(&self, result: SysResult<usize>) -> SysResult<usize> {
+        self.fd.as_ref().map_or(result, |fd| fd.unless_broken(result))
     }
 
     #[inline]
@@ -176,6 +190,9 @@ pub unsafe trait Describe: Any {
 
     /// Nobody wants the result: puts back what was taken from the descriptor.
     fn dispose(&mut self) {}
+
+    /// Its result has not been taken, and the next operation in its lane goes on regardless.
+    fn give_way(&mut self) {}
 
     /// Its memory has to be leaked, which need not keep its files open.
     fn release_descriptors(&mut self) {

@@ -43,7 +43,7 @@ pub struct Env<'a> {
     pub(crate) registry: &'a mut Registry,
     /// The operation's own key, by which it can be nudged.
     pub(crate) key: Key,
-    /// The ring could not be told who asked, or has no worker for it, so it must do without.
+    /// The ring could not be told who asked, so it must do without.
     pub(crate) bypasses_ring: bool,
     /// It has just waited for readiness.
     pub(crate) woken: bool,
@@ -111,6 +111,8 @@ impl Env<'_> {
 #[derive(Default)]
 pub(super) struct Destination {
     pub(super) direct: bool,
+    /// If it is direct, it is to be an ordinary one underneath.
+    pub(super) needs_number: bool,
     pub(super) reservation: Option<Reservation>,
     /// Whether the request that is under way asks the kernel for a slot.
     in_kernel_table: bool,
@@ -123,8 +125,9 @@ impl Destination {
             self.reservation = env.table().reserve(1);
         }
         let table = self.reservation.as_ref().map(|reservation| &reservation.table);
-        self.in_kernel_table =
-            table.is_some_and(|table| table.direct_in_ring.get()) && !env.bypasses_ring;
+        self.in_kernel_table = table.is_some_and(|table| table.direct_in_ring.get())
+            && !env.bypasses_ring
+            && !self.needs_number;
         !self.direct || self.reservation.is_some()
     }
 

@@ -43,6 +43,8 @@ pub struct Facts {
     pub(crate) unstoppable: bool,
     /// Its descriptor must be an ordinary one.
     pub(crate) refuses_direct: bool,
+    /// It may change a file's contents, attributes or name.
+    pub(crate) changes_files: bool,
 }
 
 impl Facts {
@@ -55,6 +57,7 @@ impl Facts {
             multishot: false,
             unstoppable: false,
             refuses_direct: false,
+            changes_files: false,
         }
     }
 
@@ -73,6 +76,10 @@ impl Facts {
 
     pub(super) const fn refusing_direct(self) -> Self {
         Self { refuses_direct: true, ..self }
+    }
+
+    pub(super) const fn changing_files(self) -> Self {
+        Self { changes_files: true, ..self }
     }
 
     pub(super) const fn multishot(self) -> Self {

@@ -1,26 +1,26 @@
 //! Operations on files and names that move no data through the program.
 
-use std::io;
 use std::path::Path;
 
 use rustix::io::Errno;
 
 use super::Fallback::Pool;
 use super::describe::{
-    Common, Describe, Lane, Name, Plan, Wait, described_by, name_address, without_output,
+    Common, Describe, Name, Outcome, Plan, Progress, described_by, name_address, without_output,
 };
 use super::env::Env;
-use super::{Facts, Operation, SystemCall};
-use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::address;
+use super::{Facts, SystemCall};
+use crate::resource::descriptor::Descriptor;
 use crate::sys::ring::Sqe;
 
 pub(super) const FSYNC: Facts = Facts::new("Fsync", 3, "5.11", Pool);
-pub(super) const FALLOCATE: Facts = Facts::new("Fallocate", 17, "5.11", Pool);
-pub(super) const SPLICE: Facts = Facts::new("Splice", 30, "5.11", Pool);
-pub(super) const RENAME: Facts = Facts::new("Rename", 35, "5.11", Pool).refusing_direct();
-pub(super) const UNLINK: Facts = Facts::new("Unlink", 36, "5.11", Pool).refusing_direct();
-pub(super) const MKDIR: Facts = Facts::new("Mkdir", 37, "5.15", Pool).refusing_direct();
+pub(super) const FALLOCATE: Facts = Facts::new("Fallocate", 17, "5.11", Pool).changing_files();
+pub(super) const RENAME: Facts =
+    Facts::new("Rename", 35, "5.11", Pool).refusing_direct().changing_files();
+pub(super) const UNLINK: Facts =
+    Facts::new("Unlink", 36, "5.11", Pool).refusing_direct().changing_files();
+pub(super) const MKDIR: Facts =
+    Facts::new("Mkdir", 37, "5.15", Pool).refusing_direct().changing_files();
 
 macro_rules! relative_to {
     ($($operation:ty),*) => {$(
@@ -73,6 +73,22 @@ unsafe impl Describe for Fsync {
             call,
         )
     }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        let file = self.common.fd.as_ref().filter(|_| outcome.result.is_ok());
+        let earlier = file.and_then(|file| file.0.leftovers.take_error());
+        self.common.result = earlier.map_or(outcome.result, Err);
+        Progress::Done
+    }
+
+    /// The kernel reports a failure to write back only once, and the next flush must not hide it.
+    fn dispose(&mut self) {
+        if let Some((file, errno @ (Errno::IO | Errno::NOSPC | Errno::DQUOT))) =
+            self.common.unreported_error()
+        {
+            file.0.leftovers.put_back_error(errno);
+        }
+    }
 }
 
 /// Allocates or frees a range of a file, as `fallocate(2)` does.
@@ -105,113 +121,6 @@ unsafe impl Describe for Fallocate {
             Sqe { off: self.offset, addr: self.len, len: self.mode as u32, ..Sqe::default() };
         let call = [self.common.raw(), self.mode as usize, self.offset as usize, self.len as usize];
         env.either(&FALLOCATE, &self.common, request, SystemCall::new(libc::SYS_fallocate, call))
-    }
-}
-
-/// Moves bytes between a pipe and another descriptor, as `splice(2)` does. The count may be short.
-///
-/// It takes its turn among the writes to its target. It does not see bytes that an abandoned read
-/// left on its source.
-pub struct Splice {
-    common: Common,
-    from: Option<Descriptor>,
-    len: u32,
-    /// In the source, and in the target.
-    offsets: [Option<u64>; 2],
-    waited_for_source: bool,
-}
-
-impl Splice {
-    /// Moves up to `len` bytes.
-    pub fn new(from: &Descriptor, to: &Descriptor, len: u32) -> Self {
-        Self {
-            common: Common::on(to),
-            from: Some(from.clone()),
-            len,
-            offsets: [None; 2],
-            waited_for_source: false,
-        }
-    }
-
-    /// Reads the source at `offset`, leaving its position alone.
-    pub fn from_offset(mut self, offset: u64) -> Self {
-        self.offsets[0] = Some(offset);
-        self
-    }
-
-    /// Writes the target at `offset`, leaving its position alone.
-    pub fn to_offset(mut self, offset: u64) -> Self {
-        self.offsets[1] = Some(offset);
-        self
-    }
-}
-
-// SAFETY: the plans point only to the offsets, which are in the operation.
-unsafe impl Describe for Splice {
-    described_by!(SPLICE);
-
-    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        const SOURCE_IS_A_SLOT: u32 = 1 << 31;
-        if self.offsets.iter().flatten().any(|&offset| offset > i64::MAX as u64) {
-            return Plan::Fail(Errno::INVAL);
-        }
-        let Some(from) = &self.from else { return Plan::Fail(Errno::BADF) };
-        // No thread may sleep on a peer: there are only a few.
-        for fd in self
-            .common
-            .fd
-            .iter()
-            .chain([from])
-            .filter(|fd| !matches!(fd.0.kind(), Kind::File | Kind::Pipe))
-        {
-            fd.0.make_nonblocking();
-        }
-        let (source, flags) = (from.0.raw(), libc::SPLICE_F_NONBLOCK);
-        let (file_index, op_flags) = from
-            .0
-            .notes()
-            .slot
-            .get()
-            .map_or((source as u32, flags), |slot| (slot, flags | SOURCE_IS_A_SLOT));
-        let [addr, off] = self.offsets.map(|offset| offset.unwrap_or(u64::MAX));
-        let request = Sqe { addr, off, len: self.len, op_flags, file_index, ..Sqe::default() };
-        let [from, to] = self
-            .offsets
-            .each_mut()
-            .map(|offset| offset.as_mut().map_or(0, |offset| address(&raw mut *offset)));
-        let call =
-            [source as usize, from, self.common.raw(), to, self.len as usize, flags as usize];
-        env.either(&SPLICE, &self.common, request, SystemCall::new(libc::SYS_splice, call))
-    }
-
-    fn lane(&self) -> Lane {
-        if self.offsets[1].is_some() { Lane::Free } else { Lane::Output }
-    }
-
-    fn second(&self) -> Option<&Descriptor> {
-        self.from.as_ref()
-    }
-
-    fn release_descriptors(&mut self) {
-        (self.common.fd, self.from) = (None, None);
-    }
-
-    /// `EAGAIN` does not say which end, so we wait for each in turn.
-    fn blocked_on(&mut self) -> Option<Wait> {
-        self.waited_for_source = !self.waited_for_source;
-        Some(if self.waited_for_source {
-            Wait { on_second: true, ..Wait::READ }
-        } else {
-            Wait::WRITE
-        })
-    }
-}
-
-impl Operation for Splice {
-    type Output = io::Result<usize>;
-
-    fn into_output(self) -> Self::Output {
-        self.common.count()
     }
 }
 

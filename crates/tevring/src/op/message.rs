@@ -1,5 +1,6 @@
 //! `sendmsg` and `recvmsg`: addresses, and passing descriptors.
 
+use std::any::Any;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
@@ -10,7 +11,8 @@ use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, des
 use super::env::{Env, made};
 use super::net::Backoff;
 use super::net::send_flags;
-use super::write::Written;
+use super::read::keep_receive_error;
+use super::write::{Written, keep_send_error};
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
@@ -47,6 +49,9 @@ impl Header {
 
     /// The header must stay in place until the plan's outcome.
     pub(super) fn plan_send(&self, env: &Env<'_>, common: &Common) -> Plan {
+        if let Some(errno) = common.fd.as_ref().and_then(Descriptor::error_before_send) {
+            return Plan::Fail(errno);
+        }
         self.plan(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), send_flags(common))
     }
 
@@ -94,7 +99,8 @@ pub struct SendMsg<B> {
     written: Written,
     to: Address,
     backoff: Backoff,
-    fds: Vec<OwnedFd>,
+    /// Keeps the descriptors in `control` open.
+    keeper: Option<Box<dyn Any>>,
     control: Vec<u8>,
     span: [Span; 1],
     header: Header,
@@ -110,7 +116,7 @@ impl<B: Source> SendMsg<B> {
             written,
             to: Address::default(),
             backoff: Backoff::default(),
-            fds: Vec::new(),
+            keeper: None,
             control: Vec::new(),
             span: [[0; 2]],
             header: Header::default(),
@@ -124,14 +130,20 @@ impl<B: Source> SendMsg<B> {
     }
 
     /// Passes up to 253 descriptors with the first byte, and closes them here when it is done.
-    pub fn with_fds(mut self, fds: Vec<OwnedFd>) -> Self {
+    pub fn with_fds(self, fds: Vec<OwnedFd>) -> Self {
+        self.with_numbers(&fds.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(), Box::new(fds))
+    }
+
+    /// Passes descriptors that `keeper` holds open, and drops that when it is done.
+    #[doc(hidden)]
+    pub fn with_numbers(mut self, numbers: &[RawFd], keeper: Box<dyn Any>) -> Self {
         self.control.clear();
-        if !fds.is_empty() {
-            self.control.extend((CONTROL_HEADER + fds.len() * size_of::<RawFd>()).to_ne_bytes());
+        if !numbers.is_empty() {
+            self.control.extend((CONTROL_HEADER + size_of_val(numbers)).to_ne_bytes());
             self.control.extend(control_tag(libc::SCM_RIGHTS));
-            self.control.extend(fds.iter().flat_map(|fd| fd.as_raw_fd().to_ne_bytes()));
+            self.control.extend(numbers.iter().flat_map(|number| number.to_ne_bytes()));
         }
-        self.fds = fds;
+        self.keeper = Some(keeper);
         self
     }
 }
@@ -150,7 +162,7 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
         if self.to.len > 0 {
             (self.header.name, self.header.name_len) = (address(&self.to.storage), self.to.len);
         }
-        if self.written.so_far == 0 && !self.fds.is_empty() {
+        if self.written.so_far == 0 && !self.control.is_empty() {
             (self.header.control, self.header.control_len) =
                 (address(&self.control[..]), self.control.len());
         }
@@ -178,8 +190,15 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
         self.written.is_whole(&self.common)
     }
 
+    fn dispose(&mut self) {
+        // A Unix socket refuses for the address in hand.
+        if self.to.family() != libc::AF_UNIX {
+            keep_send_error(&self.common);
+        }
+    }
+
     fn release_descriptors(&mut self) {
-        (self.common.fd, self.fds) = (None, Vec::new());
+        (self.common.fd, self.keeper) = (None, None);
     }
 }
 
@@ -216,6 +235,7 @@ pub struct RecvMsg<B> {
     control: Vec<u8>,
     span: [Span; 1],
     header: Header,
+    gives_way: bool,
 }
 
 impl<B: Sink> RecvMsg<B> {
@@ -229,7 +249,14 @@ impl<B: Sink> RecvMsg<B> {
             control: Vec::new(),
             span: [[0; 2]],
             header: Header::default(),
+            gives_way: false,
         }
+    }
+
+    /// Leaves a message that its owner does not take to the next receive, and then gives `EAGAIN`.
+    pub(crate) fn giving_way(mut self) -> Self {
+        self.gives_way = true;
+        self
     }
 
     /// Makes room for this many descriptors, up to 253. By default there is none.
@@ -295,7 +322,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
     }
 
     fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
-        self.common.result = outcome.result;
+        self.common.result = self.common.unless_broken(outcome.result);
         if let Ok(len) = outcome.result {
             self.from.len = self.header.name_len;
             // SAFETY: the kernel wrote that many bytes, and installed those descriptors for us alone.
@@ -316,15 +343,21 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
         let Some(socket) = &self.common.fd else { return };
         match self.common.result {
             Ok(len) if len > 0 || socket.0.kind().has_messages() => {
-                socket.0.leftovers.put_back(Leftover::Data(Received {
+                socket.put_back(Leftover::Data(Received {
                     bytes: self.buffer.bytes().to_vec(),
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
                     cut: self.header.flags,
                 }))
             }
-            Ok(_) => {}
-            Err(errno) => socket.0.leftovers.put_back_error(errno),
+            _ => keep_receive_error(&self.common),
+        }
+    }
+
+    fn give_way(&mut self) {
+        if self.gives_way {
+            self.dispose();
+            self.common.result = Err(Errno::AGAIN);
         }
     }
 }

@@ -22,16 +22,20 @@
 
 mod accept;
 mod chain;
+mod close;
 mod custom;
 pub(crate) mod describe;
 pub(crate) mod env;
 mod facts;
+mod file_type;
 mod fs;
+pub(crate) mod internal;
 mod message;
 mod net;
 mod open;
 mod read;
 mod recv_many;
+mod splice;
 mod stat;
 mod transfer;
 mod write;
@@ -44,14 +48,17 @@ pub use crate::sys::address::Address;
 pub use crate::sys::call::SystemCall;
 pub use accept::{Accept, AcceptMany};
 pub use chain::Chain;
+pub use close::{Close, Install};
 pub use custom::{Custom, Definition, RingRequest};
 pub use facts::{Facts, Fallback};
-pub use fs::{Fallocate, Fsync, Mkdir, Rename, Splice, Unlink};
+pub use fs::{Fallocate, Fsync, Mkdir, Rename, Unlink};
 pub use message::{Message, RecvMsg, SendMsg};
 pub use net::{Connect, Recv, Send, Shutdown, Socket};
-pub use open::{Close, Install, Open};
+pub use open::Open;
+pub(crate) use read::read_now;
 pub use read::{Read, ReadVectored};
 pub use recv_many::RecvMany;
+pub use splice::Splice;
 pub use stat::{Metadata, Statx};
 pub use write::{Write, WriteVectored};
 pub use xattr::{GetXattr, ListXattr, RemoveXattr, SetXattr};
@@ -132,8 +139,8 @@ pub const SUPPORT: &[Facts] = &[
     net::SHUTDOWN,
     open::OPEN,
     open::OPEN_RESOLVING,
-    open::CLOSE,
-    open::INSTALL,
+    close::CLOSE,
+    close::INSTALL,
     read::READ,
     read::READ_VECTORED,
     write::WRITE,
@@ -141,7 +148,7 @@ pub const SUPPORT: &[Facts] = &[
     fs::FSYNC,
     fs::FALLOCATE,
     stat::STATX,
-    fs::SPLICE,
+    splice::SPLICE,
     fs::RENAME,
     fs::UNLINK,
     fs::MKDIR,

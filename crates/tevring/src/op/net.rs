@@ -10,12 +10,12 @@ use super::describe::{
 };
 use super::env::{Destination, Env, made};
 use super::read::{absorb_into, keep_unread, start_read};
-use super::write::Written;
+use super::write::{Written, keep_send_error};
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::clock::Nanos;
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::address;
+use crate::sys::call::{Care, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SOCKET: Facts =
@@ -78,6 +78,9 @@ unsafe impl Describe for Socket {
         self.socket = unsafe {
             self.destination.finish(&self.common, Some(Kind::of_socket(self.arguments[1])), env)
         };
+        self.socket
+            .iter()
+            .for_each(|socket| socket.0.unix.set(Some(self.arguments[0] == libc::AF_UNIX)));
         Progress::Done
     }
 }
@@ -128,6 +131,12 @@ impl Connect {
             backoff: Backoff::default(),
         }
     }
+
+    /// The socket, if connecting it takes a handshake whose verdict may come later.
+    fn stream(&self) -> Option<&Descriptor> {
+        let socket = self.common.fd.as_ref().filter(|_| self.peer.family() != libc::AF_UNIX);
+        socket.filter(|socket| socket.0.kind() == Kind::Stream)
+    }
 }
 
 // SAFETY: the plans point only to the address, which is in the operation.
@@ -137,6 +146,10 @@ unsafe impl Describe for Connect {
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         if std::mem::take(&mut self.must_wait) {
             return Plan::Wait(Wait::WRITE);
+        }
+        // An earlier attempt's verdict, which the kernel too would give first.
+        if let Some(errno) = self.stream().and_then(|socket| socket.0.leftovers.take_error()) {
+            return Plan::Fail(errno);
         }
         let (peer, len) = (address(&self.peer.storage), self.peer.len as usize);
         let request = Sqe { addr: peer as u64, off: len as u64, ..Sqe::default() };
@@ -167,6 +180,12 @@ unsafe impl Describe for Connect {
 
     fn blocked_on(&mut self) -> Option<Wait> {
         None
+    }
+
+    fn dispose(&mut self) {
+        if self.stream().is_some() {
+            keep_send_error(&self.common);
+        }
     }
 }
 
@@ -204,6 +223,10 @@ unsafe impl Describe for Shutdown {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let call = SystemCall::new(libc::SYS_shutdown, [self.common.raw(), self.how as usize]);
+        // The ring would hand it to a worker, although it never blocks.
+        if self.common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
+            return Plan::Inline(call, Care::default());
+        }
         env.either(&SHUTDOWN, &self.common, Sqe { len: self.how as u32, ..Sqe::default() }, call)
     }
 
@@ -302,6 +325,9 @@ pub(super) fn send_flags(common: &Common) -> i32 {
 /// The plan for sending `bytes`.
 #[inline]
 pub(super) fn plan_send(env: &Env<'_>, facts: &Facts, common: &Common, bytes: &[u8]) -> Plan {
+    if let Some(errno) = common.fd.as_ref().and_then(Descriptor::error_before_send) {
+        return Plan::Fail(errno);
+    }
     let (start, len) = (address(bytes), bytes.len().min(i32::MAX as usize));
     let request = Sqe {
         addr: start as u64,
@@ -320,7 +346,8 @@ pub(super) fn plan_send(env: &Env<'_>, facts: &Facts, common: &Common, bytes: &[
 
 /// Sends a whole buffer, as a blocking `send(2)` does, but never raises `SIGPIPE`.
 ///
-/// If it is cancelled or fails part-way, its result is the count so far.
+/// If it is cancelled or fails part-way, its result is the count so far. The next send or receive
+/// then gives the socket's error.
 pub struct Send<B> {
     common: Common,
     buffer: B,
@@ -375,6 +402,10 @@ unsafe impl<B: Source> Describe for Send<B> {
 
     fn succeeded(&self) -> bool {
         self.written.is_whole(&self.common)
+    }
+
+    fn dispose(&mut self) {
+        keep_send_error(&self.common);
     }
 }
 

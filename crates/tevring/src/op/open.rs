@@ -1,36 +1,45 @@
-//! Opening and closing descriptors.
+//! Opening a file.
+//!
+//! An open that could wait first finds out what sort of file it is. A FIFO waits for its other end
+//! for as long as that takes, which no worker may do; so it is opened without blocking, and the
+//! waiting is ours.
 
 use std::io;
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
-use super::Fallback::{Inline, Pool, ReadinessOrPool};
+use super::Fallback::Pool;
 use super::describe::{
-    Common, Describe, Name, Outcome, Plan, Progress, described_by, name_address, without_output,
+    Common, Describe, Name, Outcome, Plan, Progress, Wait, described_by, name_address,
 };
 use super::env::{Destination, Env, made};
+use super::file_type::Lookup;
 use super::fs::relative_to;
 use super::{Facts, Operation, SystemCall};
-use crate::config::Feature;
+use crate::clock::Nanos;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::{Care, address};
+use crate::sys::call::address;
+use crate::sys::file::has_had_writer;
 use crate::sys::ring::Sqe;
 
 pub(super) const OPEN: Facts = Facts::new("Open", 18, "5.11", Pool).refusing_direct();
 pub(super) const OPEN_RESOLVING: Facts =
     Facts::new("Open::resolve", 28, "5.11", Pool).refusing_direct();
-pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool).unstoppable();
-pub(super) const INSTALL: Facts =
-    Facts::new("Install", 54, "6.15", Inline).needing(Feature::DirectDescriptors);
 
 /// A slot cannot be asked its type, but advice that changes nothing gives `ESPIPE` on a FIFO.
 const ADVISE: Facts = Facts::new("Open", 24, "5.11", Pool);
 
+/// No event says that a FIFO's other end has been opened, so we look, ever less often.
+const SHORTEST_PAUSE: Nanos = 10_000_000;
+const LONGEST_PAUSE: Nanos = 100_000_000;
+
 /// Opens a file, close-on-exec, as `openat(2)` does.
 ///
 /// With `O_NONBLOCK`, the ring opens a file whose name is cached without handing it to a worker.
+/// Without it, a FIFO waits for its other end as usual, but holds no worker and can be cancelled.
 ///
 /// ```
 /// use tevring::{Context, op};
@@ -54,6 +63,10 @@ pub struct Open {
     /// `struct open_how`.
     how: [u64; 3],
     destination: Destination,
+    lookup: Lookup,
+    /// For a FIFO's other end.
+    pause: Nanos,
+    found_no_reader: bool,
     file: Option<Descriptor>,
 }
 
@@ -68,6 +81,9 @@ impl Open {
             resolve: None,
             how: [0; 3],
             destination: Destination::default(),
+            lookup: Lookup::default(),
+            pause: 0,
+            found_no_reader: false,
             file: None,
         }
     }
@@ -93,33 +109,49 @@ impl Open {
 
 relative_to!(Open);
 
-// SAFETY: the plans point only to the operation's own fields, and to the path that it owns.
-unsafe impl Describe for Open {
-    described_by!(|this| if this.resolve.is_some() { &OPEN_RESOLVING } else { &OPEN });
+impl Open {
+    fn creates(&self) -> bool {
+        self.flags & libc::O_CREAT != 0 || self.flags & libc::O_TMPFILE == libc::O_TMPFILE
+    }
 
-    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        if let Some(file) = &self.file {
-            return env
-                .in_ring(&ADVISE, &Common::on(file), Sqe::default())
-                .map_or(Plan::Done, Plan::Ring);
-        }
-        let path = name_address!(self.path);
+    /// Whether the file may be something other than a regular one or a directory.
+    fn may_be_special(&self) -> bool {
+        const NEW: i32 = libc::O_CREAT | libc::O_EXCL;
+        self.flags & (libc::O_DIRECTORY | libc::O_PATH) == 0 && self.flags & NEW != NEW
+    }
+
+    fn may_wait(&self) -> bool {
+        self.flags & (libc::O_NONBLOCK | libc::O_DIRECTORY | libc::O_PATH) == 0
+    }
+
+    /// Whether it is a FIFO that is to wait for its other end, and is opened as `access`.
+    fn awaits_peer(&self, access: i32) -> bool {
+        self.lookup.found() == Some(FileType::Fifo)
+            && self.may_wait()
+            && self.flags & libc::O_ACCMODE == access
+    }
+
+    fn plan_open(&mut self, env: &mut Env<'_>, path: usize) -> Plan {
+        // These need a number, to be kept from blocking or to have the position that an append leaves.
+        self.destination.needs_number = self.flags & libc::O_APPEND != 0
+            || matches!(self.lookup.found(), Some(FileType::Fifo | FileType::CharacterDevice));
         if !self.destination.prepare(env) {
             return Plan::Fail(Errno::NFILE);
         }
-        let creates =
-            self.flags & libc::O_CREAT != 0 || self.flags & libc::O_TMPFILE == libc::O_TMPFILE;
+        let awaits_peer = self.awaits_peer(libc::O_RDONLY) || self.awaits_peer(libc::O_WRONLY);
+        let flags = self.flags | if awaits_peer { libc::O_NONBLOCK } else { 0 };
         let (flags, mode) = (
-            self.destination.flags(self.flags),
-            self.mode.unwrap_or(if creates { 0o666 } else { 0 }),
+            self.destination.flags(flags),
+            self.mode.unwrap_or(if self.creates() { 0o666 } else { 0 }),
         );
-        let (folder, request) = (
-            self.common.raw(),
-            Sqe { addr: path as u64, file_index: self.destination.file_index(), ..Sqe::default() },
-        );
-        // The ring's first try adds O_NONBLOCK, with which a FIFO does not wait for its other end.
-        let may_wait = self.flags & (libc::O_NONBLOCK | libc::O_DIRECTORY | libc::O_PATH) == 0;
-        let request = Sqe { flags: if may_wait { Sqe::ASYNC } else { 0 }, ..request };
+        let request = Sqe {
+            addr: path as u64,
+            file_index: self.destination.file_index(),
+            // The ring's first try adds O_NONBLOCK, which devices and leases take note of.
+            flags: if self.may_wait() && !awaits_peer { Sqe::ASYNC } else { 0 },
+            ..Sqe::default()
+        };
+        let folder = self.common.raw();
         let (request, call) = match self.resolve {
             None => (
                 Sqe { len: mode, op_flags: flags, ..request },
@@ -137,18 +169,101 @@ unsafe impl Describe for Open {
         env.either(self.facts(), &self.common, request, call)
     }
 
+    /// Leaves a FIFO as a blocking open would have.
+    fn finish_fifo(&mut self) -> Progress {
+        let block = |fd: BorrowedFd<'_>| fcntl_setfl(fd, fcntl_getfl(fd)? - OFlags::NONBLOCK);
+        let blocking = self.file.as_ref().and_then(|fifo| fifo.0.lend(block));
+        self.common.result = blocking.unwrap_or(Ok(())).map(|()| 0);
+        Progress::Done
+    }
+
+    fn next_pause(&mut self) -> Nanos {
+        self.pause = (self.pause * 3 / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.pause
+    }
+
+    fn has_writer(&self) -> bool {
+        self.file.as_ref().and_then(|fifo| fifo.0.lend(has_had_writer)) == Some(true)
+    }
+}
+
+// SAFETY: the plans point only to the operation's own fields, and to what they own.
+unsafe impl Describe for Open {
+    described_by!(|this| {
+        match (this.resolve.is_some(), this.flags & (libc::O_CREAT | libc::O_TRUNC) != 0) {
+            (false, false) => &OPEN,
+            (true, false) => &OPEN_RESOLVING,
+            (false, true) => const { &OPEN.changing_files() },
+            (true, true) => const { &OPEN_RESOLVING.changing_files() },
+        }
+    });
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let path = name_address!(self.path);
+        match &self.file {
+            Some(file) if file.0.raw() < 0 => {
+                let advice = env.in_ring(&ADVISE, &Common::on(file), Sqe::default());
+                return advice.map_or(Plan::Done, Plan::Ring);
+            }
+            Some(_) if self.has_writer() => {
+                self.finish_fifo();
+                return Plan::Done;
+            }
+            Some(_) => {
+                let data = Wait { on_second: true, ..Wait::READ };
+                return Plan::WaitAtMost(data, self.next_pause());
+            }
+            None => {}
+        }
+        if std::mem::take(&mut self.found_no_reader) {
+            return Plan::Sleep(self.next_pause());
+        }
+        let needs_type = self.may_be_special() && (self.may_wait() || self.destination.direct);
+        let lookup =
+            needs_type.then(|| self.lookup.plan(env, &self.common, path, self.flags, self.resolve));
+        lookup.flatten().unwrap_or_else(|| self.plan_open(env, path))
+    }
+
     fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
-        if let Some(file) = &self.file {
-            file.0.kind.set((outcome.result == Err(Errno::SPIPE)).then_some(Kind::Pipe));
-            return Progress::Done;
+        match &self.file {
+            // It may have been replaced since we looked.
+            Some(file) if file.0.raw() < 0 => {
+                file.0.kind.set((outcome.result == Err(Errno::SPIPE)).then_some(Kind::Pipe));
+                return Progress::Done;
+            }
+            // It is being stopped, but a writer that has come counts on being read.
+            Some(_) if self.has_writer() => return self.finish_fifo(),
+            Some(_) => {
+                (self.common.result, self.file) = (outcome.result, None);
+                return Progress::Done;
+            }
+            None => {}
+        }
+        // SAFETY: it is the outcome of the last plan.
+        if unsafe { self.lookup.absorb(outcome) } {
+            return Progress::Again;
+        }
+        if outcome.result == Err(Errno::NXIO) && self.awaits_peer(libc::O_WRONLY) {
+            // What has the name next time may be something else.
+            (self.found_no_reader, self.lookup) = (true, Lookup::default());
+            return Progress::Again;
         }
         self.common.result = outcome.result;
         // SAFETY: a success is the new file.
         self.file = unsafe { self.destination.finish(&self.common, None, env) };
-        match &self.file {
-            Some(file) if file.0.raw() < 0 => Progress::Again,
-            _ => Progress::Done,
+        let Some(file) = &self.file else { return Progress::Done };
+        file.0.writable.set(Some(self.flags & libc::O_ACCMODE != libc::O_RDONLY));
+        if file.0.raw() < 0 || self.awaits_peer(libc::O_RDONLY) && file.0.kind() == Kind::Pipe {
+            Progress::Again
+        } else if self.awaits_peer(libc::O_RDONLY) || self.awaits_peer(libc::O_WRONLY) {
+            self.finish_fifo()
+        } else {
+            Progress::Done
         }
+    }
+
+    fn second(&self) -> Option<&Descriptor> {
+        self.file.as_ref().filter(|file| file.0.raw() >= 0)
     }
 
     fn release_descriptors(&mut self) {
@@ -161,121 +276,5 @@ impl Operation for Open {
 
     fn into_output(self) -> Self::Output {
         made(&self.common, self.file)
-    }
-}
-
-/// Cancels a descriptor's other operations, waits for them, and closes it for all its clones.
-///
-/// Unlike dropping it, this keeps a slow close off the loop's thread and reports its error.
-pub struct Close {
-    common: Common,
-    drained: bool,
-    /// The number, while a request to close it has no outcome.
-    offered_to_ring: Option<RawFd>,
-}
-
-impl Close {
-    /// Closes `fd`.
-    pub fn new(fd: &Descriptor) -> Self {
-        Self { common: Common::on(fd), drained: false, offered_to_ring: None }
-    }
-
-    /// The number, if the ring was given up before it saw the request. Whatever a close that did
-    /// run may have answered, its number is free and must not be closed again.
-    fn take_unsent(&mut self, env: &Env<'_>) -> Option<RawFd> {
-        self.offered_to_ring.take().filter(|_| env.ring.is_none())
-    }
-}
-
-// SAFETY: the plans point to no memory, and close a number that nothing else owns.
-unsafe impl Describe for Close {
-    described_by!(CLOSE);
-
-    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let unsent = self.take_unsent(env);
-        let Some(fd) = self.common.fd.as_ref().map(|fd| &fd.0) else {
-            return Plan::Fail(Errno::BADF);
-        };
-        if !std::mem::replace(&mut self.drained, true) || fd.is_in_flight() {
-            return Plan::Drain;
-        }
-        let may_block = fd.kind() == Kind::File;
-        let Some(number) = unsent.or_else(|| fd.take_fd().map(IntoRawFd::into_raw_fd)) else {
-            // It was only a slot, which is released ahead of any later request.
-            self.common.result = Ok(0);
-            return Plan::Done;
-        };
-        let call = SystemCall::new(libc::SYS_close, [number as usize]);
-        match env.in_ring(&CLOSE, &self.common, Sqe::default()) {
-            Some(request) => {
-                self.offered_to_ring = Some(number);
-                Plan::Ring(Sqe { fd: number, ..request })
-            }
-            None if may_block => Plan::Pool(call),
-            None => Plan::Inline(call, Care::default()),
-        }
-    }
-
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
-        // The kernel cancels a close that it can start no worker for.
-        let unrun = self.offered_to_ring.take_if(|_| outcome.result == Err(Errno::CANCELED));
-        if let Some(number) = unrun.or_else(|| self.take_unsent(env)) {
-            // SAFETY: we took the number from its owner, and the kernel never ran the request.
-            drop(unsafe { OwnedFd::from_raw_fd(number) });
-        }
-        // An interrupted close has closed all the same.
-        self.common.result =
-            if outcome.result == Err(Errno::INTR) { Ok(0) } else { outcome.result };
-        Progress::Done
-    }
-}
-
-without_output!(Close);
-
-/// Makes an ordinary close-on-exec descriptor for the file behind a direct one, or any other.
-pub struct Install {
-    common: Common,
-    installed: Option<OwnedFd>,
-}
-
-impl Install {
-    /// `fd` itself stays as it is.
-    pub fn new(fd: &Descriptor) -> Self {
-        Self { common: Common::on(fd), installed: None }
-    }
-}
-
-// SAFETY: the plans point to no memory.
-unsafe impl Describe for Install {
-    described_by!(INSTALL);
-
-    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let call = SystemCall::new(
-            libc::SYS_fcntl,
-            [self.common.raw(), libc::F_DUPFD_CLOEXEC as usize, 0],
-        );
-        let in_table = env
-            .in_ring(&INSTALL, &self.common, Sqe::default())
-            .filter(|request| request.flags & Sqe::FIXED_FILE != 0);
-        in_table.map_or(Plan::Inline(call, Care::default()), Plan::Ring)
-    }
-
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
-        self.common.result = outcome.result;
-        // SAFETY: a success is a new descriptor, which nothing else owns.
-        self.installed = outcome.result.ok().map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
-        Progress::Done
-    }
-
-    fn release_descriptors(&mut self) {
-        (self.common.fd, self.installed) = (None, None);
-    }
-}
-
-impl Operation for Install {
-    type Output = io::Result<OwnedFd>;
-
-    fn into_output(self) -> Self::Output {
-        made(&self.common, self.installed)
     }
 }

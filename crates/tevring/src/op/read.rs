@@ -5,7 +5,7 @@ use std::slice;
 use rustix::io::Errno;
 
 use super::Fallback::ReadinessOrPool;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, described_by};
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::message::Span;
 use super::transfer::{Direction, Spans, Transfer};
@@ -13,6 +13,7 @@ use super::{Done, Facts, Operation, Sink};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::leftovers::{Leftover, Received};
+use crate::sys::SysResult;
 use crate::sys::call::address;
 
 pub(super) const READ: Facts = Facts::new("Read", 22, "5.11", ReadinessOrPool);
@@ -55,7 +56,7 @@ pub(super) unsafe fn absorb_into(
     buffers: &mut [impl Sink],
     outcome: Outcome,
 ) -> Progress {
-    common.result = outcome.result;
+    common.result = common.unless_broken(outcome.result);
     let mut left = outcome.result.unwrap_or(0);
     for buffer in buffers {
         let len = left.min(buffer.room().1);
@@ -72,10 +73,28 @@ pub(super) fn keep_unread(common: &Common, buffers: &[impl Sink]) {
     match common.result {
         Ok(len) if len > 0 || fd.0.kind().has_messages() => {
             let bytes = buffers.iter().flat_map(|buffer| buffer.bytes()).copied().collect();
-            fd.0.leftovers.put_back(Leftover::Data(Received { bytes, ..Received::default() }));
+            fd.put_back(Leftover::Data(Received { bytes, ..Received::default() }));
         }
-        Ok(_) => {}
-        Err(errno) => fd.0.leftovers.put_back_error(errno),
+        _ => keep_receive_error(common),
+    }
+}
+
+/// Keeps the error that an abandoned read took, for the next call.
+pub(super) fn keep_receive_error(common: &Common) {
+    common.unreported_error().map(|(fd, errno)| fd.keep_receive_error(errno));
+}
+
+/// Reads what a pipe, socket or terminal has now straight into `target`. `fd` must have a number.
+pub(crate) fn read_now(fd: &Descriptor, target: &mut [u8]) -> SysResult<usize> {
+    let (common, mut transfer) = (Common::on(fd), Transfer::default());
+    let span = [[address(target.as_mut_ptr()), target.len()]];
+    loop {
+        let (call, care) = transfer.plain_call(&READING, &fd.0, &span, u64::MAX, 0);
+        // SAFETY: the call writes only to `target`, and `fd` stays open.
+        let result = unsafe { call.make_with(care) };
+        if result != Err(Errno::INTR) && !transfer.must_retry(&common, result.into()) {
+            return common.unless_broken(result);
+        }
     }
 }
 
@@ -111,17 +130,22 @@ macro_rules! reading {
                 if $this.transfer.must_retry(&$this.common, outcome) {
                     return Progress::Again;
                 }
+                $this.transfer.note_moved(&$this.common, outcome);
                 // SAFETY: a success is the count that the kernel wrote.
                 unsafe { absorb_into(&mut $this.common, $buffers, outcome) }
             }
 
             fn lane(&self) -> Lane {
-                self.transfer.lane(&READING)
+                self.transfer.lane(&READING, &self.common)
+            }
+
+            fn blocked_on(&mut self) -> Option<Wait> {
+                self.transfer.blocked_on(Wait::READ)
             }
 
             fn dispose(&mut self) {
                 let $this = self;
-                if $this.transfer.offset.is_none() {
+                if $this.transfer.offset.is_none() && !$this.transfer.rewind(&$this.common) {
                     keep_unread(&$this.common, $buffers);
                 }
             }

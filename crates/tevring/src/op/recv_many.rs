@@ -10,6 +10,7 @@ use super::accept::Shots;
 use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::net::{RECV, plan_recv};
+use super::read::keep_receive_error;
 use super::{Facts, Multishot, Shot};
 use crate::config::Feature;
 use crate::resource::buffer::Buffer;
@@ -51,8 +52,7 @@ pub struct RecvMany {
     pool: BufferPool,
     share: Rc<Share>,
     most_held: u32,
-    /// With fewer buffers than this left in the pool, what arrives is copied out of it.
-    reserve: usize,
+    reads_ahead: bool,
     shots: Shots<Buffer>,
     /// The buffer that we picked for the call under way, if the kernel does not pick.
     picked: Option<Loan>,
@@ -77,7 +77,7 @@ impl RecvMany {
             }),
             most_held: u32::from(pool.0.count() / 4).clamp(1, 16),
             shots: Shots::new(),
-            reserve: 0,
+            reads_ahead: false,
             picked: None,
             starved: false,
             delivered: false,
@@ -93,9 +93,10 @@ impl RecvMany {
         self
     }
 
-    /// For a consumer that may never read, however many of those there are.
-    pub(crate) fn sparing_the_pool(mut self) -> Self {
-        self.reserve = usize::from(self.pool.0.count() / 4);
+    /// For a consumer that may never read, however many of those there are. What arrives is copied
+    /// out of the pool when that runs low, and the socket's error is left for whoever asks first.
+    pub(crate) fn reading_ahead(mut self) -> Self {
+        self.reads_ahead = true;
         self
     }
 
@@ -109,6 +110,17 @@ impl RecvMany {
         self.shots.stall(Errno::NOBUFS, env);
         self.pool.0.starved.add(env.key);
         Plan::Park
+    }
+}
+
+/// Whether a multishot request on `socket` might wait for ever after its input has been shut down.
+fn may_miss_end(socket: &Descriptor, env: &Env<'_>) -> bool {
+    match socket.0.kind() {
+        // With no number, only an operation can shut it down, and that says so.
+        Kind::Datagrams => socket.0.raw() >= 0,
+        // Before Linux 7.0, a Unix socket's data and end could count as one wake-up. Nothing shows
+        // that fix, but `SqRewind` came with it.
+        _ => !env.has(Feature::SqRewind) && socket.0.is_unix(),
     }
 }
 
@@ -142,18 +154,16 @@ unsafe impl Describe for RecvMany {
         }
         if let Some(group) = env.buffer_group(&self.pool.0) {
             // An idle socket must not be told that the pool is empty.
-            let multishot = env.has(Feature::MultishotRecv) && !self.common.input_is_shut();
+            let may_miss_end = self.common.fd.as_ref().is_some_and(|fd| may_miss_end(fd, env));
+            let has_number = self.common.raw() as i32 >= 0;
+            let multishot = env.has(Feature::MultishotRecv)
+                && !self.common.input_is_shut()
+                && (has_number || !may_miss_end);
             let ioprio = u16::from(empty) * POLL_FIRST + u16::from(multishot) * MULTISHOT;
             let request =
                 Sqe { flags: Sqe::BUFFER_SELECT, ioprio, buf_index: group, ..Sqe::default() };
-            let is_for_datagrams =
-                |fd: &Descriptor| fd.0.raw() >= 0 && fd.0.kind() == Kind::Datagrams;
             return match env.in_ring(&RECV, &self.common, request) {
-                Some(request)
-                    if multishot && self.common.fd.as_ref().is_some_and(is_for_datagrams) =>
-                {
-                    Plan::RingUntilShut(request)
-                }
+                Some(request) if multishot && may_miss_end => Plan::RingUntilShut(request),
                 Some(request) => Plan::Ring(request),
                 None => Plan::Fail(Errno::OPNOTSUPP),
             };
@@ -182,7 +192,9 @@ unsafe impl Describe for RecvMany {
         };
         match outcome.result {
             Ok(len) if len > 0 || is_empty_datagram() => {
-                let over_share = self.is_over_share() || self.pool.available() < self.reserve;
+                let is_running_low =
+                    || self.pool.available() < usize::from(self.pool.0.count() / 4);
+                let over_share = self.is_over_share() || self.reads_ahead && is_running_low();
                 let held = || Held::new(&self.share);
                 let buffer = match loan.map(|loan| Buffer::pooled(loan, len, held())) {
                     Some(buffer) if !over_share => buffer,
@@ -204,7 +216,14 @@ unsafe impl Describe for RecvMany {
                 if self.starved {
                     self.pool.0.starved.remove(env.key);
                 }
-                self.common.result = result;
+                self.common.result = match (result, &self.common.fd) {
+                    (Err(errno), Some(socket)) if self.reads_ahead => {
+                        let is_kept = !self.common.was_stopped && socket.keep_receive_error(errno);
+                        if is_kept { Ok(0) } else { result }
+                    }
+                    _ if self.reads_ahead => result,
+                    _ => self.common.unless_broken(result),
+                };
                 Progress::Done
             }
         }
@@ -221,11 +240,9 @@ unsafe impl Describe for RecvMany {
 
     fn dispose(&mut self) {
         let Some(socket) = &self.common.fd else { return };
-        if let Err(errno) = self.common.result {
-            socket.0.leftovers.put_back_error(errno);
-        }
+        keep_receive_error(&self.common);
         for buffer in self.shots.unwind() {
-            socket.0.leftovers.put_back(Leftover::Data(Received {
+            socket.put_back(Leftover::Data(Received {
                 bytes: buffer.to_vec(),
                 ..Received::default()
             }));

@@ -59,18 +59,31 @@ unsafe impl Describe for Statx {
     described_by!(STATX);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let (path, record) = (name_address!(self.path), address(&raw mut self.metadata.0));
-        let mask = (StatxFlags::BASIC_STATS | StatxFlags::BTIME).bits();
-        let request = Sqe {
-            addr: path as u64,
-            off: record as u64,
-            len: mask,
-            op_flags: self.flags as u32,
-            ..Sqe::default()
-        };
-        let call = [self.common.raw(), path, self.flags as usize, mask as usize, record];
-        env.either(&STATX, &self.common, request, SystemCall::new(libc::SYS_statx, call))
+        let (path, wanted) =
+            (name_address!(self.path), StatxFlags::BASIC_STATS | StatxFlags::BTIME);
+        plan_statx(env, &self.common, path, self.flags, wanted, &mut self.metadata.0)
     }
+}
+
+/// `record` and the C string at `path` must stay in place until the plan's outcome.
+pub(super) fn plan_statx(
+    env: &Env<'_>,
+    common: &Common,
+    path: usize,
+    flags: i32,
+    wanted: StatxFlags,
+    record: &mut rustix::fs::Statx,
+) -> Plan {
+    let (record, mask) = (address(&raw mut *record), wanted.bits());
+    let request = Sqe {
+        addr: path as u64,
+        off: record as u64,
+        len: mask,
+        op_flags: flags as u32,
+        ..Sqe::default()
+    };
+    let call = [common.raw(), path, flags as usize, mask as usize, record];
+    env.either(&STATX, common, request, SystemCall::new(libc::SYS_statx, call))
 }
 
 impl Operation for Statx {

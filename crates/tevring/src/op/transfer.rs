@@ -4,13 +4,13 @@ use std::io;
 
 use rustix::io::Errno;
 
-use super::describe::{Common, Lane, Outcome, Plan};
+use super::describe::{Common, Lane, Outcome, Plan, Wait};
 use super::env::Env;
 use super::message::Span;
 use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
-use crate::resource::descriptor::Kind;
+use crate::resource::descriptor::{Inner, Kind};
 use crate::sys::call::{Care, RWF_NOSIGNAL, address, has_rwf_nosignal};
 use crate::sys::ring::Sqe;
 
@@ -48,16 +48,42 @@ pub(super) struct Direction {
 #[derive(Default)]
 pub(super) struct Transfer {
     pub(super) offset: Option<u64>,
-    tried_nowait: bool,
-    polled: bool,
-    /// Set for a write in the ring at a file's position, with that position if it is known.
-    start: Option<Option<u64>>,
+    attempt: Attempt,
+    /// The file's position before the attempt, if that is to be put right or taken back.
+    start: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Attempt {
+    #[default]
+    Plain,
+    /// A plain call with `RWF_NOWAIT`, which the file may not know.
+    NoWait,
+    /// In the ring, which gives `EAGAIN` for ever on some files that have `O_NONBLOCK`.
+    FileInRing,
+    /// Straight to one of the ring's workers, after that.
+    FileOnWorker,
+    Polled,
 }
 
 impl Transfer {
+    pub(super) fn at(offset: Option<u64>) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
+    /// A file's reads and writes share its position, and so take turns with each other.
     #[inline]
-    pub(super) fn lane(&self, direction: &Direction) -> Lane {
-        if self.offset.is_some() { Lane::Free } else { direction.lane }
+    pub(super) fn lane(&self, direction: &Direction, common: &Common) -> Lane {
+        match &common.fd {
+            _ if self.offset.is_some() => Lane::Free,
+            Some(fd) if fd.0.kind() == Kind::File => Lane::Output,
+            _ => direction.lane,
+        }
+    }
+
+    #[inline]
+    pub(super) fn blocked_on(&self, wait: Wait) -> Option<Wait> {
+        (self.offset.is_none() && self.attempt != Attempt::FileInRing).then_some(wait)
     }
 
     /// `spans` must stay in place until the plan's outcome. `moved` bytes have gone before.
@@ -72,82 +98,107 @@ impl Transfer {
         moved: usize,
     ) -> Plan {
         let Some(fd) = common.fd.as_ref().map(|fd| &fd.0) else { return Plan::Fail(Errno::BADF) };
-        let kind = fd.kind();
+        let (kind, writes, has_number) = (fd.kind(), direction.lane == Lane::Output, fd.raw() >= 0);
         let off = match self.offset.map(|offset| offset.saturating_add(moved as u64)) {
-            None if fd.position_is_lost.get() => return Plan::Fail(Errno::BADFD),
-            None => u64::MAX,
+            None => fd.own_position().unwrap_or(u64::MAX),
             Some(offset) if offset > i64::MAX as u64 => return Plan::Fail(Errno::INVAL),
             // The ring would ignore the offset.
             Some(_) if kind == Kind::Pipe || kind.is_socket() => return Plan::Fail(Errno::SPIPE),
             Some(offset) => offset,
         };
-        // A direct descriptor may be a FIFO, for all we know.
-        let may_signal = direction.lane == Lane::Output && (kind == Kind::Pipe || fd.raw() < 0);
+        let may_signal = writes && kind == Kind::Pipe;
         let quiet = may_signal && env.config.allows(Feature::RwfNosignal) && has_rwf_nosignal();
         let op_flags = if quiet { RWF_NOSIGNAL } else { 0 };
+        let suits_ring = match kind {
+            _ if !has_number => true,
+            // The ring does not lock the position, so it could overwrite another process's write.
+            Kind::File => !writes || self.offset.is_some(),
+            // Terminals and their kin ignore the ring's request not to block, and also offsets.
+            Kind::Other => false,
+            _ => quiet || !may_signal,
+        };
+        let at_position = self.offset.is_none() && !(writes && has_number);
+        self.start = at_position.then(|| fd.position()).flatten();
+
         let (facts, addr, len) = match *spans {
             [[start, len]] => (direction.single, start, len.min(i32::MAX as usize)),
             _ => (direction.vectored, address(spans), spans.len()),
         };
         // The ring's workers block every signal.
-        let flags = if may_signal && !quiet && kind == Kind::Pipe { Sqe::ASYNC } else { 0 };
+        let on_worker = may_signal && !quiet || self.attempt == Attempt::FileOnWorker;
+        let flags = if on_worker { Sqe::ASYNC } else { 0 };
         let request =
             Sqe { off, addr: addr as u64, len: len as u32, flags, op_flags, ..Sqe::default() };
-        (self.tried_nowait, self.start) = (false, None);
-        if let Some(request) =
-            env.in_ring(facts, common, request).filter(|_| quiet || !may_signal || fd.raw() < 0)
-        {
-            if direction.lane == Lane::Output && kind == Kind::File && self.offset.is_none() {
-                self.start = Some(fd.position());
+        let Some(request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
+            let (call, care) = self.plain_call(direction, fd, spans, off, op_flags);
+            let care = Care { hide_sigpipe: may_signal && !quiet, ..care };
+            return if kind == Kind::File { Plan::Pool(call) } else { Plan::Inline(call, care) };
+        };
+        if env.config.io_poll && self.offset.is_some() && fd.is_unbuffered() {
+            self.attempt = Attempt::Polled;
+            return Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request });
+        }
+        if kind == Kind::File && !on_worker {
+            self.attempt = Attempt::FileInRing;
+        }
+        match region.and_then(|region| region.index_in(env.hub)) {
+            Some(buf_index) => {
+                Plan::Ring(Sqe { opcode: direction.fixed_opcode, buf_index, ..request })
             }
-            self.polled = env.config.io_poll && self.offset.is_some() && fd.is_unbuffered();
-            return match region.and_then(|region| region.index_in(env.hub)) {
-                _ if self.polled => Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request }),
-                Some(buf_index) => {
-                    Plan::Ring(Sqe { opcode: direction.fixed_opcode, buf_index, ..request })
-                }
-                None => Plan::Ring(request),
-            };
-        }
-        self.tried_nowait = kind != Kind::File && !fd.refuses_nowait.get();
-        let flags =
-            op_flags as usize | if self.tried_nowait { libc::RWF_NOWAIT as usize } else { 0 };
-        let call = SystemCall::new(
-            direction.call,
-            [common.raw(), address(spans), spans.len(), off as usize, 0, flags],
-        );
-        match kind {
-            Kind::File => Plan::Pool(call),
-            _ => Plan::Inline(
-                call,
-                Care {
-                    unblock: (!self.tried_nowait).then(|| fd.raw()),
-                    hide_sigpipe: may_signal && !quiet,
-                },
-            ),
+            None => Plan::Ring(request),
         }
     }
 
-    /// A write in the ring that fails part-way leaves the file position where it was. This puts
-    /// that right, and returns whether the rest may be written without overwriting what went before.
-    pub(super) fn move_past(&self, common: &Common, count: usize) -> bool {
-        let (Some(start), Some(fd)) = (self.start, &common.fd) else { return true };
-        let moved = start.is_some_and(|start| fd.0.set_position(start + count as u64));
-        fd.0.position_is_lost.set(!moved);
-        moved
-    }
-
-    /// Whether the file turned out not to know `RWF_NOWAIT`, so that the call must be made again.
+    /// The system call, which blocks only for a [`Kind::File`].
     #[inline]
-    pub(super) fn must_retry(&self, common: &Common, outcome: Outcome) -> bool {
-        let refused = self.tried_nowait && outcome.result == Err(Errno::OPNOTSUPP);
-        common.fd.iter().filter(|_| refused).for_each(|fd| fd.0.refuses_nowait.set(true));
-        refused
+    pub(super) fn plain_call(
+        &mut self,
+        direction: &Direction,
+        fd: &Inner,
+        spans: &[Span],
+        off: u64,
+        flags: u32,
+    ) -> (SystemCall, Care) {
+        let nowait = fd.kind() != Kind::File && !fd.refuses_nowait.get();
+        self.attempt = if nowait { Attempt::NoWait } else { Attempt::Plain };
+        let flags = flags as usize | if nowait { libc::RWF_NOWAIT as usize } else { 0 };
+        let arguments = [fd.raw() as usize, address(spans), spans.len(), off as usize, 0, flags];
+        let care = Care { unblock: (!nowait).then(|| fd.raw()), hide_sigpipe: false };
+        (SystemCall::new(direction.call, arguments), care)
+    }
+
+    /// Moves the file's position past what the attempt moved, if the kernel has not.
+    #[inline]
+    pub(super) fn note_moved(&self, common: &Common, outcome: Outcome) {
+        if let (Some(start), Some(fd), Ok(count)) = (self.start, &common.fd, outcome.result)
+            && self.attempt != Attempt::Plain
+        {
+            fd.0.advance(start, count);
+        }
+    }
+
+    /// Takes back a read at the file's position, if that can be done.
+    pub(super) fn rewind(&self, common: &Common) -> bool {
+        let (Some(start), Some(fd), Ok(count)) = (self.start, &common.fd, common.result) else {
+            return false;
+        };
+        fd.0.rewind(start + count as u64, count)
+    }
+
+    /// Whether the file refused the way in which the call was made, so that it must be made again.
+    #[inline]
+    pub(super) fn must_retry(&mut self, common: &Common, outcome: Outcome) -> bool {
+        match (self.attempt, outcome.result, &common.fd) {
+            (Attempt::NoWait, Err(Errno::OPNOTSUPP), Some(fd)) => fd.0.refuses_nowait.set(true),
+            (Attempt::FileInRing, Err(Errno::AGAIN), _) => self.attempt = Attempt::FileOnWorker,
+            _ => return false,
+        }
+        true
     }
 
     #[inline]
     pub(super) fn count(&self, common: &Common) -> io::Result<usize> {
-        if self.polled && common.result == Err(Errno::OPNOTSUPP) {
+        if self.attempt == Attempt::Polled && common.result == Err(Errno::OPNOTSUPP) {
             let why = "the device or its file system refuses polled I/O (IOPOLL); NVMe needs the nvme.poll_queues parameter";
             return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         }

@@ -1,7 +1,7 @@
 //! Writing to files, pipes and anything else.
 
 use super::Fallback::ReadinessOrPool;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, described_by};
+use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::message::{Header, Span};
 use super::net::{SEND, plan_send};
@@ -10,8 +10,9 @@ use super::{Done, Facts, Operation, Source};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::address;
 
-pub(super) const WRITE: Facts = Facts::new("Write", 23, "5.11", ReadinessOrPool);
-pub(super) const WRITE_VECTORED: Facts = Facts::new("WriteVectored", 2, "5.11", ReadinessOrPool);
+pub(super) const WRITE: Facts = Facts::new("Write", 23, "5.11", ReadinessOrPool).changing_files();
+pub(super) const WRITE_VECTORED: Facts =
+    Facts::new("WriteVectored", 2, "5.11", ReadinessOrPool).changing_files();
 
 const WRITING: Direction = Direction {
     single: &WRITE,
@@ -40,13 +41,26 @@ impl Written {
         if count > 0 && self.so_far < self.whole {
             return Progress::Again;
         }
-        common.result = if self.so_far > 0 { Ok(self.so_far) } else { outcome.result };
+        common.result = outcome.result;
+        if let (Err(errno), Some(fd)) = (outcome.result, &common.fd) {
+            common.result = Err(fd.cause_of(errno));
+        }
+        if self.so_far > 0 {
+            keep_send_error(common);
+            common.result = Ok(self.so_far);
+        }
         Progress::Done
     }
 
     pub(super) fn is_whole(&self, common: &Common) -> bool {
         common.result == Ok(self.whole)
     }
+}
+
+/// Keeps an error that the operation will not report, for the next call.
+#[inline]
+pub(super) fn keep_send_error(common: &Common) {
+    common.unreported_error().map(|(fd, errno)| fd.keep_send_error(errno));
 }
 
 #[inline]
@@ -84,18 +98,24 @@ macro_rules! writing {
                 if self.transfer.must_retry(&self.common, outcome) {
                     return Progress::Again;
                 }
-                let progress = self.written.absorb(&mut self.common, outcome);
-                if progress == Progress::Again
-                    && !self.transfer.move_past(&self.common, outcome.result.unwrap_or(0))
-                {
-                    self.common.result = Ok(self.written.so_far);
-                    return Progress::Done;
-                }
-                progress
+                self.transfer.note_moved(&self.common, outcome);
+                self.written.absorb(&mut self.common, outcome)
             }
 
             fn lane(&self) -> Lane {
-                self.transfer.lane(&WRITING)
+                self.transfer.lane(&WRITING, &self.common)
+            }
+
+            fn blocked_on(&mut self) -> Option<Wait> {
+                self.transfer.blocked_on(Wait::WRITE)
+            }
+
+            fn may_leave_ring(&self) -> bool {
+                self.transfer.offset.is_none()
+            }
+
+            fn dispose(&mut self) {
+                keep_send_error(&self.common);
             }
 
             /// Quotas, and whether a set-uid bit survives, depend on who writes.
@@ -120,9 +140,8 @@ macro_rules! writing {
 
 /// Writes a whole buffer, as a blocking `write(2)` does, but never raises `SIGPIPE`.
 ///
-/// If it is cancelled or fails part-way, its result is the count so far. On a direct descriptor the
-/// kernel may then leave the file position behind, so reads and writes that would use it give
-/// `EBADFD` from then on. Go on with [`at`](Write::at).
+/// If it is cancelled or fails part-way, its result is the count so far, and the next call on a
+/// socket gives the error.
 pub struct Write<B> {
     common: Common,
     buffers: B,
@@ -145,20 +164,26 @@ impl<B: Source> Write<B> {
     }
 }
 
-writing!(Write, B, WRITE, |this, env| {
-    let rest = &this.buffers.bytes()[this.written.so_far..];
-    if is_a_send(&this.common, &this.transfer) {
-        return plan_send(env, &SEND, &this.common, rest);
+/// The plan for writing `bytes` from `so_far` on. `span` must stay in place until its outcome.
+#[inline(always)]
+pub(super) fn plan_write(
+    env: &Env<'_>,
+    common: &Common,
+    transfer: &mut Transfer,
+    span: &mut [Span; 1],
+    (bytes, so_far): (&impl Source, usize),
+) -> Plan {
+    let rest = &bytes.bytes()[so_far..];
+    if is_a_send(common, transfer) {
+        return plan_send(env, &SEND, common, rest);
     }
-    this.span = [[address(rest), rest.len()]];
-    this.transfer.plan(
-        env,
-        &WRITING,
-        &this.common,
-        &this.span,
-        this.buffers.region(),
-        this.written.so_far,
-    )
+    *span = [[address(rest), rest.len()]];
+    transfer.plan(env, &WRITING, common, span, bytes.region(), so_far)
+}
+
+writing!(Write, B, WRITE, |this, env| {
+    let progress = (&this.buffers, this.written.so_far);
+    plan_write(env, &this.common, &mut this.transfer, &mut this.span, progress)
 });
 
 /// Writes up to 1,024 buffers in turn, like [`Write`].

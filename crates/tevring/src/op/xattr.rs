@@ -25,11 +25,12 @@ pub(super) const GET_OF_PATH: Facts =
 pub(super) const GET_OF_FILE: Facts =
     Facts::new("GetXattr::of", 43, "5.19", Pool).needing(XattrOps);
 pub(super) const SET_OF_PATH: Facts =
-    Facts::new("SetXattr::path", 42, "5.19", Pool).needing(XattrOps);
+    Facts::new("SetXattr::path", 42, "5.19", Pool).needing(XattrOps).changing_files();
 pub(super) const SET_OF_FILE: Facts =
-    Facts::new("SetXattr::of", 41, "5.19", Pool).needing(XattrOps);
+    Facts::new("SetXattr::of", 41, "5.19", Pool).needing(XattrOps).changing_files();
 pub(super) const LIST: Facts = Facts::without_opcode("ListXattr", Pool).refusing_direct();
-pub(super) const REMOVE: Facts = Facts::without_opcode("RemoveXattr", Pool).refusing_direct();
+pub(super) const REMOVE: Facts =
+    Facts::without_opcode("RemoveXattr", Pool).refusing_direct().changing_files();
 
 const FIRST_GUESS: usize = 256;
 /// The kernel's limit on a value, and on a list of names.

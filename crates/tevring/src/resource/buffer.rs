@@ -53,6 +53,7 @@ enum Home {
     Pool { _loan: Loan, _held: Held },
     Heap { _bytes: Vec<u8>, _held: Held },
     Region(Rc<Region>),
+    Own { _bytes: Vec<u8> },
 }
 
 /// Bytes in a pool buffer or a registered one. It derefs to the part that is filled.
@@ -85,6 +86,16 @@ impl Buffer {
             capacity: len,
             home: Home::Heap { _bytes: bytes, _held: held },
         }
+    }
+
+    /// `size` zeroed bytes at a multiple of `alignment`, none filled. `None` if memory is short.
+    #[doc(hidden)]
+    pub fn aligned(size: usize, alignment: usize) -> Option<Self> {
+        let (mut bytes, whole) = (Vec::<u8>::new(), size.checked_add(alignment - 1)?);
+        bytes.try_reserve_exact(whole).ok()?;
+        bytes.resize(whole, 0);
+        let start = bytes.as_mut_ptr().wrapping_add(bytes.as_ptr().align_offset(alignment));
+        Some(Self { start, len: 0, capacity: size, home: Home::Own { _bytes: bytes } })
     }
 
     /// How many bytes it can hold.
@@ -232,6 +243,54 @@ impl Room for Buffer {
     #[inline]
     unsafe fn filled(&mut self, len: usize) {
         self.set_len(len);
+    }
+}
+
+/// Stands in for a caller's slice, at the same place in a page, so `O_DIRECT` takes it if it takes that.
+pub(crate) struct Aligned {
+    /// Padding up to `start`, and then the bytes.
+    memory: Vec<u8>,
+    start: usize,
+    room: usize,
+}
+
+impl Aligned {
+    /// The most padding that there can be.
+    pub(crate) const PAGE: usize = 4096;
+
+    /// Room for as many bytes as `model` has, in `memory`.
+    pub(crate) fn like(model: &[u8], mut memory: Vec<u8>) -> Self {
+        memory.clear();
+        memory.reserve_exact(Self::PAGE + model.len());
+        let start = model.as_ptr().addr().wrapping_sub(memory.as_ptr().addr()) % Self::PAGE;
+        memory.resize(start, 0);
+        Self { memory, start, room: model.len() }
+    }
+
+    pub(crate) fn into_memory(self) -> Vec<u8> {
+        self.memory
+    }
+}
+
+impl Source for Aligned {}
+
+impl Bytes for Aligned {
+    fn bytes(&self) -> &[u8] {
+        &self.memory[self.start..]
+    }
+}
+
+impl Sink for Aligned {}
+
+impl Room for Aligned {
+    fn room(&mut self) -> (*mut u8, usize) {
+        self.memory.truncate(self.start);
+        (self.memory.as_mut_ptr().wrapping_add(self.start), self.room)
+    }
+
+    unsafe fn filled(&mut self, len: usize) {
+        // SAFETY: the padding is initialised, and the caller vouches for the rest.
+        unsafe { self.memory.set_len(self.start + len.min(self.room)) };
     }
 }
 

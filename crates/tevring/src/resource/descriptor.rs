@@ -5,12 +5,12 @@ use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
-use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fcntl_setfl, fstat, seek, tell};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
 use rustix::io::Errno;
-use rustix::net::sockopt::{socket_acceptconn, socket_type};
-use rustix::net::{Shutdown, SocketType, shutdown};
+use rustix::net::sockopt::{socket_acceptconn, socket_domain, socket_type};
+use rustix::net::{AddressFamily, Shutdown, SocketType, shutdown};
 
-use super::leftovers::Leftovers;
+use super::leftovers::{Leftover, Leftovers};
 use super::table::Reservation;
 use super::{Hub, Remains};
 use crate::arena::Key;
@@ -88,6 +88,7 @@ pub(crate) struct Inner {
     pub(crate) closer: Cell<Option<Key>>,
     /// Uses of its number or slot that are under way.
     in_flight: Cell<u32>,
+    /// For input, for output, and for the rest.
     pub(crate) lanes: [Cell<Ends>; 3],
     /// Operations that have it as their second descriptor, and so are on none of its lists.
     pub(crate) guests: Cell<u32>,
@@ -95,8 +96,12 @@ pub(crate) struct Inner {
     flags_before: Cell<Option<(OFlags, Generation)>>,
     unbuffered: Cell<Option<bool>>,
     pub(crate) refuses_nowait: Cell<bool>,
-    /// The kernel left its position behind what was written, and we could not put that right.
-    pub(crate) position_is_lost: Cell<bool>,
+    pub(crate) writable: Cell<Option<bool>>,
+    pub(crate) unix: Cell<Option<bool>>,
+    /// Stands in for the kernel's [position](super::position) while the file has no number.
+    pub(super) own_position: Cell<u64>,
+    /// It is a socket with no number, and we have made it non-blocking.
+    pub(crate) slot_is_nonblocking: Cell<bool>,
     /// An operation has shut the socket down for reading.
     pub(crate) input_shut: Cell<bool>,
     /// The process in which a ring that can no longer be reached holds the file open.
@@ -146,11 +151,27 @@ impl Descriptor {
             flags_before: Cell::new(None),
             unbuffered: Cell::new(None),
             refuses_nowait: Cell::new(false),
-            position_is_lost: Cell::new(false),
+            writable: Cell::new(None),
+            unix: Cell::new(None),
+            own_position: Cell::new(0),
+            slot_is_nonblocking: Cell::new(false),
             input_shut: Cell::new(false),
             stranded_in: Cell::new(None),
             leftovers: Leftovers::default(),
         }))
+    }
+
+    /// Makes `leftover` the next thing to be taken.
+    pub(crate) fn put_back(&self, leftover: Leftover) {
+        self.0.leftovers.put_back(leftover);
+        self.restart_reader();
+    }
+
+    /// Has a read that is waiting for the kernel look at what was put back.
+    pub(super) fn restart_reader(&self) {
+        if self.0.lanes[0].get().is_some() {
+            self.0.hub.remains.borrow_mut().push(Remains::Unread(Rc::downgrade(&self.0)));
+        }
     }
 
     /// Lends out the ordinary descriptor, for instance to set a socket option. `None` if this one
@@ -244,21 +265,35 @@ impl Inner {
         })
     }
 
+    /// Runs `work` on the ordinary descriptor, if there is one.
+    pub(crate) fn lend<T>(&self, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
+        self.fd.borrow().as_ref().map(|fd| work(fd.as_fd()))
+    }
+
+    /// Gives a number to a descriptor that has only a slot.
+    pub(super) fn set_number(&self, fd: OwnedFd) {
+        self.fd.replace(Some(fd));
+    }
+
+    pub(crate) fn is_unix(&self) -> bool {
+        let ask = || self.lend(|fd| socket_domain(fd) == Ok(AddressFamily::UNIX));
+        self.unix.set(self.unix.get().or_else(ask));
+        self.unix.get() == Some(true)
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        let ask = || self.flags().is_some_and(|flags| flags.intersects(OFlags::RWMODE));
+        let writable = self.writable.get().unwrap_or_else(ask);
+        self.writable.set(Some(writable));
+        writable
+    }
+
     /// Whether it was opened with `O_DIRECT`.
     pub(crate) fn is_unbuffered(&self) -> bool {
         let ask = || self.flags().is_some_and(|flags| flags.contains(OFlags::DIRECT));
         let unbuffered = self.unbuffered.get().unwrap_or_else(ask);
         self.unbuffered.set(Some(unbuffered));
         unbuffered
-    }
-
-    /// The file position, if it has a number to ask by.
-    pub(crate) fn position(&self) -> Option<u64> {
-        tell(self.fd.borrow().as_ref()?).ok()
-    }
-
-    pub(crate) fn set_position(&self, position: u64) -> bool {
-        self.fd.borrow().as_ref().is_some_and(|fd| seek(fd, SeekFrom::Start(position)).is_ok())
     }
 
     fn flags(&self) -> Option<OFlags> {
@@ -317,7 +352,8 @@ impl Inner {
         self.flags_before.set(None);
         self.unbuffered.set(None);
         self.refuses_nowait.set(false);
-        self.position_is_lost.set(false);
+        self.writable.set(None);
+        self.unix.set(None);
         self.input_shut.set(false);
         self.stranded_in.set(None);
         self.leftovers.clear();
@@ -373,10 +409,15 @@ impl Inner {
 
     fn release(&self, fd: Option<OwnedFd>) {
         let (notes, epoch) = (&self.notes, self.epoch.get());
+        let had_number = fd.is_some() || self.raw() >= 0;
         self.leftovers.clear();
         match (notes.registered.take(), notes.slot.take()) {
             (Some(slot), _) => self.hub.release(epoch, Remains::RegisteredSlot(slot)),
-            (None, Some(slot)) => self.hub.release(epoch, Remains::DirectSlot(slot)),
+            (None, Some(slot)) => {
+                // A file's locks and `ETXTBSY` end with its last close, so that must not be put off.
+                let at_once = self.writable.get() == Some(true) || had_number;
+                self.hub.release(epoch, Remains::DirectSlot { slot, at_once })
+            }
             (None, None) => {}
         }
         if let Some(watch) = notes.watch.take() {

@@ -26,8 +26,6 @@ type Accepted = (Descriptor, Option<Box<Address>>);
 pub(crate) enum Leftover {
     Data(Received),
     Connection(Descriptor, Option<Box<Address>>),
-    /// A socket reports its error only once.
-    Error(Errno),
 }
 
 /// It never holds more than one operation took, since the next one starts here.
@@ -37,6 +35,8 @@ pub(crate) struct Leftovers(RefCell<Option<Box<Kept>>>);
 /// Few descriptors ever have any.
 struct Kept {
     queue: VecDeque<Leftover>,
+    /// One that the kernel reports only once, and has reported to a call that could not pass it on.
+    error: Option<Errno>,
     generation: Generation,
 }
 
@@ -44,7 +44,9 @@ impl Leftovers {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         // In a child, they are the parent's to consume.
-        let is_spent = |kept: &Kept| kept.queue.is_empty() || kept.generation != generation();
+        let is_spent = |kept: &Kept| {
+            kept.queue.is_empty() && kept.error.is_none() || kept.generation != generation()
+        };
         let Some(spent) = self.0.borrow().as_deref().map(is_spent) else { return true };
         if spent {
             self.clear();
@@ -57,18 +59,22 @@ impl Leftovers {
         self.0.take();
     }
 
-    /// Makes `leftover` the next thing to be taken.
-    pub(crate) fn put_back(&self, leftover: Leftover) {
+    fn change(&self, change: impl FnOnce(&mut Kept)) {
         if self.is_empty() {
-            let kept = Kept { queue: VecDeque::new(), generation: generation() };
+            let kept = Kept { queue: VecDeque::new(), error: None, generation: generation() };
             self.0.replace(Some(Box::new(kept)));
         }
         if let Some(kept) = &mut *self.0.borrow_mut() {
-            kept.queue.push_front(leftover);
+            change(kept);
         }
     }
 
-    /// The next connection or error.
+    /// Makes `leftover` the next thing to be taken.
+    pub(super) fn put_back(&self, leftover: Leftover) {
+        self.change(|kept| kept.queue.push_front(leftover));
+    }
+
+    /// The next connection.
     #[inline]
     pub(crate) fn take_connection(&self) -> Option<Result<Accepted, Errno>> {
         loop {
@@ -76,35 +82,37 @@ impl Leftovers {
                 // A direct one goes with its ring.
                 Leftover::Connection(connection, _) if connection.is_closed() => {}
                 Leftover::Connection(connection, peer) => return Some(Ok((connection, peer))),
-                Leftover::Error(errno) => return Some(Err(errno)),
                 Leftover::Data(_) => return None,
             }
         }
     }
 
-    /// The next error, or up to `room` bytes. The rest of a message is cut off; that of a stream stays.
+    /// Up to `room` bytes. The rest of a message is cut off; that of a stream stays.
+    ///
+    /// After the last message comes any error. A stream's error waits for its end instead, since
+    /// the kernel may have more data.
     #[inline]
     pub(crate) fn take_data(
         &self,
         room: usize,
         is_message: impl FnOnce() -> bool,
     ) -> Option<Result<Received, Errno>> {
-        match self.take_if(|next| !matches!(next, Leftover::Connection(..)))? {
-            Leftover::Data(mut received) => {
-                if received.bytes.len() > room {
-                    let bytes = received.bytes.split_off(room);
-                    match is_message() {
-                        true => received.cut |= libc::MSG_TRUNC,
-                        false => {
-                            self.put_back(Leftover::Data(Received { bytes, ..Received::default() }))
-                        }
-                    }
-                }
-                Some(Ok(received))
-            }
-            Leftover::Error(errno) => Some(Err(errno)),
-            Leftover::Connection(..) => None,
+        if self.is_empty() {
+            return None;
         }
+        let Some(Leftover::Data(mut received)) =
+            self.take_if(|next| matches!(next, Leftover::Data(_)))
+        else {
+            return is_message().then(|| self.take_error())?.map(Err);
+        };
+        if received.bytes.len() > room {
+            let bytes = received.bytes.split_off(room);
+            match is_message() {
+                true => received.cut |= libc::MSG_TRUNC,
+                false => self.put_back(Leftover::Data(Received { bytes, ..Received::default() })),
+            }
+        }
+        Some(Ok(received))
     }
 
     #[inline]
@@ -117,18 +125,12 @@ impl Leftovers {
         wanted(queue.front()?).then(|| queue.pop_front())?
     }
 
-    /// Keeps an error that the kernel will not give again.
     pub(crate) fn put_back_error(&self, errno: Errno) {
-        if matches!(
-            errno,
-            Errno::CONNRESET
-                | Errno::CONNREFUSED
-                | Errno::CONNABORTED
-                | Errno::HOSTUNREACH
-                | Errno::NETUNREACH
-                | Errno::PIPE
-        ) {
-            self.put_back(Leftover::Error(errno));
-        }
+        self.change(|kept| _ = kept.error.get_or_insert(errno));
+    }
+
+    #[inline]
+    pub(crate) fn take_error(&self) -> Option<Errno> {
+        if self.is_empty() { None } else { self.0.borrow_mut().as_mut()?.error.take() }
     }
 }

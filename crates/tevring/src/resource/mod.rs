@@ -7,6 +7,8 @@ pub(crate) mod buffer;
 pub(crate) mod descriptor;
 pub(crate) mod leftovers;
 pub(crate) mod pool;
+pub(crate) mod position;
+mod socket_errors;
 pub(crate) mod table;
 
 use std::cell::{Cell, RefCell};
@@ -25,12 +27,18 @@ pub trait Host {
 pub(crate) enum Remains {
     /// The watch must leave epoll before its descriptor closes.
     Watch(Key, Option<OwnedFd>),
-    DirectSlot(u32),
+    /// A close that is not made `at_once` goes with the next submission.
+    DirectSlot {
+        slot: u32,
+        at_once: bool,
+    },
     RegisteredSlot(u32),
     BufferGroup(u16),
     BufferSlot(u16),
     /// An operation whose request, if it is a multishot one, must be taken back from the ring.
     Multishot(u32),
+    /// A descriptor on which something has been put back.
+    Unread(Weak<descriptor::Inner>),
 }
 
 /// What a context shares with its resources.
@@ -71,7 +79,7 @@ impl Hub {
     /// Has the engine release something that dates from `epoch`, unless that is over.
     fn release(&self, epoch: u32, remains: Remains) {
         if let Some(host) = self.host.upgrade().filter(|_| epoch == self.epoch()) {
-            let slots = u32::from(matches!(remains, Remains::DirectSlot(_)));
+            let slots = u32::from(matches!(remains, Remains::DirectSlot { .. }));
             self.slots_in_ring.set(self.slots_in_ring.get() - slots);
             self.remains.borrow_mut().push(remains);
             host.tidy();

@@ -5,6 +5,7 @@ use std::io;
 
 use super::task::run;
 use crate::op::{Done, Operation};
+use crate::resource::buffer::{Aligned, fill};
 
 /// The most that one read or write moves.
 pub(super) const LARGEST_PIECE: usize = 256 << 10;
@@ -56,6 +57,24 @@ pub(super) fn deliver(buffer: Vec<u8>, target: &mut [u8]) -> usize {
     target[..count].copy_from_slice(&buffer[..count]);
     recycle(buffer);
     count
+}
+
+/// A buffer in place of `slice`, or of as much of it as one call moves, for a file.
+pub(super) fn aligned_like(slice: &[u8]) -> Aligned {
+    let model = &slice[..slice.len().min(LARGEST_PIECE)];
+    let spare = take(|capacity| capacity >= Aligned::PAGE + model.len());
+    Aligned::like(model, spare.unwrap_or_default())
+}
+
+pub(super) fn aligned_copy_of(bytes: &[u8]) -> Aligned {
+    let mut buffer = aligned_like(bytes);
+    fill(&mut buffer, bytes);
+    buffer
+}
+
+/// A write's count, which must not be nil if the rest is ever to follow.
+pub(super) fn progress(written: usize) -> io::Result<usize> {
+    if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) }
 }
 
 /// Runs a write from a copied buffer.

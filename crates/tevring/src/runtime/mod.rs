@@ -9,6 +9,7 @@ pub mod process;
 pub mod signal;
 pub mod task;
 pub mod time;
+mod turns;
 
 use crate::callback::{Context, current};
 use crate::error::{Error, ErrorKind};

@@ -6,6 +6,7 @@ pub(crate) mod address;
 pub(crate) mod bell;
 pub(crate) mod call;
 pub(crate) mod epoll;
+pub(crate) mod file;
 pub(crate) mod fork;
 pub(crate) mod identity;
 pub(crate) mod memory;

@@ -5,10 +5,9 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 use std::{process, thread};
 
-use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::{Signal, getpid, kill_process};
 use tevring::{Context, Interest, op};
-use tevring_testkit::{Setup, SetupTest, on_every_setup, spawn_child};
+use tevring_testkit::{Lease, Setup, SetupTest, on_every_setup, spawn_child};
 
 use crate::user::{achieve, complete};
 
@@ -22,15 +21,15 @@ fn after_a_drop_at_once(setup: &Setup) {
 }
 
 fn after_an_exit(setup: &Setup) {
-    soon(serve_until(setup, |ctx, fifo| {
-        stick_a_worker(&ctx, fifo);
+    soon(serve_until(setup, |ctx, file| {
+        stick_a_worker(&ctx, file);
         process::exit(0);
     }));
 }
 
 fn after_a_kill(setup: &Setup) {
-    soon(serve_until(setup, |ctx, fifo| {
-        stick_a_worker(&ctx, fifo);
+    soon(serve_until(setup, |ctx, file| {
+        stick_a_worker(&ctx, file);
         kill_process(getpid(), Signal::KILL).unwrap();
     }));
 }
@@ -43,9 +42,9 @@ fn soon(bind: impl Fn() -> io::Result<TcpListener>) {
     }
 }
 
-fn stick_a_worker(ctx: &Context, fifo: &std::path::Path) {
-    mknodat(CWD, fifo, FileType::Fifo, Mode::RWXU, 0).unwrap();
-    ctx.submit(op::Open::new(fifo, libc::O_RDONLY), |_, _| {}).detach();
+fn stick_a_worker(ctx: &Context, file: &std::path::Path) {
+    std::mem::forget(Lease::on_new_file(file));
+    ctx.submit(op::Open::new(file, libc::O_RDONLY), |_, _| {}).detach();
     ctx.run_once_timeout(Duration::from_millis(2)).unwrap();
 }
 
@@ -64,7 +63,7 @@ fn serve_until(
     let server = spawn_child(|| {
         let ctx = setup.context();
         keep_busy(&ctx, listener);
-        end(ctx, &folder.path().join("fifo"));
+        end(ctx, &folder.path().join("file"));
     });
     let status = server.wait();
     assert!(status.code().is_none_or(|code| code == 0), "the server {status}");

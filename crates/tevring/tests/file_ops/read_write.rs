@@ -223,10 +223,7 @@ fn a_write_after_one_that_failed_part_way_overwrites_nothing(setup: &Setup) {
     let (ctx, dir) = (setup.context(), Scratch::new());
     for held in Held::ALL {
         let file = filled_part_way(&ctx, &dir, held);
-        // A slot's position cannot be put right, and using it would overwrite what was written.
-        let in_a_slot = file.is_direct() && ctx.uses(tevring::Feature::DirectDescriptors);
-        let expected = if in_a_slot { libc::EBADFD } else { EFBIG };
-        assert_eq!(code(finish(&ctx, Write::new(&file, "more")).0), Err(expected), "{held:?}");
+        assert_eq!(code(finish(&ctx, Write::new(&file, "more")).0), Err(EFBIG), "{held:?}");
     }
 }
 

@@ -7,10 +7,10 @@ use libc::{ECANCELED, O_RDONLY, O_RDWR};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use tevring::op::{Fsync, GetXattr, ListXattr, Mkdir, Open, Write};
 use tevring::{Context, Signal};
-use tevring_testkit::Setup;
+use tevring_testkit::{Lease, Setup};
 
 use crate::drive::{bytes, code, finish, short_read, start};
-use crate::files::{Held, Scratch, numbered, open};
+use crate::files::{Held, Scratch, numbered};
 use crate::support::kind::Owned;
 use crate::support::ms;
 use crate::support::passes::{assert_quiet, assert_works, handle};
@@ -37,9 +37,9 @@ fn with_workers(setup: &Setup, cap: u32) -> Context {
     setup.builder().max_workers(cap).build().unwrap()
 }
 
-/// Holds a worker until the FIFO has a writer.
+/// Holds a worker until the lease is given up.
 fn stuck(dir: &Scratch) -> Open {
-    Open::new(dir.path("fifo"), O_RDONLY)
+    Open::new(dir.path("leased"), O_RDONLY)
 }
 
 fn await_workers(ctx: &Context, count: usize) {
@@ -72,7 +72,7 @@ fn the_pool_starts_on_first_need_and_ends_with_its_context(setup: &Setup) {
 
 fn the_loop_goes_on_while_every_worker_is_stuck(setup: &Setup) {
     let (ctx, dir) = (with_workers(setup, 1), Scratch::new());
-    let fifo = dir.fifo("fifo");
+    let lease = Lease::on_new_file(&dir.path("leased"));
     let opens = [(); 3].map(|()| start(&ctx, stuck(&dir)));
     await_workers(&ctx, 1);
     assert_works::<Owned>(&ctx);
@@ -80,13 +80,13 @@ fn the_loop_goes_on_while_every_worker_is_stuck(setup: &Setup) {
     finish(&ctx, Write::new(&ctx.descriptor(writer), "x")).0.unwrap();
     assert_eq!(bytes(finish(&ctx, short_read(&ctx.descriptor(reader)))).unwrap(), b"x");
     assert_quiet(&ctx);
-    let _writer = open(&fifo, O_RDWR).unwrap();
+    drop(lease);
     assert!(opens.iter().all(|open| open.wait(&ctx).is_ok()));
 }
 
 fn work_that_waits_for_a_worker_can_be_cancelled(setup: &Setup) {
     let (ctx, dir) = (with_workers(setup, 1), Scratch::new());
-    let fifo = dir.fifo("fifo");
+    let lease = Lease::on_new_file(&dir.path("leased"));
     let first = start(&ctx, stuck(&dir));
     await_workers(&ctx, 1);
     let [cancelled, dropped] =
@@ -95,7 +95,7 @@ fn work_that_waits_for_a_worker_can_be_cancelled(setup: &Setup) {
     drop(dropped);
     cancelled.pending.cancel();
     assert_eq!(code(cancelled.wait(&ctx)), Err(ECANCELED));
-    let _writer = open(&fifo, O_RDWR).unwrap();
+    drop(lease);
     first.wait(&ctx).unwrap();
     ctx.run().unwrap();
     assert!(!dir.path("a").exists() && !dir.path("b").exists());
@@ -115,12 +115,12 @@ fn workers_take_no_signals(setup: &Setup) {
 
 fn row_20_stuck_workers_stay_under_the_cap(setup: &Setup) {
     let (ctx, dir) = (with_workers(setup, 3), Scratch::new());
-    let fifo = dir.fifo("fifo");
+    let lease = Lease::on_new_file(&dir.path("leased"));
     let opens = [(); 20].map(|()| start(&ctx, stuck(&dir)));
     await_workers(&ctx, 3);
     assert_quiet(&ctx);
     assert_eq!(workers().len(), 3);
-    let _writer = open(&fifo, O_RDWR).unwrap();
+    drop(lease);
     assert!(opens.iter().all(|open| open.wait(&ctx).is_ok()));
 }
 

@@ -129,10 +129,10 @@ fn a_hook_may_fork(setup: &Setup) {
 fn a_child_of_a_busy_pool_closes_only_its_own(setup: &Setup) {
     quarantine::begin();
     let folder = tempfile::tempdir().unwrap();
-    let fifo = folder.path().join("fifo");
-    rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, 0o600.into()).unwrap();
+    let leased = folder.path().join("leased");
+    let lease = tevring_testkit::Lease::on_new_file(&leased);
     let ctx = setup.context();
-    let stuck = start(&ctx, op::Open::new(&fifo, libc::O_RDONLY));
+    let stuck = start(&ctx, op::Open::new(&leased, libc::O_RDONLY));
     settle(&ctx);
     in_child(|| {
         // These take the numbers of the ring, the epoll set and the bell.
@@ -142,7 +142,7 @@ fn a_child_of_a_busy_pool_closes_only_its_own(setup: &Setup) {
         assert!(own.iter().all(|file| open.contains(&file.as_raw_fd())));
         quarantine::assert_untouched();
     });
-    let _writer = File::options().read(true).write(true).open(&fifo).unwrap();
+    drop(lease);
     stuck.wait(&ctx).unwrap();
     quarantine::assert_untouched();
 }

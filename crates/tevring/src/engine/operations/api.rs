@@ -30,6 +30,15 @@ impl Finished {
     }
 }
 
+/// How far an operation has got.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Status {
+    /// Others are ahead of it on its descriptor.
+    Waiting,
+    UnderWay,
+    Finished,
+}
+
 impl<P> State<P> {
     /// The operations, if there have ever been any, brought up to date with a fork.
     #[inline(always)]
@@ -188,6 +197,15 @@ impl<P> Engine<P> {
         });
     }
 
+    /// How far an operation has got, or `None` if it is gone.
+    pub(crate) fn operation_status(&self, token: Token) -> Option<Status> {
+        self.with_operation(token, |operations, index, _| match operations.records[index].stage {
+            super::Stage::Behind => Status::Waiting,
+            super::Stage::Done => Status::Finished,
+            _ => Status::UnderWay,
+        })
+    }
+
     /// Asks for a [`WaitPoint::Submit`] just before the operation starts.
     pub fn hook_operation(&self, token: Token) {
         self.with_operation(token, |operations, index, _| operations.records[index].hooked = true);
@@ -231,16 +249,20 @@ impl<P> Engine<P> {
         &self,
         around: &mut impl FnMut(WaitPoint),
     ) -> Result<Nanos> {
+        // A hook may have changed anything that the caller decided to sleep on.
+        let mut limit = NEVER;
         loop {
             let mut state = self.0.borrow_mut();
             let Some((operations, poller)) = state.operations() else { return Ok(NEVER) };
             operations.gather(poller)?;
             operations.closes_queued = false;
             operations.forget_collected();
+            operations.pass_unclaimed();
             if let Some(owner) = operations.start_queued(poller) {
                 operations.unhook_first();
                 drop(state);
                 around(WaitPoint::Submit(owner));
+                limit = 0;
                 continue;
             }
             if operations.workers.has_staged() {
@@ -248,7 +270,7 @@ impl<P> Engine<P> {
             }
             return Ok(state
                 .operations()
-                .map_or(NEVER, |(operations, poller)| operations.expire(poller)));
+                .map_or(limit, |(operations, poller)| operations.expire(poller).min(limit)));
         }
     }
 }

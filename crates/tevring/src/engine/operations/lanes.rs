@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::{Operations, Record, Stage};
+use crate::backend::Poller;
 use crate::op::describe::{Describe, Lane};
 use crate::resource::Hub;
-use crate::resource::descriptor::Descriptor;
+use crate::resource::descriptor::{Descriptor, Inner};
 
 #[inline]
 fn same(first: Option<&Descriptor>, second: Option<&Descriptor>) -> bool {
@@ -84,9 +85,34 @@ impl Operations {
     /// Links an operation in after `last`. Returns whether it may start all the same.
     #[inline(always)]
     pub(super) fn line_up(&mut self, last: u32, index: u32) -> bool {
-        let last = &mut self.records[last];
+        let Some((key, last)) = self.records.entry_at(last) else { return true };
         last.next = Some(index);
+        if last.was_offered && last.lane != Lane::Free {
+            self.unclaimed.push(key);
+        }
         last.lane == Lane::Free
+    }
+
+    /// Lets others past the results that have not been taken by now, when every task that they
+    /// woke has had its turn. Such a result belongs to a future that is kept but not polled.
+    #[inline(always)]
+    pub(super) fn pass_unclaimed(&mut self) {
+        while let Some(key) = self.unclaimed.pop() {
+            if let Some(record) = self.records.get_mut(key) {
+                record.op.give_way();
+                self.leave_lane(key.index());
+            }
+        }
+    }
+
+    /// Something was put back on `fd`, so a read that waits for the kernel must look there first.
+    pub(super) fn restart_reader(&mut self, fd: &Inner, poller: &mut Poller) {
+        let Some((index, _)) = fd.lanes[Lane::Input as usize].get() else { return };
+        match self.records[index].stage {
+            Stage::InRing | Stage::RingWait => self.interrupt(index, poller),
+            Stage::Watching => self.queue(index),
+            _ => {}
+        }
     }
 
     pub(super) fn leave_lane(&mut self, index: u32) {

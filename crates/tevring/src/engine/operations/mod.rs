@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod api;
+mod file_order;
 mod lanes;
 mod readiness;
 mod record;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 pub use api::Finished;
+pub(crate) use api::Status;
 pub(super) use record::Pause;
 
 use super::timers::{Next, Timers};
@@ -33,13 +35,14 @@ use crate::arena::{Arena, Key};
 use crate::backend::Poller;
 use crate::clock::{NEVER, Nanos, TimeBase};
 use crate::config::{Config, Feature};
-use crate::op::describe::Describe;
+use crate::op::describe::{Describe, Lane};
 use crate::op::env::Registry;
 use crate::resource::{Host, Hub};
 use crate::sys::fork::{self, Generation};
 use crate::sys::identity::{self, Identity};
 use crate::sys::memory::Recycled;
 use crate::sys::ring::Ring;
+use file_order::AbandonedChanges;
 use lanes::Seat;
 use readiness::Watched;
 use record::{Record, Stage};
@@ -57,6 +60,9 @@ pub(crate) struct Operations {
     upcoming: VecDeque<Key>,
     this_round: VecDeque<Key>,
     round_is_cold: bool,
+    /// Finished operations that others are waiting behind, and that their owners may never take.
+    unclaimed: Vec<Key>,
+    abandoned_changes: AbandonedChanges,
     /// Cancelled requests that hold a socket or pipe open, and whether a slot's close is queued.
     uncollected: Vec<Key>,
     closes_queued: bool,
@@ -87,6 +93,8 @@ impl Operations {
             upcoming: VecDeque::with_capacity(4),
             this_round: VecDeque::with_capacity(4),
             round_is_cold: false,
+            unclaimed: Vec::new(),
+            abandoned_changes: AbandonedChanges::new(),
             uncollected: Vec::new(),
             closes_queued: false,
             timers: Timers::default(),
@@ -160,6 +168,10 @@ impl Operations {
         self.wanted > 0
     }
 
+    pub(super) fn has_wall_deadline(&self) -> bool {
+        self.timers.has(TimeBase::Wall)
+    }
+
     /// Whether a wait would have nothing to do for operations.
     #[inline(always)]
     pub(super) fn is_idle(&self) -> bool {
@@ -169,6 +181,7 @@ impl Operations {
     /// Does what a wait that ends at once would do, if that is simple and likely to pay.
     #[inline(always)]
     pub(super) fn look(&mut self, poller: &mut Poller) {
+        self.pass_unclaimed();
         // The wait meets any error again.
         if !self.to_start.is_empty()
             && self.timers.is_empty()
@@ -314,10 +327,11 @@ impl Operations {
     fn discard(&mut self, index: u32) {
         self.records[index].op.dispose();
         self.take(index);
+        self.change_has_ended(index);
     }
 
-    /// Removes a finished operation. Only now may the next in its lane start: until its result has
-    /// been handed over, that could yet be put back.
+    /// Removes a finished operation. The next in its lane waits for this, since a result that has
+    /// not been handed over could yet be put back; but see [`Operations::pass_unclaimed`].
     #[inline(always)]
     fn take(&mut self, index: u32) -> Option<Recycled<dyn Describe>> {
         let mut record = self.records.remove_at(index)?;
@@ -353,6 +367,10 @@ impl Operations {
                 record.shots -= 1;
                 return Some(Event::Shot(owner));
             } else if record.stage == Stage::Done {
+                record.was_offered = true;
+                if record.next.is_some() && record.lane != Lane::Free {
+                    self.unclaimed.push(key);
+                }
                 return Some(Event::Completion(owner));
             }
         }

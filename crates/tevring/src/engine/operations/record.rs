@@ -6,6 +6,7 @@ use rustix::io::Errno;
 
 use crate::clock::TimeBase;
 use crate::engine::Token;
+use crate::op::Facts;
 use crate::op::describe::{Describe, Lane};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::identity::Identity;
@@ -47,7 +48,11 @@ pub(in crate::engine) enum Pause {
 }
 
 pub(super) struct Record {
+    /// Not to be borrowed while a step is in flight, since the kernel or a thread may write in it.
+    /// Multishot operations point to none of their own memory.
     pub(super) op: Recycled<dyn Describe>,
+    /// Those of the step that was last planned.
+    pub(super) facts: &'static Facts,
     /// `None` once it has been abandoned.
     pub(super) owner: Option<Token>,
     pub(super) stage: Stage,
@@ -58,13 +63,19 @@ pub(super) struct Record {
     pub(super) previous: Option<u32>,
     pub(super) next: Option<u32>,
     pub(super) listed: bool,
+    /// Its owner has had the turn in which to take its result.
+    pub(super) was_offered: bool,
     /// The error that it is to end with, unless a result gets in first.
     pub(super) stop: Option<Errno>,
     pub(super) cancel_sent: bool,
-    /// How often the kernel has cancelled it unasked.
+    /// How often the kernel has cancelled its present step unasked.
     pub(super) orphanings: u8,
     /// Ring requests that have yet to give their last completion.
     pub(super) requests: u32,
+    /// Whether its request has a [barrier](super::running::BARRIER) behind it, and the request's
+    /// result while that is awaited.
+    pub(super) has_barrier: bool,
+    pub(super) held_result: i32,
     /// Items that its handler has yet to see.
     pub(super) shots: u32,
     /// Turns that came up while it was paused.
@@ -78,14 +89,13 @@ pub(super) struct Record {
     pub(super) identity: Option<Arc<Identity>>,
     /// Why it lacks whichever of those it may turn out to need.
     pub(super) identity_failure: Errno,
-    /// The kernel could start no worker for it.
-    pub(super) bypasses_ring: bool,
 }
 
 impl Record {
     #[inline(always)]
     pub(super) fn new(op: Recycled<dyn Describe>, owner: Token) -> Self {
         Self {
+            facts: op.facts(),
             op,
             owner: Some(owner),
             stage: Stage::Behind,
@@ -95,10 +105,13 @@ impl Record {
             previous: None,
             next: None,
             listed: false,
+            was_offered: false,
             stop: None,
             cancel_sent: false,
             orphanings: 0,
             requests: 0,
+            has_barrier: false,
+            held_result: 0,
             shots: 0,
             turns_owed: 0,
             pauses: 0,
@@ -108,7 +121,6 @@ impl Record {
             personality: 0,
             identity: None,
             identity_failure: Errno::PERM,
-            bypasses_ring: false,
         }
     }
 }

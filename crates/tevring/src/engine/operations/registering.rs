@@ -35,13 +35,21 @@ impl Operations {
             match (remains, poller.pinned_ring()) {
                 (Remains::Watch(key, _fd), _) => self.unwatch(key, poller),
                 (Remains::Multishot(index), _) => self.interrupt_multishot(index, poller),
+                (Remains::Unread(fd), _) => {
+                    if let Some(fd) = fd.upgrade().filter(|fd| !fd.leftovers.is_empty()) {
+                        self.restart_reader(&fd, poller);
+                    }
+                }
                 (Remains::RegisteredSlot(slot), ring) => {
                     if let Some(table) = &self.registry.table {
                         ring.filter(|_| table.in_ring.get()).map(|ring| ring.set_file(slot, -1));
                         table.registered_free.borrow_mut().push(slot);
                     }
                 }
-                (Remains::DirectSlot(slot), Some(ring)) => {
+                (Remains::DirectSlot { slot, at_once }, Some(ring)) => {
+                    if at_once && ring.set_file(slot, -1).is_ok() {
+                        continue;
+                    }
                     ring.queue_slot_close(slot);
                     self.closes_queued = true;
                 }

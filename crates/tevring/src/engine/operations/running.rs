@@ -17,6 +17,13 @@ use crate::sys::ring::{Cqe, OPERATION, Ring, Sqe};
 /// Marks the completion of a cancel, rather than of its target.
 pub(super) const CANCEL: u64 = 1 << 32;
 
+/// Marks the completion of a no-op that is linked behind a request.
+///
+/// A worker of the kernel's posts its result before it lets go of the file. So a close that follows
+/// may not be the last, and the file's locks and `ETXTBSY` outlive it. What is linked behind the
+/// request starts only when the file has been let go of.
+pub(super) const BARRIER: u64 = 1 << 36;
+
 /// How many unasked cancels a file is allowed, before we take `ECANCELED` to be its own answer.
 const MOST_ORPHANINGS: u8 = 8;
 
@@ -31,20 +38,29 @@ impl Record {
 
     /// Whether its descriptor has no number, so that only the ring can use it.
     fn is_on_a_slot(&self) -> bool {
-        self.target.as_ref().is_some_and(|fd| fd.is_direct() && fd.0.notes().slot.get().is_some())
+        self.target.as_ref().is_some_and(|fd| fd.0.notes().slot.get().is_some() && fd.0.raw() < 0)
+    }
+
+    /// Whether the ring may give its request, and so its file, to a worker.
+    #[inline(always)]
+    fn may_lend_file_to_worker(&self) -> bool {
+        let Some(fd) = &self.target else { return false };
+        match self.facts.fallback {
+            Fallback::Readiness => false,
+            _ if self.facts.refuses_direct || self.facts.unstoppable => false,
+            Fallback::ReadinessOrPool => fd.0.kind() == Kind::File,
+            Fallback::Pool | Fallback::Inline => true,
+        }
     }
 
     /// What to make of an `ECANCELED` that nobody asked for, which is how the kernel says that it
-    /// could not start a worker. `None` is to try again without the ring.
+    /// could not start a worker.
     #[cold]
-    fn without_worker(&mut self) -> Option<Errno> {
-        let facts = self.op.facts();
+    fn without_worker(&self) -> Errno {
         // A timerfd gives this answer itself, and a close knows what to make of it.
-        if facts.unstoppable || self.target.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Other) {
-            return Some(Errno::CANCELED);
-        }
-        self.bypasses_ring = facts.fallback == Fallback::Inline && !self.is_on_a_slot();
-        (!self.bypasses_ring).then_some(Errno::NOMEM)
+        let is_own_answer = self.facts.unstoppable
+            || self.target.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Other);
+        if is_own_answer { Errno::CANCELED } else { Errno::NOMEM }
     }
 
     /// What to make of an `EAGAIN` that came although the descriptor may be ready.
@@ -65,7 +81,7 @@ impl Record {
             || self
                 .target
                 .as_ref()
-                .is_some_and(|fd| unusable(fd) || fd.is_direct() && self.op.facts().refuses_direct)
+                .is_some_and(|fd| unusable(fd) || fd.is_direct() && self.facts.refuses_direct)
             || self.second.as_ref().is_some_and(unusable)
         {
             Some(Plan::Fail(Errno::BADF))
@@ -102,9 +118,18 @@ impl Record {
         if self.personality != 0 && self.op.needs_identity() {
             request.personality = self.personality;
         }
+        let has_barrier = stage == Stage::InRing && self.may_lend_file_to_worker();
+        if has_barrier {
+            request.flags |= Sqe::HARD_LINK;
+        }
         // SAFETY: the operation vouches for its plan, and we keep it until its last completion.
         unsafe { poller.queue_operation(request) };
         self.requests += 1;
+        if has_barrier {
+            // SAFETY: a no-op points to no memory.
+            unsafe { poller.queue_operation(&Sqe::nop(request.user_data | BARRIER)) };
+            (self.requests, self.has_barrier) = (self.requests + 1, true);
+        }
         self.take_off(stage);
     }
 }
@@ -128,8 +153,9 @@ impl Operations {
             config: &self.config,
             registry: &mut self.registry,
             key,
-            bypasses_ring: record.bypasses_ring
-                || record.has_identity && record.personality == 0 && record.op.needs_identity(),
+            bypasses_ring: record.has_identity
+                && record.personality == 0
+                && record.op.needs_identity(),
             woken: false,
             shots: 0,
         };
@@ -190,7 +216,10 @@ impl Operations {
                 Plan::Done => return self.conclude(key, poller),
                 Plan::Again if self.change_lane(index) || stopping => None,
                 Plan::Again => return self.records[index].stage = Stage::Behind,
-                Plan::Fail(errno) => Some(Err(errno)),
+                Plan::Fail(errno) => {
+                    self.records[index].op.common_mut().was_stopped = stopping;
+                    Some(Err(errno))
+                }
                 Plan::Ring(ref mut request) => {
                     return self.records[index].send_to_ring(index, poller, request, Stage::InRing);
                 }
@@ -204,7 +233,7 @@ impl Operations {
                     Err(Errno::AGAIN) if was_woken => self.records[index].blocking_result(),
                     result => result,
                 }),
-                Plan::Wait(_) if stopping => None,
+                Plan::Wait(_) | Plan::WaitAtMost(..) if stopping => None,
                 Plan::Drain if self.drain(index, poller) => None,
                 Plan::Park | Plan::Drain => return self.records[index].stage = Stage::Parked,
                 Plan::Sleep(span) => {
@@ -215,6 +244,12 @@ impl Operations {
                     Ok(()) => return,
                     Err(errno) => Some(Err(errno)),
                 },
+                Plan::WaitAtMost(wait, span) => {
+                    if self.await_readiness(key, poller, wait).is_err() {
+                        self.records[index].stage = Stage::Parked;
+                    }
+                    return self.sleep(index, span);
+                }
                 Plan::Polled(request) => match self.send_to_polled_ring(index, request) {
                     Ok(()) => return,
                     Err(errno) => Some(Err(errno)),
@@ -229,7 +264,7 @@ impl Operations {
                             Some(Err(record.identity_failure))
                         }
                         identity => {
-                            let must_run = record.op.facts().unstoppable;
+                            let must_run = record.facts.unstoppable;
                             self.workers.stage(Job { index, call, identity, must_run });
                             return record.take_off(Stage::InPool);
                         }
@@ -247,7 +282,9 @@ impl Operations {
     fn plan(&mut self, key: Key, poller: &mut Poller, woken: bool) -> (Plan, &mut Record) {
         // A slot's close must be ahead of any request that counts on that slot.
         self.release_remains(poller);
-        if let Some(plan) = self.records[key.index()].forced_step(key.index()) {
+        let record = &mut self.records[key.index()];
+        record.facts = record.op.facts();
+        if let Some(plan) = record.forced_step(key.index()).or_else(|| self.await_abandoned(key)) {
             return (plan, &mut self.records[key.index()]);
         }
         self.ask(key, poller, |record, env| {
@@ -259,7 +296,7 @@ impl Operations {
     #[inline(always)]
     fn digest(&mut self, key: Key, poller: &mut Poller, outcome: Outcome) -> Plan {
         match outcome.result {
-            Err(Errno::INTR) if !self.records[key.index()].op.facts().unstoppable => {
+            Err(Errno::INTR) if !self.records[key.index()].facts.unstoppable => {
                 return Plan::Again;
             }
             Err(Errno::AGAIN) => {
@@ -315,10 +352,10 @@ impl Operations {
     }
 
     #[inline(always)]
-    fn ring_completed(&mut self, cqe: Cqe, poller: &mut Poller) {
-        let (index, result) = (cqe.user_data as u32, cqe.outcome());
+    fn ring_completed(&mut self, mut cqe: Cqe, poller: &mut Poller) {
+        let index = cqe.user_data as u32;
         if cqe.user_data & CANCEL != 0 {
-            return self.cancel_completed(index, result);
+            return self.cancel_completed(index, cqe.outcome());
         }
         let Some((key, record)) = self.records.entry_at(index) else { return };
         // The kernel may end a multishot request on any completion, even a good one.
@@ -327,6 +364,16 @@ impl Operations {
             record.requests -= 1;
             poller.operation_left_ring();
         }
+        if record.has_barrier {
+            if cqe.user_data & BARRIER == 0 {
+                record.held_result = cqe.result;
+            }
+            if record.requests > 0 {
+                return;
+            }
+            (cqe.result, cqe.flags, record.has_barrier) = (record.held_result, 0, false);
+        }
+        let result = cqe.outcome();
         if cqe.flags & Cqe::NOTIFICATION != 0 {
             if record.stage == Stage::Lingering && record.requests == 0 {
                 self.conclude(key, poller);
@@ -335,7 +382,7 @@ impl Operations {
         }
         let result = if result == Err(Errno::AGAIN) { record.blocking_result() } else { result };
         let outcome = Outcome { result, flags: cqe.flags };
-        if more && record.op.facts().multishot {
+        if more && record.facts.multishot {
             if self.ask(key, poller, |record, env| record.op.absorb(outcome, env)).0
                 != Progress::Again
             {
@@ -345,16 +392,18 @@ impl Operations {
         }
         // A worker that is told to stop gives the kernel's own "restart" codes, which start at 512.
         let taken_back = (result == Err(Errno::CANCELED) || cqe.result <= -512)
-            && !record.op.facts().unstoppable
+            && !record.facts.unstoppable
             && (record.cancel_sent || self.config.moves_between_threads && record.was_orphaned());
         let was_waiting = record.stage == Stage::RingWait;
         record.land();
         if taken_back || was_waiting && result.is_ok() {
             self.run(index, poller, None, was_waiting);
         } else if result == Err(Errno::CANCELED) {
-            let outcome = record.without_worker().map(|errno| Err(errno).into());
-            self.run(index, poller, outcome, false);
+            let outcome = Err(record.without_worker()).into();
+            record.orphanings = 0;
+            self.run(index, poller, Some(outcome), false);
         } else {
+            record.orphanings = 0;
             self.go_on(key, poller, outcome);
         }
     }

@@ -17,7 +17,7 @@ use crate::sys::{SysResult, fork};
 const CANCEL_RETRY: Nanos = 10_000_000;
 const COLLECT_STEP: Nanos = 1_000_000;
 /// How long a drop waits for a disk that does not answer, before it leaks the buffers instead.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// A zero-copy send can linger for as long as its peer stalls.
 const PATIENCE_WITH_PEERS: Duration = Duration::from_millis(100);
 
@@ -26,7 +26,7 @@ impl Operations {
     pub(super) fn cancel(&mut self, index: u32, errno: Errno, poller: &mut Poller) {
         let record = &mut self.records[index];
         record.stop.get_or_insert(errno);
-        let (stage, unstoppable) = (record.stage, record.op.facts().unstoppable);
+        let (stage, unstoppable) = (record.stage, record.facts.unstoppable);
         self.resume(index, Pause::User);
         match stage {
             Stage::InRing | Stage::InPool if unstoppable => {}
@@ -68,6 +68,8 @@ impl Operations {
     pub(super) fn sleep_is_over(&mut self, index: u32, poller: &mut Poller) {
         if self.records[index].is_being_cancelled() {
             send_cancel(index, poller);
+        } else if self.records[index].stage == Stage::Watching {
+            self.queue(index);
         } else if let Some(key) = self.records.key_at(index) {
             self.unpark(key);
         }
@@ -79,7 +81,10 @@ impl Operations {
         self.wanted -= usize::from(record.owner.take().is_some());
         match record.stage {
             Stage::Done => self.discard(index),
-            _ => self.cancel(index, Errno::CANCELED, poller),
+            _ => {
+                self.cancel(index, Errno::CANCELED, poller);
+                self.note_abandoned_change(index);
+            }
         }
     }
 
@@ -100,8 +105,7 @@ impl Operations {
 
     pub(super) fn interrupt_multishot(&mut self, index: u32, poller: &mut Poller) {
         let record = self.records.key_at(index).and_then(|key| self.records.get(key));
-        if record.is_some_and(|record| record.stage == Stage::InRing && record.op.facts().multishot)
-        {
+        if record.is_some_and(|record| record.stage == Stage::InRing && record.facts.multishot) {
             self.interrupt(index, poller);
         }
     }
@@ -249,6 +253,8 @@ impl Operations {
         self.upcoming.clear();
         self.this_round.clear();
         self.uncollected.clear();
+        self.unclaimed.clear();
+        self.abandoned_changes.clear();
         self.closes_queued = false;
     }
 
@@ -267,6 +273,7 @@ impl Operations {
             let record = &mut self.records[index];
             record.op.disown(Errno::CHILD);
             (record.requests, record.shots, record.turns_owed, record.personality) = (0, 0, 0, 0);
+            record.has_barrier = false;
             (record.stage, record.pauses) = (Stage::Done, record.pauses & Pause::Nesting as u8);
         }
         keys.into_iter().for_each(|key| self.conclude(key, poller));

@@ -14,7 +14,7 @@ use crate::sys::ring::{OPERATION, Ring, Sqe, is_shortage};
 impl Record {
     /// Whether its request in the kernel waits for readiness, rather than for a worker.
     fn is_polled_by(&self, ring: &Ring) -> bool {
-        let facts = self.op.facts();
+        let facts = self.facts;
         let needs_no_worker = match self.target.as_ref().map(|fd| fd.0.kind()) {
             // Only a recent kernel is sure to poll a pipe.
             Some(Kind::Pipe) => ring.has(Feature::RwfNosignal),
@@ -27,7 +27,8 @@ impl Record {
 
     /// Whether the ring has one request of its, and no zero-copy notification to give.
     fn has_one_request(&self) -> bool {
-        self.requests == 1 && matches!(self.stage, Stage::InRing | Stage::RingWait)
+        self.requests == 1 + u32::from(self.has_barrier)
+            && matches!(self.stage, Stage::InRing | Stage::RingWait)
     }
 }
 
@@ -78,7 +79,7 @@ impl Operations {
             (record.personality, record.identity_failure) = (0, errno);
         }
         for index in stranded {
-            self.records[index].requests = 0;
+            (self.records[index].requests, self.records[index].has_barrier) = (0, false);
             self.records[index].land();
             // One that is being stopped may have no further wait to do it in.
             match self.records[index].stop {
@@ -107,7 +108,7 @@ impl Operations {
         ring.drop_file_table();
         let _ = poller.strand_ring(refusal, false);
         for index in unsent {
-            self.records[index].requests = 0;
+            (self.records[index].requests, self.records[index].has_barrier) = (0, false);
             self.records[index].land();
             self.run(index, poller, None, false);
         }

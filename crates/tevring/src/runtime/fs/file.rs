@@ -2,38 +2,45 @@
 
 use std::ffi::{OsStr, OsString};
 use std::future::poll_fn;
-use std::io::{self, Seek, SeekFrom};
+use std::io::{self, SeekFrom};
 use std::path::Path;
-use std::task::{Context, Poll, ready};
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use rustix::io::Errno;
 
+use super::reading::Reading;
 use super::{Metadata, OpenOptions};
-use crate::callback::Awaited;
+use crate::op::internal::{Seek, Truncate};
 use crate::op::{
-    Close, Fsync, GetXattr, Install, ListXattr, Operation, Read, RemoveXattr, SetXattr, Statx,
-    Write,
+    Close, Fsync, GetXattr, Install, ListXattr, Read, RemoveXattr, SetXattr, Statx, Write,
 };
-use crate::resource::descriptor::{Descriptor, Kind};
-use crate::runtime::buffers::{self, LARGEST_PIECE};
-use crate::runtime::task::{run, spawn_blocking};
-use crate::runtime::{context_is_gone, with_current};
+use crate::resource::buffer::{Aligned, Bytes};
+use crate::resource::descriptor::Descriptor;
+use crate::runtime::buffers;
+use crate::runtime::task::run;
+use crate::runtime::time::sleep;
+use crate::runtime::turns::poll_allowance;
+use crate::runtime::with_current;
 
-/// An open file. Dropping a read loses nothing; a write that is dropped may still be done.
+/// An open file.
+///
+/// A read that is dropped is as if it had never been made. A write that is dropped may still be
+/// done, in whole or part, but never after a later call on the file.
+///
+/// With `O_DIRECT`, slices must be aligned as for std's file.
 #[derive(Debug)]
 pub struct File {
-    /// A read at the file's position, which may have outlived its future.
-    reading: Option<Awaited>,
-    /// What such a read got beyond what its successor had room for.
-    ahead: Vec<u8>,
-    /// Likewise a write, which moves the position too.
-    writing: Option<Awaited>,
+    reading: Reading,
     fd: Descriptor,
+    /// The descriptor has other owners.
+    is_shared: bool,
 }
 
 impl File {
     pub(super) fn new(fd: Descriptor) -> Self {
-        Self { reading: None, ahead: Vec::new(), writing: None, fd }
+        Self { reading: Reading::default(), is_shared: Rc::strong_count(&fd.0) > 1, fd }
     }
 
     /// Opens a file for reading.
@@ -62,39 +69,33 @@ impl File {
     }
 
     /// Gives the file back to std, at its present position.
-    pub async fn into_std(mut self) -> io::Result<std::fs::File> {
-        self.settle().await?;
-        match self.fd.into_fd() {
+    pub async fn into_std(self) -> io::Result<std::fs::File> {
+        let Self { reading, fd, is_shared } = self;
+        reading.collect();
+        // Dropped calls hold the descriptor until they end. A duplicate would not do, since
+        // closing the original releases the process's locks.
+        while !is_shared && Rc::strong_count(&fd.0) > 1 {
+            sleep(Duration::from_millis(1)).await;
+        }
+        if let Some(errno) = fd.0.leftovers.take_error() {
+            return Err(errno.into());
+        }
+        match fd.into_fd() {
             Ok(fd) => Ok(fd.into()),
-            // A dropped call is still under way, and keeps the original open.
-            Err(fd) => run(Install::new(&fd)).await?.map(Into::into),
+            Err(fd) if is_shared || fd.0.leftovers.is_empty() => {
+                run(Install::new(&fd)).await?.map(Into::into)
+            }
+            Err(_) => {
+                let why = "the file holds data that a dropped read took, and cannot seek back";
+                Err(io::Error::new(io::ErrorKind::ResourceBusy, why))
+            }
         }
     }
 
     /// Closes the file off the loop's thread, and reports an error that dropping it would not.
-    pub async fn close(mut self) -> io::Result<()> {
-        poll_fn(|cx| self.poll_written(cx)).await?;
+    pub async fn close(self) -> io::Result<()> {
+        self.reading.withdraw();
         run(Close::new(&self.fd)).await?
-    }
-
-    fn poll_received(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if let Some(reading) = &self.reading {
-            let finished = ready!(reading.poll_finished::<Read<Vec<u8>>>(cx.waker()));
-            self.reading = None;
-            let result;
-            (result, self.ahead) = finished.ok_or_else(context_is_gone)?.into_output();
-            result?;
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_written(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let Some(writing) = &self.writing else { return Poll::Ready(Ok(0)) };
-        let finished = ready!(writing.poll_finished::<Write<Vec<u8>>>(cx.waker()));
-        self.writing = None;
-        let (written, buffer) = finished.ok_or_else(context_is_gone)?.into_output();
-        buffers::recycle(buffer);
-        Poll::Ready(written)
     }
 
     pub(in crate::runtime) fn poll_read(
@@ -102,107 +103,79 @@ impl File {
         cx: &mut Context<'_>,
         target: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_written(cx))?;
-        if self.reading.is_none() && self.ahead.is_empty() && !target.is_empty() {
-            let read = Read::new(&self.fd, buffers::with_room(target.len().min(LARGEST_PIECE)));
-            self.reading = Some(with_current(|ctx| Awaited::operation(ctx, read))?);
-        }
-        ready!(self.poll_received(cx))?;
-        let rest = self.ahead.split_off(target.len().min(self.ahead.len()));
-        Poll::Ready(Ok(buffers::deliver(std::mem::replace(&mut self.ahead, rest), target)))
-    }
-
-    fn seek_now(&self, to: SeekFrom) -> io::Result<u64> {
-        let to = match to {
-            SeekFrom::Start(offset) => rustix::fs::SeekFrom::Start(offset),
-            SeekFrom::Current(offset) => rustix::fs::SeekFrom::Current(offset),
-            SeekFrom::End(offset) => rustix::fs::SeekFrom::End(offset),
-        };
-        Ok(self.fd.with_fd(|fd| rustix::fs::seek(fd, to)).ok_or(Errno::BADF)??)
-    }
-
-    /// Brings the kernel's position to where the caller has got, after any dropped call.
-    async fn settle(&mut self) -> io::Result<()> {
-        poll_fn(|cx| self.poll_written(cx)).await?;
-        // A pipe or terminal has no position, and its read may never end.
-        if (self.reading.is_some() || !self.ahead.is_empty()) && self.fd.0.kind() == Kind::File {
-            poll_fn(|cx| self.poll_received(cx)).await?;
-            self.seek_now(SeekFrom::Current(-(self.ahead.len() as i64)))?;
-            self.ahead.clear();
-        }
-        Ok(())
+        self.reading.poll_read(&self.fd, cx, target)
     }
 
     /// Reads up to 256 KiB at the file's position. 0 is the end of the file.
     pub async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        poll_fn(|cx| self.poll_read(cx, buffer)).await
+        self.reading.read(&self.fd, buffer).await
     }
 
     /// Appends the rest of the file to `buffer`, and returns how much that was.
     pub async fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
-        let (before, mut piece) = (buffer.len(), vec![0; 64 << 10]);
+        const PIECE: usize = 64 << 10;
+        let (before, mut memory) = (buffer.len(), vec![0; Aligned::PAGE + PIECE]);
+        let padding = memory.as_ptr().align_offset(Aligned::PAGE);
+        let piece = &mut memory[padding..][..PIECE];
         loop {
-            match self.read(&mut piece).await? {
+            match self.read(piece).await? {
                 0 => return Ok(buffer.len() - before),
                 count => buffer.extend_from_slice(&piece[..count]),
             }
         }
     }
 
+    async fn write_piece(&self, bytes: &[u8], offset: Option<u64>) -> io::Result<usize> {
+        self.reading.withdraw();
+        let write = Write::new(&self.fd, buffers::aligned_copy_of(bytes));
+        let (written, piece) = run(offset.into_iter().fold(write, Write::at)).await?;
+        buffers::recycle(piece.into_memory());
+        written
+    }
+
     /// Writes up to 256 KiB at the file's position, and returns how much.
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.settle().await?;
-        let write =
-            Write::new(&self.fd, buffers::copy_of(&bytes[..bytes.len().min(LARGEST_PIECE)]));
-        self.writing = Some(with_current(|ctx| Awaited::operation(ctx, write))?);
-        poll_fn(|cx| self.poll_written(cx)).await
+        self.write_piece(bytes, None).await
     }
 
     /// Writes all of `bytes` at the file's position.
     pub async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            bytes = &bytes[progress(self.write(bytes).await?)?..];
+            bytes = &bytes[buffers::progress(self.write(bytes).await?)?..];
         }
         Ok(())
     }
 
     /// Moves the file's position, and returns the new one.
     pub async fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.settle().await?;
-        match to {
-            // A network file system has to ask its server where the end is.
-            SeekFrom::End(_) => self.blocking(move |mut file| file.seek(to)).await,
-            _ => self.seek_now(to),
-        }
-    }
-
-    async fn blocking<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(std::fs::File) -> io::Result<T> + Send + 'static,
-    ) -> io::Result<T> {
-        let duplicate = self.fd.with_fd(|fd| fd.try_clone_to_owned()).ok_or(Errno::BADF)??;
-        spawn_blocking(move || call(duplicate.into())).await?
+        self.reading.withdraw();
+        let to_now = match to {
+            _ if !self.fd.0.is_idle() => None,
+            SeekFrom::Start(offset) => Some(rustix::fs::SeekFrom::Start(offset)),
+            SeekFrom::Current(offset) => Some(rustix::fs::SeekFrom::Current(offset)),
+            SeekFrom::End(_) => None,
+        };
+        let Some(to) = to_now else { return run(Seek::new(&self.fd, to)).await? };
+        poll_fn(|cx| poll_allowance(cx, 0)).await;
+        Ok(self.fd.with_fd(|fd| rustix::fs::seek(fd, to)).ok_or(Errno::BADF)??)
     }
 
     /// Reads up to 256 KiB at `offset`, leaving the position alone.
     pub async fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         if buffer.is_empty() {
-            return Ok(0);
+            return poll_fn(|cx| poll_allowance(cx, 0).map(|()| Ok(0))).await;
         }
-        let (read, piece) = run(Read::new(
-            &self.fd,
-            buffers::with_room(buffer.len().min(LARGEST_PIECE)),
-        )
-        .at(offset))
-        .await?;
-        read.map(|_| buffers::deliver(piece, buffer))
+        let (read, piece) =
+            run(Read::new(&self.fd, buffers::aligned_like(buffer)).at(offset)).await?;
+        buffer[..piece.bytes().len()].copy_from_slice(piece.bytes());
+        buffers::recycle(piece.into_memory());
+        read
     }
 
     /// Writes all of `bytes` at `offset`, leaving the position alone.
     pub async fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
         while !bytes.is_empty() {
-            let piece = buffers::copy_of(&bytes[..bytes.len().min(LARGEST_PIECE)]);
-            let count = progress(buffers::write(Write::new(&self.fd, piece).at(offset)).await?)?;
+            let count = buffers::progress(self.write_piece(bytes, Some(offset)).await?)?;
             (bytes, offset) = (&bytes[count..], offset + count as u64);
         }
         Ok(())
@@ -215,7 +188,8 @@ impl File {
 
     /// Cuts or extends the file to `size` bytes.
     pub async fn set_len(&self, size: u64) -> io::Result<()> {
-        self.blocking(move |file| file.set_len(size)).await
+        self.reading.withdraw();
+        run(Truncate::new(&self.fd, size)).await?
     }
 
     /// Flushes its data and metadata to the disk.
@@ -254,8 +228,4 @@ impl From<Descriptor> for File {
     fn from(fd: Descriptor) -> Self {
         Self::new(fd)
     }
-}
-
-fn progress(written: usize) -> io::Result<usize> {
-    if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) }
 }

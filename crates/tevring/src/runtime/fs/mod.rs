@@ -16,6 +16,7 @@
 
 mod file;
 mod options;
+mod reading;
 
 use std::ffi::{OsStr, OsString};
 use std::io;

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
 use crate::op::{Address, Connect, RecvMsg, SendMsg};
 use crate::resource::descriptor::Descriptor;
+use crate::resource::leftovers::Received;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
 use crate::sys::address::as_std_socket;
@@ -21,10 +22,22 @@ async fn send(socket: &Descriptor, bytes: &[u8], peer: Address) -> io::Result<us
 }
 
 async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, Address)> {
-    let (message, buffer) =
-        run(RecvMsg::new(socket, buffers::with_room(target.len().max(LEAST_ROOM)))).await?;
-    let count = buffers::deliver(buffer, target);
-    Ok((count, message?.from))
+    loop {
+        let receive = RecvMsg::new(socket, buffers::with_room(target.len().max(LEAST_ROOM)));
+        let (message, buffer) = run(receive.giving_way()).await?;
+        match message {
+            Ok(message) => return Ok((buffers::deliver(buffer, target), message.from)),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            // This future was not polled, so its datagram was left for others. Taking what is
+            // left at once keeps one that is seldom polled from missing its turn each time.
+            Err(_) => {
+                if let Some(kept) = socket.0.leftovers.take_data(target.len(), || true) {
+                    let Received { bytes, from, .. } = kept?;
+                    return Ok((buffers::deliver(bytes, target), *from.unwrap_or_default()));
+                }
+            }
+        }
+    }
 }
 
 fn received_ahead(socket: &Descriptor) -> Vec<(Vec<u8>, Address)> {

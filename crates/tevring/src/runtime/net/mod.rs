@@ -32,6 +32,7 @@ mod resolve;
 mod stream;
 mod tcp;
 mod unix;
+mod writing;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};

@@ -1,26 +1,20 @@
 //! What TCP and Unix streams share.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::net::SendFlags;
-
+use super::writing::Output;
 use crate::callback::Awaited;
-use crate::op::{Operation, RecvMany, Send, Shot};
+use crate::op::{RecvMany, Shot};
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::{self, LARGEST_PIECE};
+use crate::runtime::turns::poll_allowance;
 use crate::runtime::{context_is_gone, with_current};
-
-/// How long a dropped stream goes on trying to send the piece that it had taken.
-const LINGER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Input {
@@ -31,23 +25,9 @@ struct Input {
     receiving: Option<Awaited>,
 }
 
-/// A send that outlives its future and its stream, since half a piece would tear the stream.
-#[derive(Default)]
-struct Output {
-    sending: RefCell<Option<Awaited>>,
-    /// Every writer must hear of a failure, not just the one that collects it.
-    failure: Cell<Option<i32>>,
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.sending.take().into_iter().for_each(|sending| sending.detach(LINGER.into()));
-    }
-}
-
 pub(crate) struct Stream {
     input: RefCell<Input>,
-    output: Output,
+    pub(super) output: Output,
     pub(super) fd: Descriptor,
 }
 
@@ -92,7 +72,7 @@ impl Stream {
             Some(awaited) => awaited,
             None => receiving.insert(with_current(|ctx| {
                 ctx.stream_pool().map(|pool| {
-                    Awaited::operation(ctx, RecvMany::new(&self.fd, pool).sparing_the_pool())
+                    Awaited::operation(ctx, RecvMany::new(&self.fd, pool).reading_ahead())
                 })
             })??),
         };
@@ -105,7 +85,8 @@ impl Stream {
             }
         };
         *receiving = None;
-        Poll::Ready(end.map(|()| None))
+        end?;
+        Poll::Ready(self.fd.unless_broken(Ok(0)).map(|_| None).map_err(Into::into))
     }
 
     #[inline]
@@ -115,7 +96,7 @@ impl Stream {
         target: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         if target.is_empty() {
-            return Poll::Ready(Ok(0));
+            return poll_allowance(cx, 0).map(|()| Ok(0));
         }
         self.poll_take(cx, |bytes| {
             let count = bytes.len().min(target.len());
@@ -160,78 +141,14 @@ impl Stream {
         Ok(target.len() - before)
     }
 
-    /// Takes a piece of `bytes` once the previous one has gone. [`Stream::poll_flush`] waits for it.
     #[inline]
     pub(crate) fn poll_write(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        ready!(self.poll_flush(cx))?;
-        let piece = &bytes[..bytes.len().min(LARGEST_PIECE)];
-        let rest = &piece[self.send_at_once(piece)?..];
-        if !rest.is_empty() {
-            self.send(buffers::copy_of(rest))?;
-        }
-        Poll::Ready(Ok(piece.len()))
-    }
-
-    /// Sends what the socket has room for straight from the caller's memory, and returns how much.
-    #[inline(always)]
-    fn send_at_once(&self, piece: &[u8]) -> io::Result<usize> {
-        if piece.is_empty() || !with_current(|ctx| ctx.may_send_at_once(&self.fd, piece.len()))? {
-            return Ok(0);
-        }
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        match self.fd.with_fd(|fd| rustix::net::send(fd, piece, flags)) {
-            Some(Ok(count)) => Ok(count),
-            None | Some(Err(Errno::AGAIN | Errno::INTR)) => Ok(0),
-            Some(Err(errno)) => {
-                self.output.failure.set(Some(errno.raw_os_error()));
-                Err(errno.into())
-            }
-        }
-    }
-
-    #[inline]
-    fn send(&self, piece: Vec<u8>) -> io::Result<()> {
-        self.output.sending.replace(Some(with_current(|ctx| {
-            Awaited::operation(ctx, Send::new(&self.fd, piece))
-        })?));
-        Ok(())
+        self.output.poll_write(&self.fd, cx, bytes)
     }
 
     #[inline]
     pub(crate) fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        loop {
-            let finished = match &*self.output.sending.borrow() {
-                Some(sending) => ready!(sending.poll_finished::<Send<Vec<u8>>>(cx.waker())),
-                None => {
-                    return Poll::Ready(
-                        self.output
-                            .failure
-                            .get()
-                            .map_or(Ok(()), |errno| Err(io::Error::from_raw_os_error(errno))),
-                    );
-                }
-            };
-            self.output.sending.take();
-            match finished.ok_or_else(context_is_gone)?.into_output() {
-                // It stopped short because of an error, which the rest will meet.
-                (Ok(count), piece) if (1..piece.len()).contains(&count) => {
-                    self.send(piece[count..].to_vec())?
-                }
-                (Ok(_), piece) => buffers::recycle(piece),
-                // The parent's send is not ours to report again.
-                (Err(error), _) if error.raw_os_error() == Some(libc::ECHILD) => {
-                    return Poll::Ready(Err(error));
-                }
-                (Err(error), _) => {
-                    self.output.failure.set(error.raw_os_error().or(Some(libc::EPIPE)))
-                }
-            }
-        }
-    }
-
-    pub(super) async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        let count = poll_fn(|cx| self.poll_write(cx, bytes)).await?;
-        poll_fn(|cx| self.poll_flush(cx)).await.map(|()| count)
+        self.output.poll_flush(&self.fd, cx)
     }
 
     pub(crate) fn poll_shutdown(
@@ -239,8 +156,9 @@ impl Stream {
         cx: &mut Context<'_>,
         how: Shutdown,
     ) -> Poll<io::Result<()>> {
-        if how != Shutdown::Read {
-            ready!(self.poll_flush(cx))?;
+        match how {
+            Shutdown::Read => ready!(poll_allowance(cx, 0)),
+            Shutdown::Write | Shutdown::Both => ready!(self.poll_flush(cx))?,
         }
         let how = match how {
             Shutdown::Read => rustix::net::Shutdown::Read,
@@ -252,21 +170,17 @@ impl Stream {
 
     /// The socket, and the bytes that had been read ahead.
     pub(super) async fn into_std<T: From<OwnedFd>>(self) -> io::Result<(T, Vec<u8>)> {
-        // The socket gives an error only once, and we may have taken it.
-        let mut failure = poll_fn(|cx| self.poll_flush(cx)).await.err();
+        poll_fn(|cx| self.poll_flush(cx)).await?;
+        self.output.collect();
         let Input { returned, current, receiving } = self.input.take();
         let mut ahead = Vec::from(returned);
         current.into_iter().for_each(|(buffer, start)| ahead.extend(&buffer[start..]));
         receiving.into_iter().for_each(Awaited::collect);
-        while let Some(leftover) = self.fd.0.leftovers.take_data(usize::MAX, || false) {
-            match leftover {
-                Ok(received) => ahead.extend(received.bytes),
-                Err(errno) => failure = Some(errno.into()),
-            }
+        while let Some(received) = self.fd.0.leftovers.take_data(usize::MAX, || false) {
+            ahead.extend(received?.bytes);
         }
-        if let Some(error) = failure {
-            return Err(error);
-        }
+        // The socket gives an error only once, and we may have taken it.
+        self.fd.unless_broken(Ok(0))?;
         Ok((super::release(self.fd)?, ahead))
     }
 }
@@ -308,23 +222,22 @@ macro_rules! stream_methods {
                 self.0.read_to_end(buffer).await
             }
 
-            /// Hands up to 256 KiB to the kernel, and returns how much.
+            /// Hands the kernel as much as it has room for, up to 256 KiB, and returns how much.
             ///
             /// If this is dropped, that piece is either not sent at all or sent whole.
             pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-                self.0.write(bytes).await
+                self.0.output.write(&self.0.fd, bytes).await
             }
 
-            /// Hands all of `bytes` to the kernel.
-            pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-                while !bytes.is_empty() {
-                    bytes =
-                        &bytes[std::future::poll_fn(|cx| self.0.poll_write(cx, bytes)).await?..];
-                }
-                self.flush().await
+            /// Hands all of `bytes` to the kernel, in pieces of 256 KiB that no other write splits.
+            ///
+            /// If this is dropped, the piece under way goes on for as long as the stream lives.
+            pub async fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
+                self.0.output.write_all(&self.0.fd, bytes).await
             }
 
-            /// Waits for a piece that a dropped write, or a write through a trait, had taken.
+            /// Waits for a piece that another `write_all`, perhaps a dropped one, has under way.
+            /// What has been reported as written needs no flush.
             pub async fn flush(&self) -> io::Result<()> {
                 std::future::poll_fn(|cx| self.0.poll_flush(cx)).await
             }

@@ -68,6 +68,8 @@ pub struct Sqe {
 
 impl Sqe {
     pub(crate) const FIXED_FILE: u8 = 1;
+    /// The next request starts when this one has ended, whatever its result.
+    pub(crate) const HARD_LINK: u8 = 1 << 3;
     /// Go straight to a worker, without first trying not to block.
     pub(crate) const ASYNC: u8 = 1 << 4;
     pub(crate) const BUFFER_SELECT: u8 = 1 << 5;
@@ -81,6 +83,10 @@ impl Sqe {
             user_data,
             ..Self::default()
         }
+    }
+
+    pub(crate) fn nop(user_data: u64) -> Self {
+        Self { fd: -1, user_data, ..Self::default() }
     }
 
     pub(crate) fn closes_a_slot(&self) -> bool {

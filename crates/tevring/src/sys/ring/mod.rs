@@ -14,6 +14,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 pub(crate) use abi::{Cqe, Sqe};
+pub(crate) use refusal::{can_start_a_thread, no_workers};
 pub(crate) use resources::BufferQueue;
 pub(crate) use setup::LARGEST_RING;
 

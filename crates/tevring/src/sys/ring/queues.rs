@@ -106,7 +106,7 @@ impl Queues {
     /// one left, and returns how many.
     #[inline]
     pub(super) fn offer(&mut self, requests: &[Sqe]) -> u32 {
-        let count = requests.len().min(self.sq_entries as usize);
+        let count = fitting(requests, self.sq_entries);
         let head = if self.rewinds { 0 } else { self.sq_head.get().load(Ordering::Acquire) };
         self.write(head, &requests[..count]);
         if !self.rewinds {
@@ -121,7 +121,7 @@ impl Queues {
             self.sq_head.get().load(Ordering::Acquire),
             self.sq_tail.get().load(Ordering::Relaxed),
         );
-        let count = requests.len().min((self.sq_entries - tail.wrapping_sub(head)) as usize);
+        let count = fitting(requests, self.sq_entries - tail.wrapping_sub(head));
         self.write(tail, &requests[..count]);
         self.sq_tail.get().store(tail.wrapping_add(count as u32), Ordering::Release);
         // The thread sets its flag and then looks at the tail; we do the reverse.
@@ -159,4 +159,11 @@ impl Queues {
         self.cq_head.get().store(head.wrapping_add(1), Ordering::Release);
         Some(cqe)
     }
+}
+
+/// How many of `requests` to put in `room` entries. A link does not reach into the next submission.
+#[inline]
+fn fitting(requests: &[Sqe], room: u32) -> usize {
+    let count = requests.len().min(room as usize);
+    count - usize::from(count > 1 && requests[count - 1].flags & Sqe::HARD_LINK != 0)
 }

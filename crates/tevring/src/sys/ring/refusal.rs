@@ -3,8 +3,10 @@
 use std::fs;
 
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::{Error, ErrorKind};
+use crate::sys::call::with_catchable_signals_blocked;
 
 const OLD_KERNEL: &str = "io_uring needs Linux 5.11 or later, built with CONFIG_IO_URING";
 const SECCOMP: &str = "a seccomp filter is the likely cause: allow io_uring_setup, io_uring_enter \
@@ -21,6 +23,22 @@ pub(super) fn switched_off() -> Error {
 
 pub(super) fn old_kernel() -> Error {
     unavailable("the kernel's version of it is too old").advise(OLD_KERNEL)
+}
+
+pub(crate) fn no_workers() -> Error {
+    unavailable("the kernel can start no worker thread for it")
+        .advise("raise the limit on processes (ulimit -u, or the cgroup's pids.max)")
+}
+
+/// Whether the limits leave room for a thread. The ring's workers count against the same ones.
+pub(crate) fn can_start_a_thread() -> bool {
+    // The ring takes this limit for a cap on its workers, even for root.
+    getrlimit(Resource::Nproc).current != Some(0)
+        && match with_catchable_signals_blocked(|| std::thread::Builder::new().spawn(|| {})) {
+            Ok(thread) => thread.join().is_ok(),
+            // A filter on `clone` does not bind the kernel.
+            Err(error) => error.raw_os_error() != Some(libc::EAGAIN),
+        }
 }
 
 #[cold]

@@ -1,0 +1,145 @@
+//! Closing a descriptor, and making an ordinary one of a direct one.
+
+use std::io;
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd, RawFd};
+
+use rustix::io::Errno;
+
+use super::Fallback::{Inline, ReadinessOrPool};
+use super::describe::{Common, Describe, Outcome, Plan, Progress, described_by, without_output};
+use super::env::{Env, made};
+use super::{Facts, Operation, SystemCall};
+use crate::config::Feature;
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::sys::call::Care;
+use crate::sys::ring::Sqe;
+
+pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool).unstoppable();
+pub(super) const INSTALL: Facts =
+    Facts::new("Install", 54, "6.15", Inline).needing(Feature::DirectDescriptors);
+
+/// Cancels a descriptor's other operations, waits for them, and closes it for all its clones.
+///
+/// Unlike dropping it, this keeps a slow close off the loop's thread and reports its error.
+pub struct Close {
+    common: Common,
+    drained: bool,
+    /// The number, while a request to close it has no outcome.
+    offered_to_ring: Option<RawFd>,
+}
+
+impl Close {
+    /// Closes `fd`.
+    pub fn new(fd: &Descriptor) -> Self {
+        Self { common: Common::on(fd), drained: false, offered_to_ring: None }
+    }
+
+    /// The number, if the ring was given up before it saw the request. Whatever a close that did
+    /// run may have answered, its number is free and must not be closed again.
+    fn take_unsent(&mut self, env: &Env<'_>) -> Option<RawFd> {
+        self.offered_to_ring.take().filter(|_| env.ring.is_none())
+    }
+}
+
+// SAFETY: the plans point to no memory, and close a number that nothing else owns.
+unsafe impl Describe for Close {
+    described_by!(CLOSE);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let unsent = self.take_unsent(env);
+        let Some(fd) = self.common.fd.as_ref().map(|fd| &fd.0) else {
+            return Plan::Fail(Errno::BADF);
+        };
+        if !std::mem::replace(&mut self.drained, true) || fd.is_in_flight() {
+            return Plan::Drain;
+        }
+        if self.common.result.is_ok() {
+            return Plan::Done;
+        }
+        let may_block = fd.kind() == Kind::File;
+        // The ring's worker would let go of the file only after it had reported the close.
+        let must_be_last = may_block && fd.is_writable();
+        let Some(number) = unsent.or_else(|| fd.take_fd().map(IntoRawFd::into_raw_fd)) else {
+            // It was only a slot, which is released before anything is planned.
+            self.common.result = Ok(0);
+            return Plan::Again;
+        };
+        let call = SystemCall::new(libc::SYS_close, [number as usize]);
+        match env.in_ring(&CLOSE, &self.common, Sqe::default()).filter(|_| !must_be_last) {
+            Some(request) => {
+                self.offered_to_ring = Some(number);
+                Plan::Ring(Sqe { fd: number, ..request })
+            }
+            None if may_block => Plan::Pool(call),
+            None => Plan::Inline(call, Care::default()),
+        }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        // The kernel cancels a close that it can start no worker for.
+        let unrun = self.offered_to_ring.take_if(|_| outcome.result == Err(Errno::CANCELED));
+        if let Some(number) = unrun.or_else(|| self.take_unsent(env)) {
+            // SAFETY: we took the number from its owner, and the kernel never ran the request.
+            drop(unsafe { OwnedFd::from_raw_fd(number) });
+        }
+        // An interrupted close has closed all the same.
+        self.common.result =
+            if outcome.result == Err(Errno::INTR) { Ok(0) } else { outcome.result };
+        Progress::Done
+    }
+}
+
+without_output!(Close);
+
+/// Makes an ordinary close-on-exec descriptor for the file behind a direct one, or any other.
+pub struct Install {
+    common: Common,
+    installed: Option<OwnedFd>,
+}
+
+impl Install {
+    /// `fd` itself stays as it is.
+    pub fn new(fd: &Descriptor) -> Self {
+        Self { common: Common::on(fd), installed: None }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Install {
+    described_by!(INSTALL);
+
+    fn plan(&mut self, env: &mut Env<'_>) -> Plan {
+        let call = SystemCall::new(
+            libc::SYS_fcntl,
+            [self.common.raw(), libc::F_DUPFD_CLOEXEC as usize, 0],
+        );
+        let in_table = env
+            .in_ring(&INSTALL, &self.common, Sqe::default())
+            .filter(|request| request.flags & Sqe::FIXED_FILE != 0);
+        in_table.map_or(Plan::Inline(call, Care::default()), Plan::Ring)
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        self.common.result = outcome.result;
+        // SAFETY: a success is a new descriptor, which nothing else owns.
+        self.installed = outcome.result.ok().map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
+        if let (Some(installed), Some(fd)) = (&self.installed, &self.common.fd)
+            && let Err(errno) = fd.0.share_position(installed)
+        {
+            (self.common.result, self.installed) = (Err(errno), None);
+        }
+        Progress::Done
+    }
+
+    fn release_descriptors(&mut self) {
+        (self.common.fd, self.installed) = (None, None);
+    }
+}
+
+impl Operation for Install {
+    type Output = io::Result<OwnedFd>;
+
+    fn into_output(self) -> Self::Output {
+        made(&self.common, self.installed)
+    }
+}

@@ -1,0 +1,130 @@
+//! Operations that only the async layer uses.
+
+use std::io::{self, SeekFrom};
+
+use rustix::io::Errno;
+
+use super::Fallback::{Pool, Readiness};
+use super::describe::{Common, Describe, Lane, Plan, Wait, described_by, without_output};
+use super::env::Env;
+use super::{Facts, Operation, SystemCall};
+use crate::resource::descriptor::Descriptor;
+use crate::sys::call::Care;
+
+const TURN: Facts = Facts::without_opcode("Turn", Readiness);
+const TRUNCATE: Facts = Facts::without_opcode("Truncate", Pool).refusing_direct().changing_files();
+const SEEK: Facts = Facts::without_opcode("Seek", Pool).refusing_direct();
+
+without_output!(Turn, Truncate);
+
+/// Waits until it is first in a descriptor's lane, for a caller that makes the system call itself.
+///
+/// It gives `EAGAIN` if others have gone past it before its result was taken.
+pub(crate) struct Turn {
+    common: Common,
+    lane: Lane,
+    /// Readiness to wait for too.
+    wait: Option<Wait>,
+}
+
+impl Turn {
+    pub(crate) fn to_read(fd: &Descriptor) -> Self {
+        Self { common: Common::on(fd), lane: Lane::Input, wait: Some(Wait::READ) }
+    }
+
+    pub(crate) fn to_write(fd: &Descriptor) -> Self {
+        Self { wait: Some(Wait::WRITE), ..Self::after_writes(fd) }
+    }
+
+    pub(crate) fn after_writes(fd: &Descriptor) -> Self {
+        Self { common: Common::on(fd), lane: Lane::Output, wait: None }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Turn {
+    described_by!(TURN);
+
+    fn plan(&mut self, _: &mut Env<'_>) -> Plan {
+        self.wait.take().map(Plan::Wait).unwrap_or_else(|| {
+            self.common.result = Ok(0);
+            Plan::Done
+        })
+    }
+
+    fn lane(&self) -> Lane {
+        self.lane
+    }
+
+    fn give_way(&mut self) {
+        self.common.result = self.common.result.and(Err(Errno::AGAIN));
+    }
+}
+
+/// `ftruncate(2)`.
+pub(crate) struct Truncate {
+    common: Common,
+    size: u64,
+}
+
+impl Truncate {
+    pub(crate) fn new(file: &Descriptor, size: u64) -> Self {
+        Self { common: Common::on(file), size }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Truncate {
+    described_by!(TRUNCATE);
+
+    fn plan(&mut self, _: &mut Env<'_>) -> Plan {
+        Plan::Pool(SystemCall::new(libc::SYS_ftruncate, [self.common.raw(), self.size as usize]))
+    }
+}
+
+/// `lseek(2)`, in turn with the reads and writes at the file's position.
+pub(crate) struct Seek {
+    common: Common,
+    to: SeekFrom,
+}
+
+impl Seek {
+    pub(crate) fn new(file: &Descriptor, to: SeekFrom) -> Self {
+        Self { common: Common::on(file), to }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Seek {
+    described_by!(SEEK);
+
+    fn plan(&mut self, _: &mut Env<'_>) -> Plan {
+        let call = |offset: usize, whence: i32| {
+            SystemCall::new(libc::SYS_lseek, [self.common.raw(), offset, whence as usize])
+        };
+        match self.to {
+            SeekFrom::Start(to) => Plan::Inline(call(to as usize, libc::SEEK_SET), Care::default()),
+            SeekFrom::Current(by) => {
+                Plan::Inline(call(by as usize, libc::SEEK_CUR), Care::default())
+            }
+            // A network file system has to ask its server where the end is.
+            SeekFrom::End(by) => Plan::Pool(call(by as usize, libc::SEEK_END)),
+        }
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Output
+    }
+
+    fn needs_identity(&self) -> bool {
+        false
+    }
+}
+
+impl Operation for Seek {
+    type Output = io::Result<u64>;
+
+    fn into_output(self) -> Self::Output {
+        self.common.count().map(|position| position as u64)
+    }
+}

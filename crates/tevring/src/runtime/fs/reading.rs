@@ -1,0 +1,121 @@
+//! Reading at a file's position, so that a read which is dropped has taken nothing.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use rustix::io::Errno;
+
+use crate::callback::Awaited;
+use crate::op::describe::Lane;
+use crate::op::internal::Turn;
+use crate::op::{Operation, Read, read_now};
+use crate::resource::buffer::{Aligned, Bytes};
+use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::leftovers::{Leftover, Received};
+use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
+use crate::runtime::{buffers, context_is_gone, with_current};
+
+#[derive(Debug, Default)]
+pub(super) struct Reading {
+    /// A read of a file on a disk. Abandoning it moves the position back.
+    read: RefCell<Option<Awaited>>,
+    /// A pipe or terminal cannot take bytes back, so it is read only once it is ready.
+    readable: SharedTurn,
+}
+
+impl Reading {
+    /// Takes back a read whose caller has not come back for it.
+    pub(super) fn withdraw(&self) {
+        self.read.take();
+    }
+
+    /// The same, and lets go of the descriptor.
+    pub(super) fn collect(self) {
+        self.readable.collect();
+        self.read.take().into_iter().for_each(Awaited::collect);
+    }
+
+    pub(super) async fn read(&self, fd: &Descriptor, target: &mut [u8]) -> io::Result<usize> {
+        struct WithdrawOnDrop<'a>(&'a Reading);
+        impl Drop for WithdrawOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.withdraw();
+            }
+        }
+        // A read through a trait may have been left, and the file have changed since.
+        self.withdraw();
+        let _guard = WithdrawOnDrop(self);
+        poll_fn(|cx| self.poll_read(fd, cx, target)).await
+    }
+
+    pub(super) fn poll_read(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        target: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        if target.is_empty() {
+            return poll_allowance(cx, 0).map(|()| Ok(0));
+        }
+        let needs_operation = fd.0.kind() == Kind::File
+            || fd.0.raw() < 0
+            || !fd.0.leftovers.is_empty()
+            || self.read.borrow().is_some();
+        if needs_operation {
+            self.poll_operation(fd, cx, target)
+        } else {
+            self.poll_now(fd, cx, target)
+        }
+    }
+
+    fn poll_now(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        target: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let room = target.len().min(buffers::LARGEST_PIECE);
+        ready!(poll_allowance(cx, room));
+        loop {
+            let has_waited = ready!(self.readable.poll(cx))?;
+            let may_try =
+                |ctx: &crate::Context| ctx.owns(fd) && !fd.is_closed() && is_clear(fd, Lane::Input);
+            if has_waited || with_current(may_try)? {
+                match read_now(fd, &mut target[..room]) {
+                    Err(Errno::AGAIN) => {}
+                    result => return Poll::Ready(result.map_err(Into::into)),
+                }
+            }
+            self.readable.request(Turn::to_read(fd))?;
+        }
+    }
+
+    fn poll_operation(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        target: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let read = &mut *self.read.borrow_mut();
+        let awaited = match read {
+            Some(awaited) => awaited,
+            None => read.insert(with_current(|ctx| {
+                Awaited::operation(ctx, Read::new(fd, buffers::aligned_like(target)))
+            })?),
+        };
+        let finished = ready!(awaited.poll_finished::<Read<Aligned>>(cx.waker()));
+        *read = None;
+        let (result, piece) = finished.ok_or_else(context_is_gone)?.into_output();
+        // It may have been begun for a larger slice.
+        let (head, rest) = piece.bytes().split_at(result?.min(target.len()));
+        target[..head.len()].copy_from_slice(head);
+        if !rest.is_empty() && !fd.0.position().is_some_and(|end| fd.0.rewind(end, rest.len())) {
+            fd.put_back(Leftover::Data(Received { bytes: rest.to_vec(), ..Received::default() }));
+        }
+        let count = head.len();
+        buffers::recycle(piece.into_memory());
+        Poll::Ready(Ok(count))
+    }
+}

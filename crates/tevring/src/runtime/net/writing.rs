@@ -1,0 +1,193 @@
+//! Writing to a stream. A byte is reported as written only once the kernel has it.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+
+use crate::callback::Awaited;
+use crate::engine::Status;
+use crate::op::describe::Lane;
+use crate::op::internal::Turn;
+use crate::op::{Operation, Send};
+use crate::resource::descriptor::Descriptor;
+use crate::runtime::buffers::{self, LARGEST_PIECE};
+use crate::runtime::task::yield_now;
+use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
+use crate::runtime::{context_is_gone, with_current};
+use crate::sys::SysResult;
+
+/// A stream's sending side.
+#[derive(Default)]
+pub(super) struct Output {
+    /// For writers that wait until the socket has room.
+    room: SharedTurn,
+    flushing: SharedTurn,
+    /// The send of a `write_all` that was dropped. It goes on, since half a piece would tear the stream.
+    unfinished: RefCell<Option<Awaited>>,
+    /// Sends that have been submitted, how many of them had been when `flushing` was requested,
+    /// and how many are known to have ended. They end in order.
+    submitted: Cell<u64>,
+    flushing_up_to: Cell<u64>,
+    ended: Cell<u64>,
+}
+
+#[inline]
+fn piece_of(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len().min(LARGEST_PIECE)]
+}
+
+#[inline]
+fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    fd.with_fd(|fd| rustix::net::send(fd, piece, flags)).unwrap_or(Err(Errno::BADF))
+}
+
+impl Output {
+    /// Whether a direct send would overtake no other.
+    #[inline]
+    fn is_clear(&self, fd: &Descriptor) -> bool {
+        let has_ended = |send: &mut Awaited| send.status().is_none_or(|it| it == Status::Finished);
+        let ended = self.unfinished.borrow_mut().take_if(has_ended);
+        drop(ended);
+        is_clear(fd, Lane::Output)
+    }
+
+    /// Sends what the socket has room for. While this is pending it has taken nothing.
+    #[inline]
+    pub(super) fn poll_write(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(poll_allowance(cx, piece_of(bytes).len()));
+        self.poll_send(fd, cx, piece_of(bytes))
+    }
+
+    #[inline]
+    fn poll_send(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        piece: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            let has_waited = ready!(self.room.poll(cx))?;
+            if has_waited || with_current(|ctx| ctx.owns(fd))? && self.is_clear(fd) {
+                match send_now(fd, piece) {
+                    Ok(count) => return Poll::Ready(Ok(count)),
+                    Err(Errno::AGAIN | Errno::INTR) => {}
+                    Err(errno) if has_waited => return Poll::Ready(Err(fd.cause_of(errno).into())),
+                    // The wait takes in the cause, if reading ahead has had it from the kernel. It
+                    // also keeps a loop of failing writes from holding up other tasks.
+                    Err(errno) => _ = fd.keep_send_error(errno),
+                }
+            }
+            self.room.request(Turn::to_write(fd))?;
+        }
+    }
+
+    pub(super) async fn write(&self, fd: &Descriptor, bytes: &[u8]) -> io::Result<usize> {
+        let piece = piece_of(bytes);
+        let count = poll_fn(|cx| self.poll_send(fd, cx, piece)).await?;
+        // A caller that drops this while it yields must be able to count on the whole piece.
+        if count == piece.len() && !with_current(|ctx| ctx.charge(count))? {
+            yield_now().await;
+        }
+        Ok(count)
+    }
+
+    #[inline]
+    pub(super) async fn write_all(&self, fd: &Descriptor, mut bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            return poll_fn(|cx| self.poll_flush(fd, cx)).await;
+        }
+        while !bytes.is_empty() {
+            let mut piece = piece_of(bytes);
+            bytes = &bytes[piece.len()..];
+            if self.is_clear(fd) && with_current(|ctx| ctx.should_send_at_once(fd, piece.len()))? {
+                // The operation meets any error again.
+                let sent = send_now(fd, piece).inspect_err(|&errno| _ = fd.keep_send_error(errno));
+                piece = &piece[sent.unwrap_or(0)..];
+            }
+            // A send stops short for an error, which the rest then meets.
+            while !piece.is_empty() {
+                let mut sending = self.submit(fd, piece)?;
+                piece = &piece[poll_fn(|cx| sending.poll(cx)).await?..];
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn submit(&self, fd: &Descriptor, piece: &[u8]) -> io::Result<Sending<'_>> {
+        let send =
+            with_current(|ctx| Awaited::operation(ctx, Send::new(fd, buffers::copy_of(piece))))?;
+        self.submitted.set(self.submitted.get() + 1);
+        Ok(Sending { output: self, send: Some(send), number: self.submitted.get() })
+    }
+
+    /// Waits for the sends of other calls of `write_all`, and reports the failure of a dropped one.
+    #[inline]
+    pub(super) fn poll_flush(&self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(poll_allowance(cx, 0));
+        while self.ended.get() < self.submitted.get() {
+            if !self.flushing.is_requested() {
+                self.flushing.request(Turn::after_writes(fd))?;
+                self.flushing_up_to.set(self.submitted.get());
+            }
+            ready!(self.flushing.poll(cx))?;
+            self.ended.set(self.ended.get().max(self.flushing_up_to.get()));
+        }
+        let Some(send) = self.unfinished.take() else { return Poll::Ready(Ok(())) };
+        let Poll::Ready(Some(send)) = send.poll_finished::<Send<Vec<u8>>>(cx.waker()) else {
+            return Poll::Ready(Err(context_is_gone()));
+        };
+        Poll::Ready(match send.into_output() {
+            (Ok(count), piece) if count < piece.len() => Err(fd.cause_of(Errno::PIPE).into()),
+            (sent, _) => sent.map(drop),
+        })
+    }
+
+    /// Lets go of the socket, after a flush.
+    pub(super) fn collect(self) {
+        self.room.collect();
+        self.flushing.collect();
+    }
+}
+
+/// One piece of a `write_all` on its way to the kernel.
+struct Sending<'a> {
+    output: &'a Output,
+    send: Option<Awaited>,
+    number: u64,
+}
+
+impl Sending<'_> {
+    #[inline]
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let finished =
+            self.send.as_ref().map(|send| send.poll_finished::<Send<Vec<u8>>>(cx.waker()));
+        let finished = ready!(finished.unwrap_or(Poll::Ready(None)));
+        self.send = None;
+        self.output.ended.set(self.output.ended.get().max(self.number));
+        let (sent, piece) = finished.ok_or_else(context_is_gone)?.into_output();
+        buffers::recycle(piece);
+        Poll::Ready(sent.and_then(buffers::progress))
+    }
+}
+
+impl Drop for Sending<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // One that has yet to have its turn is withdrawn whole, so at most one goes on.
+        if let Some(send) = self.send.take().filter(|send| send.status() == Some(Status::UnderWay))
+        {
+            self.output.unfinished.replace(Some(send));
+        }
+    }
+}

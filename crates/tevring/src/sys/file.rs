@@ -1,0 +1,47 @@
+//! Questions about files that wait for neither a disk nor a server.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::fs::{AtFlags, FileType, StatxFlags, statx};
+use rustix::io::Errno;
+
+use super::poll::poll_one;
+use super::{SysResult, check};
+
+/// A device's two numbers, and an inode on it.
+pub(crate) type Inode = (u32, u32, u64);
+
+fn cached_status(fd: BorrowedFd<'_>) -> SysResult<rustix::fs::Statx> {
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE;
+    statx(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)
+}
+
+pub(crate) fn identify(fd: BorrowedFd<'_>) -> SysResult<(FileType, Inode)> {
+    let status = cached_status(fd)?;
+    let inode = (status.stx_dev_major, status.stx_dev_minor, status.stx_ino);
+    Ok((FileType::from_raw_mode(status.stx_mode.into()), inode))
+}
+
+/// Whether it is a regular file that ends by `offset`. Those of `/proc` claim to be empty.
+pub(crate) fn ends_by(fd: BorrowedFd<'_>, offset: u64) -> bool {
+    cached_status(fd).is_ok_and(|status| {
+        FileType::from_raw_mode(status.stx_mode.into()).is_file() && status.stx_size <= offset
+    })
+}
+
+/// Whether a FIFO that was opened for reading has had a writer since, which is what a blocking
+/// `open` waits for.
+pub(crate) fn has_had_writer(fifo: BorrowedFd<'_>) -> bool {
+    let has_data_or_hung_up =
+        || poll_one(fifo.as_raw_fd(), libc::POLLIN as u32).is_some_and(|now| now.0 != 0);
+    // With no data, `tee` gives 0 if there is no writer, and would wait if there is one.
+    let has_silent_writer = || {
+        std::io::pipe().is_ok_and(|(_reader, writer)| {
+            let (from, to) = (fifo.as_raw_fd(), writer.as_raw_fd());
+            // SAFETY: the call points to no memory, and takes nothing out of the FIFO.
+            let copied = check(unsafe { libc::tee(from, to, 1, libc::SPLICE_F_NONBLOCK) });
+            matches!(copied, Ok(1) | Err(Errno::AGAIN))
+        })
+    };
+    has_data_or_hung_up() || has_silent_writer()
+}
