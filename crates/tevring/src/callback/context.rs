@@ -4,11 +4,11 @@ use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::rc::Rc;
 
-use super::Builder;
 use super::handler::Handler;
 use super::remote::Inbox;
 use super::scheduler::Scheduler;
 use super::trace::Tracer;
+use super::{Builder, current};
 use crate::config::{Backend, Feature, Readiness};
 use crate::engine::{Engine, Token};
 use crate::error::{Error, Result};
@@ -103,8 +103,13 @@ impl Context {
     /// Starts afresh: cancels every event, drops every task and disconnects every [`Remote`](crate::Remote).
     ///
     /// A handler that calls this may then run the context, as a server's child does after a fork.
+    /// A task that a destructor spawns meanwhile belongs to the fresh start.
     #[doc(alias = "tevent_re_initialise")]
     pub fn clear(&self) {
+        current::activate(self, || self.drop_everything());
+    }
+
+    fn drop_everything(&self) {
         // What the tasks let go of is collected all at once, with everything else.
         self.shared.in_pass.set(true);
         self.shared.scheduler.clear();
@@ -151,7 +156,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.clear();
+        current::close(|| self.drop_everything());
     }
 }
 

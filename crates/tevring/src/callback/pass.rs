@@ -155,12 +155,14 @@ impl Context {
     /// Runs passes until one is `the_last`. After a system call each return is mispredicted, so
     /// the loop is in here, and calls out.
     fn passes(&self, timeout: Nanos, the_last: &mut dyn FnMut(Pass) -> bool) -> Result<Pass> {
-        loop {
-            let pass = self.pass(timeout)?;
-            if the_last(pass) {
-                return Ok(pass);
+        current::activate(self, || {
+            loop {
+                let pass = self.pass(timeout)?;
+                if the_last(pass) {
+                    return Ok(pass);
+                }
             }
-        }
+        })
     }
 
     #[inline(always)]

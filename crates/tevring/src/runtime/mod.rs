@@ -17,10 +17,13 @@ use crate::error::{Error, ErrorKind};
 /// Runs `work` on the context of the task that is being polled.
 #[inline]
 fn with_current<T>(work: impl FnOnce(&Context) -> T) -> std::io::Result<T> {
-    current::with(work).ok_or_else(|| {
-        let error = Error::new(ErrorKind::Closed, "this needs a tevring task, and none is running");
-        error.advise("call it within Context::block_on or Context::spawn").into()
-    })
+    current::with(work).ok_or_else(no_task)
+}
+
+#[cold]
+fn no_task() -> std::io::Error {
+    let error = Error::new(ErrorKind::Closed, "this needs a tevring task, and none is running");
+    error.advise("call it within Context::block_on or Context::spawn").into()
 }
 
 #[cold]

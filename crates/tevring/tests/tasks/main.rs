@@ -10,9 +10,12 @@ mod files;
 mod fork;
 #[cfg(feature = "futures-io")]
 mod futures_io;
+#[cfg(feature = "hyper")]
+mod hyper;
 mod lifetimes;
 mod listeners;
 mod memory;
+mod outside;
 mod scheduling;
 mod sources;
 mod spawning;
@@ -31,9 +34,12 @@ fn main() {
         fork::tests(),
         #[cfg(feature = "futures-io")]
         futures_io::tests(),
+        #[cfg(feature = "hyper")]
+        hyper::tests(),
         lifetimes::tests(),
         listeners::tests(),
         memory::tests(),
+        outside::tests(),
         scheduling::tests(),
         sources::tests(),
         spawning::tests(),

@@ -120,6 +120,4 @@ fn what_needs_a_task_says_so_outside_one() {
     for error in [Signals::new(Signal::USR1).unwrap_err(), Unix::pair().unwrap_err()] {
         assert!(error.to_string().contains("block_on"), "{error}");
     }
-    let orphan = tevring::task::spawn(async {});
-    assert!(futures_lite::future::block_on(orphan).unwrap_err().is_cancelled());
 }

@@ -11,7 +11,7 @@
 use std::io;
 use std::net::Shutdown;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use hyper::rt::{self, ReadBufCursor};
@@ -19,7 +19,7 @@ use hyper::rt::{self, ReadBufCursor};
 use crate::callback::{Deadline, current};
 use crate::runtime::net::{TcpStream, UnixStream};
 use crate::runtime::task::{self, Owned};
-use crate::runtime::time;
+use crate::runtime::{time, with_current};
 
 macro_rules! streams {
     ($($stream:ty),*) => {$(
@@ -52,7 +52,7 @@ macro_rules! streams {
 
 streams!(TcpStream, UnixStream);
 
-/// Spawns hyper's futures on the calling task's context.
+/// Spawns hyper's futures as [`task::spawn`] does, and so panics where no context is running.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Executor;
@@ -71,6 +71,8 @@ impl<F: Future<Output: 'static> + 'static> rt::Executor<F> for Executor {
 }
 
 /// Times hyper's timeouts on the calling task's context.
+///
+/// Like [`time::sleep`], a sleep never ends early, and panics if it has to start outside a task.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Timer;
@@ -100,12 +102,13 @@ impl rt::Timer for Timer {
 struct Sleep {
     deadline: Deadline,
     task: Owned<()>,
+    over: bool,
 }
 
 impl Sleep {
     fn until(deadline: Deadline) -> Pin<Box<dyn rt::Sleep>> {
         let deadline = current::with(|ctx| deadline.fixed(ctx)).unwrap_or(deadline);
-        Box::pin(Self { deadline, task: Owned(None) })
+        Box::pin(Self { deadline, task: Owned(None), over: false })
     }
 }
 
@@ -113,10 +116,20 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { deadline, task } = self.get_mut();
-        Pin::new(task.0.get_or_insert_with(|| task::spawn(time::sleep_until(*deadline))))
-            .poll(cx)
-            .map(drop)
+        let Self { deadline, task, over } = self.get_mut();
+        while !*over {
+            let sleeper = task.0.get_or_insert_with(|| {
+                let sleeper = with_current(|ctx| {
+                    *deadline = deadline.fixed(ctx);
+                    ctx.spawn(time::sleep_until(*deadline))
+                });
+                sleeper.unwrap_or_else(|error| panic!("{error}"))
+            });
+            // A task that went with its context is replaced.
+            *over = ready!(Pin::new(sleeper).poll(cx)).is_ok();
+            task.0 = None;
+        }
+        Poll::Ready(())
     }
 }
 

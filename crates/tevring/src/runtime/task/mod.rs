@@ -43,11 +43,31 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     Context::new()?.block_on(future)
 }
 
-/// Like [`Context::spawn`], on the context of the calling task.
+/// Like [`Context::spawn`], on the context that is running the calling task, handler or destructor.
 ///
-/// Outside a task there is none, so the future is dropped and its handle says it was cancelled.
+/// A context that is being dropped takes no more tasks. What its destructors spawn goes to the
+/// context that is running around it; if there is none, the handle says it was cancelled.
+///
+/// ```
+/// let ctx = tevring::Context::new()?;
+/// ctx.immediate(|_| drop(tevring::task::spawn(async { println!("a task") }))).detach();
+/// ctx.run()?;
+/// assert_eq!(ctx.counters().handlers, 2);
+/// # Ok::<(), tevring::Error>(())
+/// ```
+///
+/// # Panics
+///
+/// If no context is running on this thread, since the future could never run. While another panic
+/// unwinds, the handle says it was cancelled instead.
+#[track_caller]
 pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-    current::with(|ctx| ctx.spawn(future)).unwrap_or_else(JoinHandle::cancelled)
+    match current::with_active(|ctx| ctx.spawn(future)) {
+        Some(handle) => handle,
+        // The caller is a destructor, whose panic could abort the process.
+        None if current::is_closing() || std::thread::panicking() => JoinHandle::cancelled(),
+        None => panic!("a task cannot be spawned: {}", super::no_task()),
+    }
 }
 
 /// Lends out the context of the calling task, for instance to add a callback. `None` outside a task.
@@ -99,6 +119,10 @@ impl Context {
     /// # Ok::<(), tevring::Error>(())
     /// ```
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+        current::activate(self, || self.run_future(future))
+    }
+
+    fn run_future<T>(&self, future: impl Future<Output = T>) -> Result<T> {
         let mut future = pin!(future);
         // The future may borrow, so it cannot be a task. This one takes its turns for it.
         let turn: Rc<Cell<Option<Waker>>> = Rc::default();

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::io;
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -130,6 +131,14 @@ pub fn assert_fails_alike<A, B: Debug>(ours: io::Result<A>, std: io::Result<B>) 
     if expected.raw_os_error().is_some() {
         assert_eq!(error.raw_os_error(), expected.raw_os_error(), "{error}");
     }
+}
+
+/// Asserts that `call` panics, and says that it needs a task.
+#[track_caller]
+pub fn assert_needs_a_task<T>(call: impl FnOnce() -> T) {
+    let Err(panic) = catch_unwind(AssertUnwindSafe(call)) else { panic!("it should panic") };
+    let message = panic.downcast::<String>().unwrap();
+    assert!(message.contains("needs a tevring task"), "{message}");
 }
 
 /// Sends `SIGUSR1` to this process.
