@@ -6,6 +6,7 @@ mod support;
 mod cancel_safety;
 mod crowds;
 mod datagrams;
+mod destructors;
 mod files;
 mod fork;
 #[cfg(feature = "futures-io")]
@@ -30,6 +31,7 @@ fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
         cancel_safety::tests(),
         datagrams::tests(),
+        destructors::tests(),
         files::tests(),
         fork::tests(),
         #[cfg(feature = "futures-io")]

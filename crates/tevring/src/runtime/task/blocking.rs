@@ -3,13 +3,13 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_task::Runnable;
 
 use super::JoinHandle;
+use super::join::Caught;
 use crate::engine::{ForkSafe, Generation, generation};
 
 const MOST_THREADS: usize = 64;
@@ -84,7 +84,7 @@ pub fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> JoinHandle<T> {
     // It finishes in one poll, so it is scheduled again only to be dropped.
-    let (runnable, task) = async_task::spawn(async { catch_unwind(AssertUnwindSafe(work)) }, drop);
+    let (runnable, task) = async_task::spawn(Caught::new(async { work() }, ()), drop);
     match Pool::get().add(runnable) {
         Ok(()) => JoinHandle::new(task),
         Err(error) => JoinHandle::without_thread(error.raw_os_error().unwrap_or(libc::EAGAIN)),

@@ -4,49 +4,85 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::{fmt, io, thread};
 
 use async_task::{FallibleTask, Task};
 
+/// Runs destructors where a panic has nobody to go to, and async-task would abort the process.
+/// The panic hook has reported it by then.
+fn contain(destroy: impl FnOnce()) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(destroy)) {
+        // The payload's destructor may panic too, and so on without end.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
+    }
+}
+
+/// A task's result, which is safe to drop unclaimed.
+pub(super) struct Outcome<T>(Option<thread::Result<T>>);
+
+impl<T> Drop for Outcome<T> {
+    fn drop(&mut self) {
+        contain(|| self.0 = None);
+    }
+}
+
 /// A future whose panic becomes its output, and something to drop after it.
 pub(super) struct Caught<F, G> {
-    future: F,
+    future: Option<F>,
     _guard: G,
 }
 
 impl<F, G> Caught<F, G> {
     pub(super) fn new(future: F, guard: G) -> Self {
-        Self { future, _guard: guard }
+        Self { future: Some(future), _guard: guard }
     }
 }
 
 // An async block would do, but would hold the future twice.
 impl<F: Future, G> Future for Caught<F, G> {
-    type Output = thread::Result<F::Output>;
+    type Output = Outcome<F::Output>;
 
     #[allow(unsafe_code)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // SAFETY: the field is never moved, and this type has no Drop or Unpin of its own.
-        let future = unsafe { self.map_unchecked_mut(|this| &mut this.future) };
-        match catch_unwind(AssertUnwindSafe(|| future.poll(cx))) {
-            Ok(poll) => poll.map(Ok),
-            Err(panic) => Poll::Ready(Err(panic)),
+        // SAFETY: the field is never moved, Drop destroys it in place, and this type has no Unpin
+        // of its own.
+        let mut future = unsafe { self.map_unchecked_mut(|this| &mut this.future) };
+        let poll = || future.as_mut().as_pin_mut().map_or(Poll::Pending, |future| future.poll(cx));
+        let mut result = match catch_unwind(AssertUnwindSafe(poll)) {
+            Ok(poll) => Ok(ready!(poll)),
+            Err(panic) => Err(panic),
+        };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| future.set(None))) {
+            // The handle gets the first panic.
+            let unwanted = if result.is_ok() {
+                std::mem::replace(&mut result, Err(panic))
+            } else {
+                Err(panic)
+            };
+            contain(|| drop(unwanted));
         }
+        Poll::Ready(Outcome(Some(result)))
+    }
+}
+
+impl<F, G> Drop for Caught<F, G> {
+    fn drop(&mut self) {
+        contain(|| self.future = None);
     }
 }
 
 /// Awaits a task's result. As with a thread's handle, dropping it lets the task run on.
 ///
-/// The result is then thrown away, even if it is an error.
+/// The result is then thrown away, even if it is an error or its destructor panics.
 pub struct JoinHandle<T> {
-    task: Option<FallibleTask<thread::Result<T>>>,
+    task: Option<FallibleTask<Outcome<T>>>,
     /// The error number, if no thread could be started for it.
     no_thread: Option<i32>,
 }
 
 impl<T> JoinHandle<T> {
-    pub(super) fn new(task: Task<thread::Result<T>>) -> Self {
+    pub(super) fn new(task: Task<Outcome<T>>) -> Self {
         Self { task: Some(task.fallible()), no_thread: None }
     }
 
@@ -74,7 +110,7 @@ impl<T> Future for JoinHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.task.as_mut().map_or(Poll::Ready(None), |task| Pin::new(task).poll(cx)).map(|ended| {
-            match ended {
+            match ended.and_then(|mut outcome| outcome.0.take()) {
                 Some(result) => result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic)))),
                 None => Err(JoinError(self.no_thread.map_or(Cause::Dropped, |errno| {
                     Cause::NoThread(io::Error::from_raw_os_error(errno))

@@ -92,8 +92,8 @@ impl Context {
     /// Adds a task, which runs on this thread and need not be `Send`.
     ///
     /// It keeps [`Context::run`] going until it is done, and is dropped with the context. If it
-    /// panics, the panic goes to its handle; but a destructor that panics while an unfinished task
-    /// is dropped aborts the process.
+    /// panics, the panic goes to its handle. If a destructor panics while an unfinished task or an
+    /// unwanted result is dropped, only the panic hook hears of it.
     pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
         let queue = self.scheduler().queue();
         let (enrolment, address) = (queue.enrol(), queue.address.clone());
