@@ -103,7 +103,9 @@ impl Context {
     /// Starts afresh: cancels every event, drops every task and disconnects every [`Remote`](crate::Remote).
     ///
     /// A handler that calls this may then run the context, as a server's child does after a fork.
-    /// A task that a destructor spawns meanwhile belongs to the fresh start.
+    /// A task that a destructor spawns meanwhile belongs to the fresh start. Futures that outlive
+    /// this are woken: a wait for I/O fails with [`Closed`](crate::ErrorKind::Closed), and a wait
+    /// for a time or a signal goes on.
     #[doc(alias = "tevent_re_initialise")]
     pub fn clear(&self) {
         current::activate(self, || self.drop_everything());
@@ -117,7 +119,13 @@ impl Context {
         let handlers = self.engine().clear();
         self.shared.in_pass.set(false);
         self.shared.stopping.set(false);
-        drop((posts, handlers));
+        drop(posts);
+        for handler in handlers {
+            // Another context or executor may be waiting, and must find out that the event is gone.
+            if let Handler::Wakers(wakers) = handler {
+                wakers.wake();
+            }
+        }
     }
 
     /// What the context waits in at present. This is never [`Backend::Auto`].

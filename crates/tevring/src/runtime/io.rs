@@ -11,18 +11,20 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::task::Poll;
 
+use super::waiters::Waiters;
 use super::with_current;
-use crate::callback::Wakers;
+use crate::error::{Error, ErrorKind};
 use crate::interest::Interest;
 
 /// Waits until `fd` is ready for any of `interest`, and returns which.
+///
+/// Fails with [`ErrorKind::Closed`] if the context is cleared or dropped meanwhile, or finds that
+/// the descriptor has been closed.
 pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
     if interest.is_empty() {
         return Err(io::Error::new(
@@ -30,19 +32,21 @@ pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
             "an empty interest can never be ready",
         ));
     }
-    let state = Rc::new((Cell::new(None), RefCell::new(Wakers::default())));
-    let theirs = state.clone();
-    let _watch = with_current(|ctx| {
+    let (waiters, notifier) = Waiters::new();
+    let watch = with_current(|ctx| {
         ctx.watch_borrowed(&fd, interest, move |_, event| {
             event.cancel();
-            theirs.0.set(Some(event.ready()));
-            theirs.1.take().wake();
+            notifier.notify(event.ready());
         })
     })??;
-    poll_fn(|cx| {
-        let evicted = state.1.borrow_mut().add(cx.waker());
-        evicted.wake();
-        state.0.get().map_or(Poll::Pending, |ready| Poll::Ready(Ok(ready)))
+    let (waiters, _watch) = &(waiters, watch);
+    poll_fn(|cx| match waiters.take() {
+        Some(ready) => Poll::Ready(Ok(ready)),
+        None if waiters.wait(cx.waker()) => Poll::Pending,
+        None => {
+            let what = "the context has been dropped or cleared, or the descriptor closed";
+            Poll::Ready(Err(Error::new(ErrorKind::Closed, what).into()))
+        }
     })
     .await
 }

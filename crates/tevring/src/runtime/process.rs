@@ -1,16 +1,19 @@
 //! Waiting for a child process.
 
+use std::future::poll_fn;
 use std::io;
 use std::process::{Child, ExitStatus};
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::context_is_gone;
 use super::signal::Signals;
 use crate::callback::Signal;
 
 /// Waits for `child` to exit, as [`Child::wait`] does, closing its standard input first.
 ///
-/// Dropping this leaves the child running, and it can be waited for again.
+/// Dropping this leaves the child running, and it can be waited for again. So it can after
+/// [`Closed`](crate::ErrorKind::Closed), which says that the context was cleared or dropped meanwhile.
 ///
 /// ```
 /// let mut child = std::process::Command::new("sh").args(["-c", "exit 3"]).spawn()?;
@@ -36,6 +39,6 @@ pub async fn wait(child: &mut Child) -> io::Result<ExitStatus> {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        children.recv().await;
+        poll_fn(|cx| children.poll_while_watched(cx)).await.ok_or_else(context_is_gone)?;
     }
 }

@@ -1,17 +1,18 @@
 //! Signals for tasks.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::future::poll_fn;
-use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
+use super::waiters::Waiters;
 use super::with_current;
 #[doc(no_inline)]
 pub use crate::Signal;
-use crate::callback::{SignalWatch, Wakers};
+use crate::callback::SignalWatch;
+use crate::engine::SignalReader;
 
-/// The arrivals of one signal. It is caught for as long as this lives.
+/// The arrivals of one signal. It is caught for as long as this lives, even past its context.
 ///
 /// ```
 /// use tevring::signal::{Signal, Signals};
@@ -25,49 +26,63 @@ use crate::callback::{SignalWatch, Wakers};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Signals {
-    arrivals: Rc<Arrivals>,
-    _watch: SignalWatch,
+    signal: Signal,
+    /// Counts apart from any context, so that clearing one loses nothing.
+    reader: RefCell<SignalReader>,
+    /// Only wakes the tasks.
+    watch: RefCell<(Waiters<()>, SignalWatch)>,
 }
 
-#[derive(Default)]
-struct Arrivals {
-    count: Cell<u64>,
-    wakers: RefCell<Wakers>,
+fn watch(signal: Signal) -> io::Result<(Waiters<()>, SignalWatch)> {
+    let (waiters, notifier) = Waiters::new();
+    Ok((waiters, with_current(|ctx| ctx.signal(signal, move |_, _| notifier.notify(())))??))
 }
 
 impl Signals {
     /// Catches `signal` from now on, as [`Context::signal`](crate::Context::signal) does.
     pub fn new(signal: Signal) -> io::Result<Self> {
-        let arrivals = Rc::new(Arrivals::default());
-        let theirs = arrivals.clone();
-        let watch = with_current(|ctx| {
-            ctx.signal(signal, move |_, event| {
-                theirs.count.set(theirs.count.get() + event.count());
-                theirs.wakers.take().wake();
-            })
-        })??;
-        Ok(Self { arrivals, _watch: watch })
+        // In this order, the watch sees whatever the reader counts.
+        let watch = watch(signal)?.into();
+        Ok(Self {
+            signal,
+            watch,
+            reader: SignalReader::open(signal.as_raw(), libc::SA_RESTART)?.into(),
+        })
     }
 
     /// Waits for the signal, and returns how many times it has come. Dropping this loses none.
+    ///
+    /// If its context has been cleared or dropped, it goes on waiting in the calling task's.
+    ///
+    /// # Panics
+    ///
+    /// If it has to do that outside a task, or where [`Signals::new`] would fail.
     pub async fn recv(&self) -> u64 {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
 
     pub(super) fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<u64> {
-        match self.arrivals.count.take() {
-            0 => {
-                let evicted = self.arrivals.wakers.borrow_mut().add(cx.waker());
-                evicted.wake();
-                Poll::Pending
+        loop {
+            if let Some(count) = ready!(self.poll_while_watched(cx)) {
+                return Poll::Ready(count);
             }
-            count => Poll::Ready(count),
+            *self.watch.borrow_mut() = watch(self.signal).unwrap_or_else(|error| panic!("{error}"));
+        }
+    }
+
+    /// `None` if the context has been cleared or dropped.
+    pub(super) fn poll_while_watched(&self, cx: &mut Context<'_>) -> Poll<Option<u64>> {
+        let arrivals = self.reader.borrow_mut().take();
+        match arrivals {
+            None if self.watch.borrow().0.wait(cx.waker()) => Poll::Pending,
+            arrivals => Poll::Ready(arrivals.map(|arrivals| arrivals.count)),
         }
     }
 }
 
 impl fmt::Debug for Signals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signals").field("pending", &self.arrivals.count.get()).finish()
+        let pending = self.reader.borrow().has_pending();
+        f.debug_struct("Signals").field("signal", &self.signal).field("pending", &pending).finish()
     }
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod cancel_safety;
+mod clearing;
 mod crowds;
 mod datagrams;
 mod destructors;
@@ -30,6 +31,7 @@ mod waking;
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
         cancel_safety::tests(),
+        clearing::tests(),
         datagrams::tests(),
         destructors::tests(),
         files::tests(),

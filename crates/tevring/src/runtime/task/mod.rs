@@ -135,15 +135,17 @@ impl Context {
         };
         let mut task = stand_in();
         let (output, waker) = self.drive(|| {
+            if let Some(waker) = turn.take() {
+                let mut cx = std::task::Context::from_waker(&waker);
+                if let Poll::Ready(output) = self.as_task(|| future.as_mut().poll(&mut cx)) {
+                    return Some((output, waker));
+                }
+            }
+            // A handler, or the future itself just now, may have cleared the context.
             if task.is_finished() {
                 task = stand_in();
             }
-            let waker = turn.take()?;
-            match self.as_task(|| future.as_mut().poll(&mut std::task::Context::from_waker(&waker)))
-            {
-                Poll::Ready(output) => Some((output, waker)),
-                Poll::Pending => None,
-            }
+            None
         })?;
         drop(task);
         self.scheduler().withdraw(&waker);
