@@ -11,7 +11,7 @@ use std::thread::{self, ThreadId};
 use async_task::Runnable;
 use slab::Slab;
 
-use crate::engine::{Bell, ForkSafe, NEVER, Nanos};
+use crate::engine::{Bell, ForkSafe, Generation, NEVER, Nanos, generation};
 use crate::error::Result;
 
 /// How many times the queue is served between two looks at I/O. A few lets a task that another
@@ -83,6 +83,7 @@ pub(crate) struct Queue {
     bell: RefCell<Option<Arc<Bell>>>,
     /// The bell, while another loop sleeps on our behalf and may run code that wakes a task.
     outer_loop: Cell<Option<Arc<Bell>>>,
+    process: Cell<Generation>,
 }
 
 impl Queue {
@@ -95,6 +96,20 @@ impl Queue {
     pub(crate) fn start(&self, key: usize, runnable: Runnable) {
         self.tasks.borrow_mut()[key] = Some(runnable.waker());
         runnable.schedule();
+    }
+
+    fn wake_all(&self) {
+        let wakers: Vec<_> =
+            self.tasks.borrow().iter().filter_map(|(_, waker)| waker.clone()).collect();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// In a forked child, a task may be waiting for a thread that is not there, and must find out.
+    #[cold]
+    fn notice_fork(&self) {
+        if self.process.replace(generation()) != generation() {
+            self.wake_all();
+        }
     }
 
     #[cold]
@@ -161,6 +176,7 @@ impl Scheduler {
                 sweeps: Cell::new(0),
                 bell: RefCell::new(None),
                 outer_loop: Cell::new(None),
+                process: Cell::new(generation()),
             });
             let _ = QUEUES.try_with(|queues| queues.borrow_mut().push(queue.clone()));
             queue
@@ -204,9 +220,9 @@ impl Scheduler {
         let queue = self.0.borrow();
         let Some(queue) = queue.as_deref() else { return NEVER };
         let mut has_bell = queue.bell.borrow().as_ref().is_some_and(|bell| bell.is_ours());
-        if !has_bell && let Ok(bell) = new_bell() {
-            queue.hang(bell);
-            has_bell = true;
+        if !has_bell {
+            queue.notice_fork();
+            has_bell = new_bell().map(|bell| queue.hang(bell)).is_ok();
         }
         if outer {
             queue.outer_loop.set(queue.bell.borrow().clone());
@@ -234,9 +250,7 @@ impl Scheduler {
     /// Drops every task. One that is being polled goes when that returns.
     pub(super) fn clear(&self) {
         let Some(queue) = self.0.take() else { return };
-        let wakers: Vec<_> =
-            queue.tasks.borrow().iter().filter_map(|(_, waker)| waker.clone()).collect();
-        wakers.into_iter().for_each(Waker::wake);
+        queue.wake_all();
         let _ = QUEUES
             .try_with(|queues| queues.borrow_mut().retain(|other| !Rc::ptr_eq(other, &queue)));
         let closed = Arrivals { closed: true, ..Arrivals::default() };

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod blocking;
 mod cancel_safety;
 mod clearing;
 mod crowds;
@@ -30,6 +31,7 @@ mod waking;
 
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        blocking::tests(),
         cancel_safety::tests(),
         clearing::tests(),
         datagrams::tests(),

@@ -3,11 +3,12 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
-use crate::runtime::task::spawn_blocking;
+use crate::runtime::task::look_up;
 
 /// What can name IP sockets: the same types as for [`std::net::ToSocketAddrs`].
 ///
-/// A host name is looked up on another thread.
+/// A host name is looked up on another thread, and never waits behind
+/// [`spawn_blocking`](crate::task::spawn_blocking)'s work.
 pub trait ToSocketAddrs: Sealed {}
 
 pub enum Query {
@@ -57,8 +58,8 @@ pub(super) async fn each<T>(
     use std::net::ToSocketAddrs as _;
     let addresses = match name.query() {
         Query::Known(addresses) => addresses.into_iter(),
-        Query::HostAndPort(text) => spawn_blocking(move || text.to_socket_addrs()).await??,
-        Query::Host(host, port) => spawn_blocking(move || (host, port).to_socket_addrs()).await??,
+        Query::HostAndPort(text) => look_up(move || text.to_socket_addrs()).await??,
+        Query::Host(host, port) => look_up(move || (host, port).to_socket_addrs()).await??,
     };
     let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, "the name has no address"));
     for address in addresses {

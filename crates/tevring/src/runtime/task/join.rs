@@ -9,6 +9,8 @@ use std::{fmt, io, thread};
 
 use async_task::{FallibleTask, Task};
 
+use crate::engine::{Generation, generation};
+
 /// Runs destructors where a panic has nobody to go to, and async-task would abort the process.
 /// The panic hook has reported it by then.
 fn contain(destroy: impl FnOnce()) {
@@ -79,19 +81,31 @@ pub struct JoinHandle<T> {
     task: Option<FallibleTask<Outcome<T>>>,
     /// The error number, if no thread could be started for it.
     no_thread: Option<i32>,
+    /// The process whose thread runs it, for blocking work.
+    process: Option<Generation>,
 }
 
 impl<T> JoinHandle<T> {
     pub(super) fn new(task: Task<Outcome<T>>) -> Self {
-        Self { task: Some(task.fallible()), no_thread: None }
+        Self { task: Some(task.fallible()), no_thread: None, process: None }
+    }
+
+    pub(super) fn on_thread(task: Task<Outcome<T>>) -> Self {
+        Self { task: Some(task.fallible()), no_thread: None, process: Some(generation()) }
     }
 
     pub(super) fn cancelled() -> Self {
-        Self { task: None, no_thread: None }
+        Self { task: None, no_thread: None, process: None }
     }
 
     pub(super) fn without_thread(errno: i32) -> Self {
-        Self { task: None, no_thread: Some(errno) }
+        Self { task: None, no_thread: Some(errno), process: None }
+    }
+
+    /// Whether a fork has left its thread behind.
+    fn is_stranded(&self) -> bool {
+        self.process.is_some_and(|process| process != generation())
+            && self.task.as_ref().is_some_and(|task| !task.is_finished())
     }
 
     /// Drops the task in place of its next poll. Blocking work that has begun runs to its end.
@@ -101,7 +115,7 @@ impl<T> JoinHandle<T> {
 
     /// Whether awaiting it would return at once.
     pub fn is_finished(&self) -> bool {
-        self.task.as_ref().is_none_or(FallibleTask::is_finished)
+        self.task.as_ref().is_none_or(FallibleTask::is_finished) || self.is_stranded()
     }
 }
 
@@ -109,6 +123,9 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.is_stranded() {
+            return Poll::Ready(Err(JoinError(Cause::Forked)));
+        }
         self.task.as_mut().map_or(Poll::Ready(None), |task| Pin::new(task).poll(cx)).map(|ended| {
             match ended.and_then(|mut outcome| outcome.0.take()) {
                 Some(result) => result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic)))),
@@ -154,6 +171,7 @@ enum Cause {
     // The mutex only makes it Sync, as errors should be.
     Panic(Mutex<Box<dyn Any + Send>>),
     Dropped,
+    Forked,
     NoThread(io::Error),
 }
 
@@ -163,7 +181,7 @@ impl JoinError {
         matches!(self.0, Cause::Panic(_))
     }
 
-    /// Whether it was dropped unfinished: its context went, or it had none, or no thread could be had.
+    /// Whether it was dropped unfinished: its context went, or it had none, or it has no thread.
     pub fn is_cancelled(&self) -> bool {
         !self.is_panic()
     }
@@ -180,6 +198,7 @@ impl fmt::Display for JoinError {
         match &self.0 {
             Cause::Panic(_) => f.write_str("the task panicked"),
             Cause::Dropped => f.write_str("the task was dropped unfinished, for want of a context"),
+            Cause::Forked => f.write_str("the task's thread belongs to the parent process"),
             Cause::NoThread(error) => write!(f, "no thread could be started for the task: {error}"),
         }
     }

@@ -25,7 +25,8 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
-pub use blocking::spawn_blocking;
+pub(super) use blocking::look_up;
+pub use blocking::{set_max_blocking_threads, spawn_blocking};
 pub(super) use join::Owned;
 pub use join::{JoinError, JoinHandle};
 pub(super) use submit::run;
