@@ -6,6 +6,8 @@ mod support;
 mod blocking;
 mod cancel_safety;
 mod clearing;
+#[cfg(feature = "futures-io")]
+mod conventions;
 mod crowds;
 mod datagrams;
 mod destructors;
@@ -34,6 +36,8 @@ fn main() {
         blocking::tests(),
         cancel_safety::tests(),
         clearing::tests(),
+        #[cfg(feature = "futures-io")]
+        conventions::tests(),
         datagrams::tests(),
         destructors::tests(),
         files::tests(),

@@ -1,4 +1,5 @@
-//! `futures-io` and `futures-core`. A write takes its bytes at once, and a flush waits for them.
+//! `futures-io` and `futures-core`. A write reports only bytes that the kernel has taken, and one
+//! that is pending has taken none. Closing succeeds even if the peer has gone.
 
 use std::io;
 use std::net::Shutdown;
@@ -32,7 +33,7 @@ macro_rules! streams {
             }
 
             fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_shutdown(cx, Shutdown::Write)
+                self.0.poll_shutdown(cx, Shutdown::Write).map(super::closed)
             }
         }
     )*};

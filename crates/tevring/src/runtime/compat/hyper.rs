@@ -25,6 +25,9 @@ macro_rules! streams {
     ($($stream:ty),*) => {$(
         impl rt::Read for $stream {
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, mut buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+                if buffer.remaining() == 0 {
+                    return Poll::Ready(Ok(()));
+                }
                 let take = |bytes: &[u8]| {
                     let count = bytes.len().min(buffer.remaining());
                     buffer.put_slice(&bytes[..count]);
@@ -44,7 +47,7 @@ macro_rules! streams {
             }
 
             fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_shutdown(cx, Shutdown::Write)
+                self.0.poll_shutdown(cx, Shutdown::Write).map(super::closed)
             }
         }
     )*};

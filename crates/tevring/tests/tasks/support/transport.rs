@@ -99,6 +99,12 @@ fn tcp_pair() -> io::Result<(net::TcpStream, net::TcpStream)> {
     Ok((near, far))
 }
 
+/// Closes a TCP connection with a reset.
+#[cfg(any(feature = "futures-io", feature = "hyper"))]
+pub fn reset(stream: net::TcpStream) {
+    rustix::net::sockopt::set_socket_linger(&stream, Some(std::time::Duration::ZERO)).unwrap();
+}
+
 /// Sends back what comes, until the end.
 pub async fn echo(stream: impl Transport) {
     let mut buffer = [0; 256];
