@@ -12,6 +12,7 @@ use crate::support::transport::{Tcp, Transport, reset};
 tests! {
     on_both_transports: [
         closing_twice_succeeds,
+        closing_succeeds_after_a_failed_write,
         empty_buffers_neither_wait_nor_consume,
     ],
     tasks: [closing_succeeds_after_a_reset, an_empty_read_leaves_a_file_where_it_was],
@@ -26,7 +27,16 @@ async fn closing_twice_succeeds<T: Transport + AsyncWrite + Unpin>() -> Outcome 
     drop(far);
     assert_eq!(near.rest().await?, b"x", "only the writing side is closed");
     near.close().await?;
+    let late = AsyncWriteExt::write(&mut near, b"x").await;
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::BrokenPipe);
     Ok(())
+}
+
+async fn closing_succeeds_after_a_failed_write<T: Transport + AsyncWrite + Unpin>() -> Outcome {
+    let (mut near, _) = T::with_std_peer();
+    while AsyncWriteExt::write(&mut near, b"x").await.is_ok() {}
+    AsyncWriteExt::flush(&mut near).await?;
+    Ok(near.close().await?)
 }
 
 async fn closing_succeeds_after_a_reset() -> Outcome {
