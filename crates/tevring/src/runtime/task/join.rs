@@ -1,6 +1,7 @@
 //! Waiting for a task's result.
 
 use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
@@ -31,13 +32,22 @@ impl<T> Drop for Outcome<T> {
 
 /// A future whose panic becomes its output, and something to drop after it.
 pub(super) struct Caught<F, G> {
-    future: Option<F>,
-    _guard: G,
+    future: ManuallyDrop<F>,
+    /// Present while the future is. An `Option` of that would make every task a word larger.
+    guard: Option<G>,
 }
 
 impl<F, G> Caught<F, G> {
     pub(super) fn new(future: F, guard: G) -> Self {
-        Self { future: Some(future), _guard: guard }
+        Self { future: ManuallyDrop::new(future), guard: Some(guard) }
+    }
+
+    #[allow(unsafe_code)]
+    fn drop_future(&mut self) {
+        if let Some(_guard) = self.guard.take() {
+            // SAFETY: the guard was there, so the future is; without it, it is never touched again.
+            unsafe { ManuallyDrop::drop(&mut self.future) };
+        }
     }
 }
 
@@ -47,15 +57,18 @@ impl<F: Future, G> Future for Caught<F, G> {
 
     #[allow(unsafe_code)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // SAFETY: the field is never moved, Drop destroys it in place, and this type has no Unpin
-        // of its own.
-        let mut future = unsafe { self.map_unchecked_mut(|this| &mut this.future) };
-        let poll = || future.as_mut().as_pin_mut().map_or(Poll::Pending, |future| future.poll(cx));
+        // SAFETY: the future is never moved: it is only pinned again, or dropped in place.
+        let this = unsafe { self.get_unchecked_mut() };
+        if this.guard.is_none() {
+            return Poll::Pending;
+        }
+        // SAFETY: as above, and this type has no Unpin of its own.
+        let poll = || unsafe { Pin::new_unchecked(&mut *this.future) }.poll(cx);
         let mut result = match catch_unwind(AssertUnwindSafe(poll)) {
             Ok(poll) => Ok(ready!(poll)),
             Err(panic) => Err(panic),
         };
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| future.set(None))) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| this.drop_future())) {
             // The handle gets the first panic.
             let unwanted = if result.is_ok() {
                 std::mem::replace(&mut result, Err(panic))
@@ -70,7 +83,7 @@ impl<F: Future, G> Future for Caught<F, G> {
 
 impl<F, G> Drop for Caught<F, G> {
     fn drop(&mut self) {
-        contain(|| self.future = None);
+        contain(|| self.drop_future());
     }
 }
 
@@ -79,32 +92,39 @@ impl<F, G> Drop for Caught<F, G> {
 /// The result is then thrown away, even if it is an error or its destructor panics.
 pub struct JoinHandle<T> {
     task: Option<FallibleTask<Outcome<T>>>,
-    /// The error number, if no thread could be started for it.
-    no_thread: Option<i32>,
-    /// The process whose thread runs it, for blocking work.
-    process: Option<Generation>,
+    place: Place,
+}
+
+/// Where a task runs.
+#[derive(Clone, Copy)]
+enum Place {
+    Context,
+    /// On a thread of that process.
+    Thread(Generation),
+    /// No thread could be started, with this error number.
+    Nowhere(i32),
 }
 
 impl<T> JoinHandle<T> {
     pub(super) fn new(task: Task<Outcome<T>>) -> Self {
-        Self { task: Some(task.fallible()), no_thread: None, process: None }
+        Self { task: Some(task.fallible()), place: Place::Context }
     }
 
     pub(super) fn on_thread(task: Task<Outcome<T>>) -> Self {
-        Self { task: Some(task.fallible()), no_thread: None, process: Some(generation()) }
+        Self { task: Some(task.fallible()), place: Place::Thread(generation()) }
     }
 
     pub(super) fn cancelled() -> Self {
-        Self { task: None, no_thread: None, process: None }
+        Self { task: None, place: Place::Context }
     }
 
     pub(super) fn without_thread(errno: i32) -> Self {
-        Self { task: None, no_thread: Some(errno), process: None }
+        Self { task: None, place: Place::Nowhere(errno) }
     }
 
     /// Whether a fork has left its thread behind.
     fn is_stranded(&self) -> bool {
-        self.process.is_some_and(|process| process != generation())
+        matches!(self.place, Place::Thread(process) if process != generation())
             && self.task.as_ref().is_some_and(|task| !task.is_finished())
     }
 
@@ -129,9 +149,10 @@ impl<T> Future for JoinHandle<T> {
         self.task.as_mut().map_or(Poll::Ready(None), |task| Pin::new(task).poll(cx)).map(|ended| {
             match ended.and_then(|mut outcome| outcome.0.take()) {
                 Some(result) => result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic)))),
-                None => Err(JoinError(self.no_thread.map_or(Cause::Dropped, |errno| {
-                    Cause::NoThread(io::Error::from_raw_os_error(errno))
-                }))),
+                None => Err(JoinError(match self.place {
+                    Place::Nowhere(errno) => Cause::NoThread(io::Error::from_raw_os_error(errno)),
+                    Place::Context | Place::Thread(_) => Cause::Dropped,
+                })),
             }
         })
     }
