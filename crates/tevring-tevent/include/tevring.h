@@ -37,15 +37,16 @@
  *   to learn the outcome. A finished request owns its result, and freeing it discards that.
  *
  *   Freeing the context or the wrapper, or tevent_re_initialise(), stops the work in the same
- *   way. Like any other tevent request, it then never finishes, and can only be freed. The
- *   context waits for a disk that is still at work, and after 5 seconds leaks the buffer instead.
+ *   way. Like any other tevent request, it then never finishes, and can only be freed;
+ *   tevent_req_poll() fails with errno ECANCELED rather than wait for it. The context waits for a
+ *   disk that is still at work, and after 5 seconds leaks the buffer instead.
  *
  * Requests and files hold descriptors that the program has not seen: duplicates that are being
  * sent, and what has arrived but has not been received. So a forked child that closes descriptors
  * wholesale frees its requests and files first, and re-initialises or frees the context.
  *
  * Threads may take turns with a context and all that belongs to it. Do not set a talloc
- * destructor on the objects declared here.
+ * destructor on the objects declared here, or a cancel or cleanup function on the requests.
  */
 #ifndef TEVRING_H
 #define TEVRING_H
@@ -222,6 +223,8 @@ int tevring_recvmsg_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
  *
  * If an error, a cancel or the end time comes part-way, the _recv function returns 0 with a short
  * count, so an error means that nothing was sent. A request that is freed may have sent a part.
+ * An error such as ECONNRESET is never lost: if this request does not give it, the socket's next
+ * send or receive does.
  *
  * Control messages other than SCM_RIGHTS give EOPNOTSUPP. The descriptors are duplicated, so the
  * caller may close its own at once. Closing the duplicates releases the process's F_SETLK locks

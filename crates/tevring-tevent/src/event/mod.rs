@@ -72,7 +72,7 @@ impl Event {
         self.scope.borrow().as_ref().map(|scope| scope.core.clone())
     }
 
-    fn is_attached(&self) -> bool {
+    pub(crate) fn is_attached(&self) -> bool {
         self.scope.borrow().is_some()
     }
 

@@ -44,6 +44,8 @@ pub(super) struct Work<F: Family> {
     /// A talloc child, or null if there has been no operation.
     operation: Cell<*const Operation>,
     value: Cell<Option<F::Value>>,
+    /// The error that got in just before its end time. A socket reports that only once.
+    failure: Cell<Option<c_int>>,
 }
 
 impl<F: Family> Work<F> {
@@ -90,7 +92,13 @@ pub(super) unsafe fn create<F: Family>(
         let Some(made) = request.as_ref() else { return fail(libc::ENOMEM, request) };
         let work = made.data_named(F::STATE).cast::<Work<F>>();
         let (core, operation) = (scope.core.clone(), Cell::new(ptr::null()));
-        work.write(Work { request, core, operation, value: Cell::new(None) });
+        work.write(Work {
+            request,
+            core,
+            operation,
+            value: Cell::new(None),
+            failure: Cell::new(None),
+        });
         talloc::drop_when_freed(work);
         match begin(&*work, &scope) {
             Ok(()) if (*work).operation().is_some() => return request,
@@ -142,17 +150,17 @@ unsafe fn start<F: Family>(
             let event = Operation::new(ptr::from_ref(work).cast(), handler, name.as_ptr());
             work.operation.set(event);
             (*work.request).set_stoppers(cancel::<F>, cleanup, name);
+            (*work.request).depend_on(event.cast());
             event.as_ref().ok_or(libc::ENOMEM)?.attach(scope, add(&scope.core, event.cast())?);
             Ok(())
         })
     }
 }
 
-/// The result of an operation that has ended.
-fn collect<O: Single>(work: &Work<O>) -> Outcome<()> {
-    let finished = work.operation().and_then(Operation::finish);
-    let operation = finished.and_then(|finished| finished.into_inner::<O>()).ok_or(libc::EIO)?;
-    O::value(operation.into_output()).map(|value| work.keep(value)).map_err(errno_in)
+/// The result of an operation, if it has ended.
+fn collect<O: Single>(work: &Work<O>) -> Option<Outcome<()>> {
+    let operation = work.operation()?.finish()?.into_inner::<O>()?;
+    Some(O::value(operation.into_output()).map(|value| work.keep(value)).map_err(errno_in))
 }
 
 unsafe fn complete<O: Single>(work: *mut c_void, _: News) {
@@ -162,7 +170,7 @@ unsafe fn complete<O: Single>(work: *mut c_void, _: News) {
         let (request, location) = (work.request, O::STATE.as_ptr());
         // It has ended already only if the program replaced our cleanup function.
         if (*request).is_in_progress() {
-            match collect(work) {
+            match collect(work).unwrap_or(Err(libc::EIO)) {
                 Ok(()) => _tevent_req_done(request, location),
                 Err(errno) => _ = _tevent_req_error(request, errno as u64, location),
             }
@@ -204,7 +212,8 @@ unsafe extern "C" fn wind_up<O: Single>(request: *mut Request, state: State) {
             && let Some(work) = Work::<O>::of(request)
         {
             work.operation().inspect(|operation| operation.settle());
-            let _ = collect(work);
+            let failure = collect(work).and_then(Result::err);
+            work.failure.set(failure.filter(|&errno| errno != libc::ECANCELED));
         }
         abandon::<O>(request, state);
     }
@@ -224,7 +233,7 @@ pub(super) unsafe fn receive<F: Family>(
                 0
             }
             None if (*request).is_in_progress() => return libc::EINPROGRESS,
-            None => (*request).errno(),
+            None => work.failure.get().unwrap_or_else(|| (*request).errno()),
         };
         request::tevent_req_received(request);
         errno

@@ -187,6 +187,9 @@ unsafe extern "C" fn tevent_req_poll(request: *mut Request, context: *mut Contex
             if anchor.get_or_insert_with(|| Anchor::new(context)).is_freed() {
                 return fail(libc::EINVAL, false);
             }
+            if (*request).is_stranded() {
+                return fail(libc::ECANCELED, false);
+            }
             if _tevent_loop_once(context, c"tevent_req_poll".as_ptr()) != 0 {
                 return false;
             }

@@ -22,6 +22,7 @@ use self::own::create_stateless;
 use self::print::PrintFn;
 use self::profile::Profile;
 use crate::context::Anchor;
+use crate::event::Event;
 use crate::event::immediate::{_tevent_create_immediate, Immediate};
 use crate::event::timer::Timer;
 use crate::talloc::{self, Parent};
@@ -82,6 +83,8 @@ pub(crate) struct Request {
     /// Where the next notification is posted instead of being made at once.
     defer_to: Cell<Option<Anchor>>,
     end_time: Cell<*mut Timer>,
+    /// For a native request, the event below its state that will finish it. Otherwise null.
+    operation: Cell<*const Event>,
     profile: Cell<*mut Profile>,
     /// The flag of the innermost [`survives`] in progress, or null.
     alive: Cell<*const Cell<bool>>,
@@ -159,6 +162,7 @@ unsafe extern "C" fn __tevent_req_create(
             post: Cell::new(post),
             defer_to: Cell::new(None),
             end_time: Cell::new(ptr::null_mut()),
+            operation: Cell::new(ptr::null()),
             profile: Cell::new(ptr::null_mut()),
             alive: Cell::new(ptr::null()),
         });

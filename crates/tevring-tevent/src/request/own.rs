@@ -7,6 +7,7 @@ use super::{
     __tevent_req_create, _tevent_req_set_cancel_fn, _tevent_req_set_cleanup_fn, CancelFn,
     CleanupFn, Request, State,
 };
+use crate::event::Event;
 use crate::talloc::Parent;
 
 /// A request with `size` bytes of zeroed state. Null if memory is short.
@@ -49,6 +50,21 @@ impl Request {
     pub(crate) fn set_stoppers(&self, cancel: CancelFn, cleanup: CleanupFn, name: &'static CStr) {
         _tevent_req_set_cancel_fn(self, Some(cancel), name.as_ptr());
         _tevent_req_set_cleanup_fn(self, Some(cleanup), name.as_ptr());
+    }
+
+    /// Notes that only `operation`, a child of its state, or an end time can finish it.
+    pub(crate) fn depend_on(&self, operation: *const Event) {
+        self.operation.set(operation);
+    }
+
+    /// Whether it is in progress, and those events went with a context or a wrapper.
+    pub(super) fn is_stranded(&self) -> bool {
+        // SAFETY: each is null or a child that stays while the request is in progress.
+        unsafe {
+            self.is_in_progress()
+                && self.operation.get().as_ref().is_some_and(|event| !event.is_attached())
+                && !self.end_time.get().cast::<Event>().as_ref().is_some_and(Event::is_attached)
+        }
     }
 
     /// Why it has no result, if its errors are `errno` values.

@@ -292,3 +292,42 @@ TEST(disk_work_outlives_the_thread_that_began_it, DIFFERS) {
     join(spawn(begin_disk_work, reqs));
     for (int i = 0; i < 32; i++) EQUAL(tevring_fsync_recv(await(reqs[i])), 0);
 }
+
+static void re_initialise(UNUSED void *event) {
+    EQUAL(tevent_re_initialise(ev), 0);
+}
+
+TEST(polling_a_request_that_can_never_finish_fails, DIFFERS) {
+    static const struct tevent_wrapper_ops ops = {.name = "plain"};
+    struct tevent_req *req = start_receiving();
+    CHECK(tevent_req_set_endtime(req, ev, NEVER));
+    timer(IN_MS(1), "timer");
+    in_handler = re_initialise;
+    FAILS_WITH(!tevent_req_poll(req, ev), ECANCELED);
+    SAW("timer");
+
+    struct job *state;
+    struct tevent_context *wrapper =
+        tevent_context_wrapper_create(ev, root, &ops, &state, struct job);
+    req = tevring_recvmsg_send(root, wrapper, near, 9, 0, 0);
+    talloc_free(wrapper);
+    FAILS_WITH(!tevent_req_poll(req, ev), ECANCELED);
+    CHECK(tevent_req_set_endtime(req, ev, IN_MS(1)));
+    EQUAL(error_of(await(req)), ETIMEDOUT);
+}
+
+TEST(a_finished_request_that_is_kept_holds_up_no_other, DIFFERS) {
+    near = adopt((pair = sockets()).near);
+    await(send_bytes(near, "a", 1));
+    await(send_bytes(near, "b", 1));
+    say(pair.far, "cd");
+    struct tevent_req *first = await(tevring_recvmsg_send(root, ev, near, 1, 0, 0));
+    TEXT(received(receive(near)), "d");
+    TEXT(received(first), "c");
+    struct tevent_req *ended = receive(near);
+    CHECK(tevent_req_set_endtime(ended, ev, IN_MS(1)));
+    await(ended);
+    say(pair.far, "e");
+    TEXT(received(receive(near)), "e");
+    TEXT(received(receive(adopt(pair.far))), "ab");
+}
