@@ -12,7 +12,7 @@ use super::arguments::to_sockaddr;
 use super::buffer::Room;
 use super::errno_in;
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, Work, receive, receive_object, send, send_multishot};
+use super::request::{Family, Single, Value, Work, receive, receive_object, send, send_multishot};
 use crate::context::Context;
 use crate::event::operation::Operation;
 use crate::request::{Request, give};
@@ -24,7 +24,9 @@ impl Family for Accept {
 }
 
 impl Single for Accept {
-    fn value(accepted: Self::Output) -> io::Result<Self::Value> {
+    type Family = Self;
+
+    fn value(accepted: Self::Output) -> io::Result<Value<Self>> {
         accepted
     }
 }

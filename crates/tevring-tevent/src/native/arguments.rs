@@ -48,6 +48,25 @@ pub(super) unsafe fn copy(start: *const c_void, size: usize) -> Outcome<Vec<u8>>
     Ok(buffer)
 }
 
+fn allocate_aligned(size: usize) -> Outcome<tevring::Buffer> {
+    /// No device asks `O_DIRECT` for more.
+    const ALIGNMENT: usize = 4096;
+    tevring::Buffer::aligned(size, ALIGNMENT).ok_or(libc::ENOMEM)
+}
+
+pub(super) fn aligned_room_to_read(size: usize) -> Outcome<tevring::Buffer> {
+    allocate_aligned(size.min(LARGEST_READ))
+}
+
+pub(super) unsafe fn aligned_copy(start: *const c_void, size: usize) -> Outcome<tevring::Buffer> {
+    // SAFETY: the caller vouches for the bytes.
+    let bytes = unsafe { array(start.cast::<u8>(), size) }?;
+    let mut buffer = allocate_aligned(size)?;
+    buffer.set_len(size);
+    buffer.copy_from_slice(bytes);
+    Ok(buffer)
+}
+
 pub(super) fn to_sockaddr(address: &Address) -> (sockaddr_storage, socklen_t) {
     let mut storage = [0_u8; size_of::<sockaddr_storage>()];
     let length =

@@ -11,7 +11,13 @@ use crate::talloc::{self, Object, Parent};
 pub(super) struct Buffer {
     data: *mut u8,
     length: usize,
-    bytes: Vec<u8>,
+    home: Home,
+}
+
+/// Keeps the bytes in place.
+enum Home {
+    Plain { _bytes: Vec<u8> },
+    Aligned { _bytes: tevring::Buffer },
 }
 
 impl Object for Buffer {
@@ -20,7 +26,17 @@ impl Object for Buffer {
 
 impl From<Vec<u8>> for Buffer {
     fn from(mut bytes: Vec<u8>) -> Self {
-        Self { data: bytes.as_mut_ptr(), length: bytes.len(), bytes }
+        Self { data: bytes.as_mut_ptr(), length: bytes.len(), home: Home::Plain { _bytes: bytes } }
+    }
+}
+
+impl From<tevring::Buffer> for Buffer {
+    fn from(mut bytes: tevring::Buffer) -> Self {
+        Self {
+            data: bytes.as_mut_ptr(),
+            length: bytes.len(),
+            home: Home::Aligned { _bytes: bytes },
+        }
     }
 }
 

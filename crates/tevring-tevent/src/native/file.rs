@@ -72,7 +72,7 @@ unsafe extern "C" fn tevring_file_new(parent: Parent, ev: &Context, fd: c_int) -
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn tevring_file_fd(file: Option<&File>) -> c_int {
+pub(super) extern "C" fn tevring_file_fd(file: Option<&File>) -> c_int {
     descriptor_of(file).ok().and_then(|fd| fd.with_fd(|fd| fd.as_raw_fd())).unwrap_or(-1)
 }
 
@@ -140,6 +140,8 @@ impl Family for Open {
 }
 
 impl Single for Open {
+    type Family = Self;
+
     fn value(file: Self::Output) -> io::Result<Descriptor> {
         file
     }

@@ -9,7 +9,7 @@ use tevring::op::{self, Address, RecvMsg, SendMsg};
 
 use super::arguments::{allocate, array, room_to_read, to_sockaddr};
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, receive, receive_object, send};
+use super::request::{Family, Single, Value, receive, receive_object, send};
 use super::{Outcome, errno_in};
 use crate::context::Context;
 use crate::request::{Request, give};
@@ -75,7 +75,9 @@ impl Family for RecvMsg<Vec<u8>> {
 }
 
 impl Single for RecvMsg<Vec<u8>> {
-    fn value((received, bytes): Self::Output) -> io::Result<Self::Value> {
+    type Family = Self;
+
+    fn value((received, bytes): Self::Output) -> io::Result<Value<Self>> {
         Ok((received?, bytes))
     }
 }
@@ -118,6 +120,8 @@ impl Family for SendMsg<Vec<u8>> {
 }
 
 impl Single for SendMsg<Vec<u8>> {
+    type Family = Self;
+
     const REPORTS_PROGRESS: bool = true;
 
     fn value((count, _): Self::Output) -> io::Result<usize> {

@@ -29,13 +29,18 @@ pub(super) trait Family: Sized {
 }
 
 /// An operation with one result.
-pub(super) trait Single: Family + op::Operation {
+pub(super) trait Single: op::Operation {
+    /// Itself, unless several operations serve one kind of request.
+    type Family: Family;
+
     /// Whether the caller must learn how far it had come at its end time. That means waiting for
     /// the kernel, so it is not for anything that a disk could hold up.
     const REPORTS_PROGRESS: bool = false;
 
-    fn value(output: Self::Output) -> std::io::Result<Self::Value>;
+    fn value(output: Self::Output) -> std::io::Result<Value<Self>>;
 }
+
+pub(super) type Value<O> = <<O as Single>::Family as Family>::Value;
 
 /// A native request's state.
 pub(super) struct Work<F: Family> {
@@ -119,7 +124,7 @@ pub(super) unsafe fn send<O: Single>(
     let add =
         |core: &Rc<Core>, event| Ok(core.engine.add_operation(host(core), describe()?, event));
     // SAFETY: the C contract.
-    unsafe { start::<O>(parent, ev, name, complete::<O>, wind_up::<O>, add) }
+    unsafe { start::<O::Family>(parent, ev, name, complete::<O>, wind_up::<O>, add) }
 }
 
 /// Like [`send`], for an operation whose items each notify the caller.
@@ -158,7 +163,7 @@ unsafe fn start<F: Family>(
 }
 
 /// The result of an operation, if it has ended.
-fn collect<O: Single>(work: &Work<O>) -> Option<Outcome<()>> {
+fn collect<O: Single>(work: &Work<O::Family>) -> Option<Outcome<()>> {
     let operation = work.operation()?.finish()?.into_inner::<O>()?;
     Some(O::value(operation.into_output()).map(|value| work.keep(value)).map_err(errno_in))
 }
@@ -166,11 +171,11 @@ fn collect<O: Single>(work: &Work<O>) -> Option<Outcome<()>> {
 unsafe fn complete<O: Single>(work: *mut c_void, _: News) {
     // SAFETY: `start` passed the state. The callback, which may free it, comes last.
     unsafe {
-        let work = &*work.cast::<Work<O>>();
-        let (request, location) = (work.request, O::STATE.as_ptr());
+        let work = &*work.cast::<Work<O::Family>>();
+        let (request, location) = (work.request, O::Family::STATE.as_ptr());
         // It has ended already only if the program replaced our cleanup function.
         if (*request).is_in_progress() {
-            match collect(work).unwrap_or(Err(libc::EIO)) {
+            match collect::<O>(work).unwrap_or(Err(libc::EIO)) {
                 Ok(()) => _tevent_req_done(request, location),
                 Err(errno) => _ = _tevent_req_error(request, errno as u64, location),
             }
@@ -209,13 +214,13 @@ unsafe extern "C" fn wind_up<O: Single>(request: *mut Request, state: State) {
     unsafe {
         if O::REPORTS_PROGRESS
             && state == State::TIMED_OUT
-            && let Some(work) = Work::<O>::of(request)
+            && let Some(work) = Work::<O::Family>::of(request)
         {
             work.operation().inspect(|operation| operation.settle());
-            let failure = collect(work).and_then(Result::err);
+            let failure = collect::<O>(work).and_then(Result::err);
             work.failure.set(failure.filter(|&errno| errno != libc::ECANCELED));
         }
-        abandon::<O>(request, state);
+        abandon::<O::Family>(request, state);
     }
 }
 

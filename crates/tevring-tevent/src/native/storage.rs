@@ -3,12 +3,12 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
 
-use tevring::op::{Fsync, Read, Write};
+use tevring::op::{Fsync, Read, Sink, Source, Write};
 
 use super::Outcome;
-use super::arguments::{copy, room_to_read};
+use super::arguments::{aligned_copy, aligned_room_to_read, copy, room_to_read};
 use super::buffer::Buffer;
-use super::file::{File, descriptor_of};
+use super::file::{File, descriptor_of, tevring_file_fd};
 use super::request::{Family, Single, receive, receive_object, send};
 use crate::context::Context;
 use crate::request::{Request, give};
@@ -20,15 +20,31 @@ fn position(offset: i64) -> Outcome<u64> {
     offset.try_into().or(Err(libc::EINVAL))
 }
 
-impl Family for Read<Vec<u8>> {
-    const STATE: &CStr = c"struct tevring_pread_state";
-    type Value = Vec<u8>;
+/// Whether the kernel needs the buffer aligned. It would refuse another size anyway, or not care.
+fn needs_alignment(file: Option<&File>, size: usize) -> bool {
+    const SMALLEST_BLOCK: usize = 512;
+    // SAFETY: the call touches no memory. The flag can change, so it is asked for each time.
+    let flags = || unsafe { libc::fcntl(tevring_file_fd(file), libc::F_GETFL) };
+    size.is_multiple_of(SMALLEST_BLOCK) && flags().max(0) & libc::O_DIRECT != 0
 }
 
-impl Single for Read<Vec<u8>> {
-    fn value((count, bytes): Self::Output) -> io::Result<Vec<u8>> {
-        count.map(|_| bytes)
+pub(super) struct Reading;
+
+impl Family for Reading {
+    const STATE: &CStr = c"struct tevring_pread_state";
+    type Value = Buffer;
+}
+
+impl<B: Sink + Into<Buffer>> Single for Read<B> {
+    type Family = Reading;
+
+    fn value((count, bytes): Self::Output) -> io::Result<Buffer> {
+        count.map(|_| bytes.into())
     }
+}
+
+fn read<B: Sink>(file: Option<&File>, room: Outcome<B>, offset: i64) -> Outcome<Read<B>> {
+    Ok(Read::new(&descriptor_of(file)?, room?).at(position(offset)?))
 }
 
 #[unsafe(no_mangle)]
@@ -39,9 +55,15 @@ unsafe extern "C" fn tevring_pread_send(
     size: usize,
     offset: i64,
 ) -> *mut Request {
-    let read = || Ok(Read::new(&descriptor_of(file)?, room_to_read(size)?).at(position(offset)?));
+    let name = c"tevring_pread_send";
     // SAFETY: the C contract.
-    unsafe { send(parent, ev, c"tevring_pread_send", read) }
+    unsafe {
+        if needs_alignment(file, size) {
+            send(parent, ev, name, || read(file, aligned_room_to_read(size), offset))
+        } else {
+            send(parent, ev, name, || read(file, room_to_read(size), offset))
+        }
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -51,18 +73,26 @@ unsafe extern "C" fn tevring_pread_recv(
     buffer: *mut *mut Buffer,
 ) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive_object::<Read<_>, _>(request, parent, buffer, |bytes, _| bytes.into()) }
+    unsafe { receive_object::<Reading, _>(request, parent, buffer, |bytes, _| bytes) }
 }
 
-impl Family for Write<Vec<u8>> {
+pub(super) struct Writing;
+
+impl Family for Writing {
     const STATE: &CStr = c"struct tevring_pwrite_state";
     type Value = usize;
 }
 
-impl Single for Write<Vec<u8>> {
+impl<B: Source> Single for Write<B> {
+    type Family = Writing;
+
     fn value((count, _): Self::Output) -> io::Result<usize> {
         count
     }
+}
+
+fn write<B: Source>(file: Option<&File>, bytes: Outcome<B>, offset: i64) -> Outcome<Write<B>> {
+    Ok(Write::new(&descriptor_of(file)?, bytes?).at(position(offset)?))
 }
 
 #[unsafe(no_mangle)]
@@ -74,18 +104,21 @@ unsafe extern "C" fn tevring_pwrite_send(
     size: usize,
     offset: i64,
 ) -> *mut Request {
+    let name = c"tevring_pwrite_send";
     // SAFETY: the C contract.
     unsafe {
-        send(parent, ev, c"tevring_pwrite_send", || {
-            Ok(Write::new(&descriptor_of(file)?, copy(data, size)?).at(position(offset)?))
-        })
+        if needs_alignment(file, size) {
+            send(parent, ev, name, || write(file, aligned_copy(data, size), offset))
+        } else {
+            send(parent, ev, name, || write(file, copy(data, size), offset))
+        }
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_pwrite_recv(request: *mut Request, written: *mut usize) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Write<_>>(request, |count, _| give(written, count)) }
+    unsafe { receive::<Writing>(request, |count, _| give(written, count)) }
 }
 
 impl Family for Fsync {
@@ -94,6 +127,8 @@ impl Family for Fsync {
 }
 
 impl Single for Fsync {
+    type Family = Self;
+
     fn value(flushed: Self::Output) -> io::Result<()> {
         flushed
     }

@@ -25,6 +25,8 @@ impl Family for GetXattr {
 }
 
 impl Single for GetXattr {
+    type Family = Self;
+
     fn value(value: Self::Output) -> io::Result<Vec<u8>> {
         value
     }
@@ -84,6 +86,8 @@ impl Family for Set {
 }
 
 impl Single for Set {
+    type Family = Self;
+
     fn value((count, _): Self::Output) -> io::Result<()> {
         count.map(drop)
     }

@@ -1,6 +1,7 @@
 /* Native requests on files, and the files themselves. */
 #include "harness/native.h"
 
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -181,4 +182,91 @@ TEST(an_idle_file_gives_its_descriptor_back, DIFFERS) {
     talloc_free(file);
     put(pair.far);
     take(pair.near);
+}
+
+static int write_error(struct tevring_file *file, const void *data, size_t size, int64_t offset) {
+    size_t written = size;
+    int error = tevring_pwrite_recv(await(tevring_pwrite_send(root, ev, file, data, size, offset)),
+                                    &written);
+    EQUAL(written, size);
+    return error;
+}
+
+TEST(a_file_with_o_direct_is_written_and_read, DIFFERS) {
+    enum { PAGE = 4096 };
+    int fd = file_holding("");
+    struct tevring_file *file = adopt(fd);
+    char *data = (char *)talloc_zero_size(root, 3 * PAGE + 2) + 1;
+    for (int page = 0; page < 3; page++) memset(data + page * PAGE, 'x' + page, PAGE);
+    TEXT(read_at(file, PAGE, 0), "");
+    if (fcntl(fd, F_SETFL, O_DIRECT)) skip(P_tmpdir " does not take O_DIRECT");
+    for (int page = 0; page < 3; page++)
+        EQUAL(write_error(file, data + page * PAGE, PAGE, page * PAGE), 0);
+    TEXT(read_at(file, 4 * PAGE, 0), data);
+    TEXT(read_at(file, PAGE, 2 * PAGE), data + 2 * PAGE);
+    EQUAL(lseek(fd, 0, SEEK_CUR), 0);
+    EQUAL(read_error(file, 0, 0), EINVAL);
+    EQUAL(write_error(file, NULL, PAGE, 0), EFAULT);
+}
+
+TEST(what_has_no_position_refuses_an_offset, DIFFERS) {
+    int fds[] = {eventfd(1, 0), posix_openpt(O_RDWR | O_NOCTTY), sockets().near};
+    for (size_t i = 0; i < COUNT(fds); i++) {
+        struct tevring_file *file = adopt(fds[i]);
+        EQUAL(read_error(file, 8, 0), ESPIPE);
+        EQUAL(write_error(file, &(uint64_t){1}, 8, 0), ESPIPE);
+    }
+    struct pair pipe = pipe_ends();
+    EQUAL(read_error(adopt(pipe.near), 8, 0), ESPIPE);
+    EQUAL(write_error(adopt(pipe.far), "x", 1, 0), ESPIPE);
+}
+
+TEST(a_write_that_is_stopped_does_not_land_after_later_requests, DIFFERS | NATIVE) {
+    enum { SIZE = 8 << 20, END = SIZE - 4 };
+    char *data = memset(talloc_size(root, SIZE), 'o', SIZE);
+    for (int round = 0; round < 8; round++) {
+        ev = new_context();
+        int fd = file_holding("");
+        struct tevring_file *file = adopt(fd);
+        struct tevent_req *req = tevring_pwrite_send(root, ev, file, data, SIZE, 0);
+        while (lseek(fd, 0, SEEK_END) == 0) start_requests();
+        if (round & 1 && tevent_req_is_in_progress(req)) {
+            CHECK(tevent_req_set_endtime(req, ev, PAST(1)));
+            await(req);
+        }
+        talloc_free(req);
+        if (round & 2) EQUAL(write_error(file, "late", 4, END), 0);
+        const char *seen_then = read_at(file, 4, END);
+        talloc_free(ev);
+        char at_last[5] = "";
+        CHECK(pread(fd, at_last, 4, END) >= 0);
+        TEXT(seen_then, at_last);
+        if (round & 2) TEXT(at_last, "late");
+        talloc_free(file);
+    }
+}
+
+TEST(opens_that_wait_for_a_fifo_hold_up_no_other_request, DIFFERS | NATIVE) {
+    char path[] = P_tmpdir "/tevent-tests-XXXXXX";
+    struct tevring_file *dir, *file = adopt(file_holding("text"));
+    CHECK(mkdtemp(path));
+    EQUAL(open_at(NULL, path, O_DIRECTORY, &dir), 0);
+    EQUAL(mkfifoat(tevring_file_fd(dir), "fifo", 0600), 0);
+    int handle = openat(tevring_file_fd(dir), "fifo", O_PATH);
+    char *fifo = talloc_asprintf(root, "/proc/self/fd/%d", handle);
+    EQUAL(unlinkat(tevring_file_fd(dir), "fifo", 0), 0);
+    EQUAL(rmdir(path), 0);
+    for (int round = 0; round < 20; round++) {
+        struct tevent_req *req = tevring_openat_send(root, ev, NULL, fifo, O_WRONLY, 0);
+        CHECK(tevent_req_set_endtime(req, ev, IN_MS(2)));
+        EQUAL(tevring_openat_recv(await(req), NULL, NULL), ETIMEDOUT);
+    }
+    TEXT(read_at(file, 4, 0), "text");
+    struct tevent_req *waiting[20];
+    for (size_t i = 0; i < COUNT(waiting); i++)
+        waiting[i] = tevring_openat_send(root, ev, NULL, fifo, O_WRONLY, 0);
+    EQUAL(tevring_fsync_recv(await(tevring_fsync_send(root, ev, file, 0))), 0);
+    CHECK(open(fifo, O_RDONLY | O_NONBLOCK) >= 0);
+    for (size_t i = 0; i < COUNT(waiting); i++)
+        EQUAL(tevring_openat_recv(await(waiting[i]), NULL, NULL), 0);
 }
