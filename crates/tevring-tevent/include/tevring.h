@@ -32,14 +32,19 @@
  *   with the result that got in first.
  *
  *   tevent_req_set_endtime() finishes it at that time, and talloc_free() is safe at any time.
- *   Bytes and connections that it had already taken stay with the file, for its next request. A
- *   file that it had opened is closed. What changes a file may still take effect: cancel instead
- *   to learn the outcome. A finished request owns its result, and freeing it discards that.
+ *   Bytes, connections and a socket's error that it had already taken stay with the file, for its
+ *   next request. A file that it had opened is closed. What changes a file may still take effect,
+ *   but before the context's later requests on that file; cancel instead to learn the outcome. A
+ *   finished request owns its result, and freeing it discards that.
  *
  *   Freeing the context or the wrapper, or tevent_re_initialise(), stops the work in the same
  *   way. Like any other tevent request, it then never finishes, and can only be freed;
  *   tevent_req_poll() fails with errno ECANCELED rather than wait for it. The context waits for a
  *   disk that is still at work, and after 5 seconds leaks the buffer instead.
+ *
+ * As any close does, the library's releases the process's F_SETLK locks on that file. It closes the
+ * descriptor of a freed tevring_file, perhaps only when a disk has finished with it, and one that
+ * was opened or arrived in a message and is not wanted.
  *
  * Requests and files hold descriptors that the program has not seen: duplicates that are being
  * sent, and what has arrived but has not been received. So a forked child that closes descriptors
@@ -118,7 +123,10 @@ struct tevent_req *tevring_openat_send(TALLOC_CTX *mem_ctx, struct tevent_contex
                                        mode_t mode);
 int tevring_openat_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx, struct tevring_file **file);
 
-/* Reading and writing files. These requests run in any order. Buffers do not suit O_DIRECT. */
+/*
+ * Reading and writing files. These requests run in any order. With O_DIRECT, sizes and offsets must
+ * suit the device; the library aligns its own buffers, and the caller's data may lie anywhere.
+ */
 
 /*
  * A talloc object that owns the very memory that the kernel filled. Only the library makes one.
@@ -148,7 +156,7 @@ struct tevent_req *tevring_fsync_send(TALLOC_CTX *mem_ctx, struct tevent_context
                                       struct tevring_file *file, int flags);
 int tevring_fsync_recv(struct tevent_req *req);
 
-/* Extended attributes */
+/* Extended attributes. A relative path starts at the working directory when the work starts. */
 
 /* getxattr(2) and fgetxattr(2), of the whole value whatever its size. ENODATA: there is none. */
 struct tevent_req *tevring_getxattr_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
@@ -227,8 +235,9 @@ int tevring_recvmsg_recv(struct tevent_req *req, TALLOC_CTX *mem_ctx,
  * send or receive does.
  *
  * Control messages other than SCM_RIGHTS give EOPNOTSUPP. The descriptors are duplicated, so the
- * caller may close its own at once. Closing the duplicates releases the process's F_SETLK locks
- * on those files, as any close does.
+ * caller may close its own at once. Any close releases the process's F_SETLK locks on a file, so
+ * the duplicate of a file that has some stays open, until this thread runs or frees a context after
+ * they are gone. Without /proc, another process's lock on the file can hide ours from this check.
  */
 struct tevent_req *tevring_sendmsg_send(TALLOC_CTX *mem_ctx, struct tevent_context *ev,
                                         struct tevring_file *socket, const struct msghdr *message,

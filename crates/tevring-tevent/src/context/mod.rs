@@ -16,6 +16,7 @@ use crate::backends::settings::Flavour;
 use crate::backends::{Ops, tevent_find_ops_byname};
 use crate::diagnostics::{Logger, abort_with};
 use crate::event::{self, Event};
+use crate::native::passing::close_unlocked_spares;
 use crate::process::fail;
 use crate::talloc::{self, Object, Parent};
 use crate::threads::Mail;
@@ -59,6 +60,7 @@ impl Core {
             mail.close();
         }
         event::detach_all(self);
+        close_unlocked_spares();
         self.nesting.reset();
     }
 }

@@ -16,6 +16,7 @@ use super::trace::LoopPoint;
 use super::{Context, Core};
 use crate::backends::settings::{self, Flavour};
 use crate::event::timer;
+use crate::native::passing::close_unlocked_spares;
 
 const SECOND: Nanos = 1_000_000_000;
 const DEFAULT_SECONDS: u32 = 30;
@@ -115,6 +116,7 @@ impl Core {
     /// Waits for as long as the context's settings allow, or with `block` false only looks.
     #[inline(always)]
     pub(super) fn wait(&self, block: bool) -> tevring::Result<Waited> {
+        close_unlocked_spares();
         let has_timers = self.engine.has_timers();
         let limit = match self.waiting.seconds.get() {
             seconds if seconds == 0 || !block => 0,

@@ -2,15 +2,16 @@
 
 use std::ffi::{CStr, c_int};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{IntoRawFd, RawFd};
 
 use libc::{cmsghdr, iovec, msghdr, sockaddr_storage, socklen_t};
 use tevring::op::{self, Address, RecvMsg, SendMsg};
 
+use super::Outcome;
 use super::arguments::{allocate, array, room_to_read, to_sockaddr};
 use super::file::{File, descriptor_of};
+use super::passing::Duplicates;
 use super::request::{Family, Single, Value, receive, receive_object, send};
-use super::{Outcome, errno_in};
 use crate::context::Context;
 use crate::request::{Request, give};
 use crate::talloc::{Object, Parent};
@@ -159,25 +160,6 @@ fn passed_numbers(mut control: &[u8]) -> Outcome<Vec<RawFd>> {
     Ok(numbers)
 }
 
-fn duplicate(number: RawFd) -> Outcome<OwnedFd> {
-    // SAFETY: the call touches no memory, and a success is a descriptor that nothing else owns.
-    unsafe {
-        match libc::fcntl(number, libc::F_DUPFD_CLOEXEC, libc::STDERR_FILENO + 1) {
-            ..0 => Err(errno_in(io::Error::last_os_error())),
-            copy => Ok(OwnedFd::from_raw_fd(copy)),
-        }
-    }
-}
-
-fn duplicate_all(numbers: &[RawFd]) -> Outcome<Vec<OwnedFd>> {
-    let copies: Vec<_> = numbers.iter().copied().map(duplicate).collect::<Outcome<_>>()?;
-    // A copy can take a number only if that was not open.
-    if copies.iter().any(|copy| numbers.contains(&copy.as_raw_fd())) {
-        return Err(libc::EBADF);
-    }
-    Ok(copies)
-}
-
 unsafe fn describe_send(socket: Option<&File>, message: &msghdr) -> Outcome<SendMsg<Vec<u8>>> {
     let name_length = if message.msg_name.is_null() { 0 } else { message.msg_namelen as usize };
     // SAFETY: the caller vouches for all that the message points to.
@@ -190,7 +172,12 @@ unsafe fn describe_send(socket: Option<&File>, message: &msghdr) -> Outcome<Send
     };
     let to = Address::from_sockaddr(name).ok_or(libc::EINVAL)?;
     let send = SendMsg::new(&descriptor_of(socket)?, bytes).to(to);
-    Ok(send.with_fds(duplicate_all(&passed_numbers(control)?)?))
+    let numbers = passed_numbers(control)?;
+    if numbers.is_empty() {
+        return Ok(send);
+    }
+    let copies = Duplicates::of(&numbers)?;
+    Ok(send.with_numbers(&copies.numbers(), Box::new(copies)))
 }
 
 #[unsafe(no_mangle)]

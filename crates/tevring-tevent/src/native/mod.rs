@@ -7,6 +7,7 @@ mod arguments;
 mod buffer;
 mod file;
 mod message;
+pub(crate) mod passing;
 mod request;
 mod storage;
 mod xattr;
