@@ -12,6 +12,7 @@ mod calls;
 mod fixtures;
 mod ops;
 mod search;
+mod tasks;
 
 use std::collections::BTreeSet;
 
@@ -25,6 +26,9 @@ fn suite() -> Suite {
     suite.add::<ops::eventfd::Eventfds>();
     suite.add::<ops::connections::Connections>();
     suite.add::<ops::paths::Paths>();
+    suite.add::<tasks::files::Files>();
+    suite.add::<tasks::streams::Streams>();
+    suite.add::<tasks::datagrams::Datagrams>();
     suite
 }
 
