@@ -25,7 +25,7 @@ pub enum Step {
     /// Calls that are submitted together, and meet their fates after the delay. If one was dropped,
     /// the follower comes next.
     Calls(Vec<(Call, Fate)>, Delay, Follower),
-    Chain(Chain, Fate, Delay),
+    Chain(Chain, Fate, Delay, Follower),
     Seek(u64),
     Lock(Lock),
 }
@@ -50,7 +50,11 @@ impl Family for Files {
     const PROGRAMS: u64 = 2;
 
     fn required(_: Kind) -> Vec<&'static str> {
-        [Op::all_names(), vec!["Close", "a chain", "a dropped read", "a dropped write"]].concat()
+        [
+            Op::all_names(),
+            vec!["Close", "a chain", "a dropped chain", "a dropped read", "a dropped write"],
+        ]
+        .concat()
     }
 
     fn generate(kind: Kind, rng: &mut Rng) -> Vec<Step> {
@@ -93,6 +97,7 @@ fn call_anywhere(kind: Kind, op: Op, rng: &mut Rng) -> Call {
 }
 
 fn step(kind: Kind, single: Option<Op>, rng: &mut Rng) -> Step {
+    let follower = follower(kind, rng);
     let calls = match (single, rng.u8(..10)) {
         (Some(op), _) => {
             let fate = if rng.u8(..4) == 0 { Fate::any(rng).reported() } else { Fate::Finish };
@@ -106,7 +111,10 @@ fn step(kind: Kind, single: Option<Op>, rng: &mut Rng) -> Step {
             let [first, next] = [(); 2].map(|()| call_anywhere(kind, pick(rng, &links), rng));
             let [first, next] = [first, next].map(|link| link.with_len(link.len.max(1)));
             let chain = Chain { first, next, always: rng.bool() };
-            return Step::Chain(chain, Fate::any(rng).reported(), Delay::any(rng));
+            // A later read may overtake what a dropped chain puts back.
+            let reads = first.op.reads() || next.op.reads();
+            let fate = if reads { Fate::any(rng).reported() } else { Fate::any(rng) };
+            return Step::Chain(chain, fate, Delay::any(rng), follower);
         }
         // A call with an offset has no order among others, so it goes alone.
         (None, 4 | 5) => {
@@ -115,15 +123,18 @@ fn step(kind: Kind, single: Option<Op>, rng: &mut Rng) -> Step {
         }
         (None, _) => batch(kind, rng),
     };
+    Step::Calls(calls, Delay::any(rng), follower)
+}
+
+fn follower(kind: Kind, rng: &mut Rng) -> Follower {
     let followers = [Op::Read, Op::Write, Op::Write, Op::Fallocate(libc::FALLOC_FL_ZERO_RANGE)];
     let next = call_anywhere(kind, pick(rng, &followers), rng);
-    let follower = match rng.u8(..6) {
+    match rng.u8(..6) {
         0 => Follower::TruncateByPath,
         1 => Follower::StatxByPath,
         2 | 3 => Follower::OtherDescriptor(next.at(kind.size(rng) as u64)),
         _ => Follower::SameDescriptor(next),
-    };
-    Step::Calls(calls, Delay::any(rng), follower)
+    }
 }
 
 /// Calls at the position. At most one write is dropped, to bound the search for its prefix.
@@ -139,10 +150,15 @@ fn batch(kind: Kind, rng: &mut Rng) -> Vec<(Call, Fate)> {
     std::iter::repeat_with(next).take(count).collect()
 }
 
+fn size(link: Call) -> usize {
+    if link.op.writes() { link.len } else { 0 }
+}
+
 /// What the twin has to do for one call of ours.
 enum Effect {
     Reported(Call),
     DroppedWrite(Call),
+    DroppedChain(Chain),
     Follower(Follower),
 }
 
@@ -150,7 +166,7 @@ enum Effect {
 struct Record {
     effects: Vec<Effect>,
     replies: Vec<Reply>,
-    dropped_len: usize,
+    dropped_lens: Vec<usize>,
 }
 
 struct Player<'a> {
@@ -171,7 +187,9 @@ impl Player<'_> {
             Step::Calls(ref calls, delay, follower) => {
                 self.calls(calls, delay, follower, &mut record)
             }
-            Step::Chain(chain, fate, delay) => self.chain(chain, fate, delay, &mut record),
+            Step::Chain(chain, fate, delay, follower) => {
+                self.chain(chain, fate, delay, follower, &mut record)
+            }
             Step::Seek(offset) => {
                 with_fd(self.ctx, &self.ours, |fd| seek(fd, SeekFrom::Start(offset)).unwrap());
                 seek(&self.twin, SeekFrom::Start(offset)).unwrap();
@@ -185,7 +203,7 @@ impl Player<'_> {
         }
         let position = with_fd(self.ctx, &self.ours, |fd| position(fd));
         let got = Outcome { replies: record.replies, position, state: self.files.ours.state() };
-        self.files.assert_explained(&got, &self.twin, record.dropped_len, |prefix| {
+        self.files.assert_explained(&got, &self.twin, &record.dropped_lens, |prefix| {
             record.effects.iter().filter_map(|effect| self.replay(effect, prefix)).collect()
         });
     }
@@ -199,26 +217,43 @@ impl Player<'_> {
             } else if call.op.writes() {
                 self.run.cover("a dropped write");
                 record.effects.push(Effect::DroppedWrite(call));
-                record.dropped_len = call.len;
+                record.dropped_lens = vec![call.len];
             } else {
                 self.run.cover("a dropped read");
             }
         }
         if flights.iter().any(Flight::was_dropped) {
-            // Only a call at the position has to wait for a dropped read to give the position back.
-            let mut read = Call::new(Op::Read, PAGE, &mut Rng::with_seed(0));
-            read.aligned = true;
-            for follower in [follower, Follower::SameDescriptor(read)] {
-                record.replies.push(self.follow(follower));
-                record.effects.push(Effect::Follower(follower));
-            }
+            self.after_drop(follower, record);
         }
     }
 
-    fn chain(&self, chain: Chain, fate: Fate, delay: Delay, record: &mut Record) {
+    fn after_drop(&self, follower: Follower, record: &mut Record) {
+        // Only a call at the position has to wait for a dropped read to give the position back.
+        let mut read = Call::new(Op::Read, PAGE, &mut Rng::with_seed(0));
+        read.aligned = true;
+        for follower in [follower, Follower::SameDescriptor(read)] {
+            record.replies.push(self.follow(follower));
+            record.effects.push(Effect::Follower(follower));
+        }
+    }
+
+    fn chain(
+        &self,
+        chain: Chain,
+        fate: Fate,
+        delay: Delay,
+        follower: Follower,
+        record: &mut Record,
+    ) {
         let mut flight = submit_chain(self.ctx, &self.ours, chain);
         delay.pass(self.ctx);
         flight.meet(fate);
+        if flight.was_dropped() {
+            self.run.cover("a dropped chain");
+            record.effects.push(Effect::DroppedChain(chain));
+            record.dropped_lens = vec![size(chain.first), size(chain.next)];
+            return self.after_drop(follower, record);
+        }
         let [first, next] = [(); 2].map(|()| flight.wait(self.ctx, chain));
         let goes_on = chain.goes_on_after(&first);
         self.note(chain.first, &flight, first, record);
@@ -254,7 +289,15 @@ impl Player<'_> {
     fn replay(&self, effect: &Effect, prefix: usize) -> Option<Reply> {
         let (holding, path) = (self.run.variant.holding, &self.files.twin.path);
         Some(match *effect {
-            Effect::DroppedWrite(_) if prefix == 0 => return None,
+            Effect::DroppedWrite(_) | Effect::DroppedChain(_) if prefix == 0 => return None,
+            Effect::DroppedChain(chain) => {
+                let part = |link: Call, len| expected(link.with_len(len), &self.twin, holding);
+                let first_len = prefix.min(size(chain.first));
+                if chain.goes_on_after(&part(chain.first, first_len)) && prefix > first_len {
+                    part(chain.next, prefix - first_len);
+                }
+                return None;
+            }
             Effect::DroppedWrite(call) => {
                 expected(call.with_len(prefix), &self.twin, holding);
                 return None;

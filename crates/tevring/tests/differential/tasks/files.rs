@@ -337,7 +337,7 @@ fn compare(
 ) {
     let (calls, replies): (Vec<_>, _) = done.into_iter().unzip();
     let got = Outcome { replies, position, state: files.ours.state() };
-    files.assert_explained(&got, twin, dropped.map_or(0, Call::size), |prefix| {
+    files.assert_explained(&got, twin, dropped.map(Call::size).as_slice(), |prefix| {
         if let Some(call) = dropped.filter(|_| prefix > 0) {
             call.prefix(prefix).on_twin(twin, &files.twin.path);
         }
