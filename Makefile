@@ -97,6 +97,7 @@ include $(DROPIN_CRATE)/tests/c/tests.mk
 include bench/tevent/bench.mk
 include bench/peers/bench.mk
 include crates/tevring/tests/soak/soak.mk
+include crates/tevring/tests/differential/differential.mk
 include packaging/install.mk
 include scripts/compatibility/compatibility.mk
 include scripts/old-kernel/old-kernel.mk

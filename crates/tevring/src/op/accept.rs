@@ -84,7 +84,7 @@ unsafe impl Describe for Accept {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         match self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection()) {
-            Some(Ok((connection, peer))) => {
+            Some((connection, peer)) => {
                 // A multishot request names no peer, and only an ordinary descriptor can be asked.
                 let install = env
                     .in_ring(&INSTALL, &Common::on(&connection), Sqe::default())
@@ -93,7 +93,6 @@ unsafe impl Describe for Accept {
                 (self.common.result, self.connection) = (Ok(0), Some(connection));
                 install.map_or(Plan::Done, Plan::Ring)
             }
-            Some(Err(errno)) => Plan::Fail(errno),
             None if !self.destination.prepare(env) => Plan::Fail(Errno::NFILE),
             None => plan_accept(env, &self.common, &self.destination, Some(&mut self.peer)),
         }
@@ -266,10 +265,10 @@ unsafe impl Describe for AcceptMany {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         self.destination.reservation = None;
-        while let Some(leftover) =
+        while let Some((connection, _)) =
             self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection())
         {
-            leftover.into_iter().for_each(|(connection, _)| self.shots.push(connection, env));
+            self.shots.push(connection, env);
         }
         if self.is_full() {
             return Plan::Park;

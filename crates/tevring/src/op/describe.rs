@@ -52,6 +52,8 @@ pub enum Plan {
     Polled(Sqe),
     Inline(SystemCall, Care),
     Pool(SystemCall),
+    /// The pool opens a FIFO again and again while that gives `ENXIO`, and is free in between.
+    PoolUntilReader(SystemCall),
     Wait(Wait),
     WaitAtMost(Wait, Nanos),
     Sleep(Nanos),
@@ -116,6 +118,12 @@ impl Common {
     #[inline]
     pub(super) fn input_is_shut(&self) -> bool {
         self.fd.as_ref().is_some_and(|fd| fd.0.input_shut.get())
+    }
+
+    /// The descriptor, if it is a socket. The kernel is left to refuse any other.
+    #[inline]
+    pub(super) fn socket(&self) -> Option<&Descriptor> {
+        self.fd.as_ref().filter(|fd| fd.0.kind().is_socket())
     }
 
     /// The descriptor and the error that it gave, for an operation whose result nobody wants.

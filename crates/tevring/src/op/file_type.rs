@@ -1,6 +1,8 @@
 //! Finding out what sort of file a path leads to, before it is opened.
 
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FileType, Statx, StatxFlags};
 use rustix::io::Errno;
@@ -14,6 +16,8 @@ use crate::sys::SysResult;
 use crate::sys::call::address;
 use crate::sys::file::identify;
 use crate::sys::ring::Sqe;
+
+static HAS_OPENAT2: AtomicBool = AtomicBool::new(true);
 
 /// `struct open_how`.
 type How = [u64; 3];
@@ -62,7 +66,11 @@ impl Lookup {
         if let Self::NotBegun = self {
             let cached = how(resolve.unwrap_or(0) | libc::RESOLVE_CACHED);
             // SAFETY: the path and the record outlive the call, which gives a new descriptor.
-            *self = match (unsafe { type_of(open(&cached).make()) }, resolve) {
+            let found = HAS_OPENAT2.load(Relaxed).then(|| unsafe { type_of(open(&cached).make()) });
+            if found == Some(Err(Errno::NOSYS)) {
+                HAS_OPENAT2.store(false, Relaxed);
+            }
+            *self = match (found.unwrap_or(Err(Errno::NOSYS)), resolve) {
                 (found @ (Ok(_) | Err(Errno::NOENT)), _) => Self::Done(found.ok()),
                 (_, Some(resolve)) => Self::ByOpen(how(resolve)),
                 // SAFETY: the record is all integers, for which zero is valid.

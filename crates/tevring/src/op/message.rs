@@ -11,7 +11,7 @@ use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, des
 use super::env::{Env, made};
 use super::net::Backoff;
 use super::net::send_flags;
-use super::read::keep_receive_error;
+use super::read::{keep_receive_error, was_empty_message};
 use super::write::{Written, keep_send_error};
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
@@ -294,10 +294,11 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (start, room) = self.buffer.room();
-        let Some(socket) = self.common.fd.as_ref().filter(|_| room > 0) else {
+        if room == 0 {
             return Plan::Fail(Errno::INVAL);
-        };
-        match socket.0.leftovers.take_data(room, || socket.0.kind().has_messages()) {
+        }
+        let socket = self.common.socket().map(|socket| &socket.0);
+        match socket.and_then(|it| it.leftovers.take_data(room, || it.kind().has_messages())) {
             Some(Ok(Received { bytes, from, fds, cut })) => {
                 fill(&mut self.buffer, &bytes);
                 (self.from, self.fds, self.header.flags) =
@@ -342,14 +343,13 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
     fn dispose(&mut self) {
         let Some(socket) = &self.common.fd else { return };
         match self.common.result {
-            Ok(len) if len > 0 || socket.0.kind().has_messages() => {
-                socket.put_back(Leftover::Data(Received {
+            Ok(len) if len > 0 || !self.fds.is_empty() || was_empty_message(socket) => socket
+                .put_back(Leftover::Data(Received {
                     bytes: self.buffer.bytes().to_vec(),
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
                     cut: self.header.flags,
-                }))
-            }
+                })),
             _ => keep_receive_error(&self.common),
         }
     }

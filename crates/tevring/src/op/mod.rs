@@ -32,7 +32,7 @@ mod fs;
 pub(crate) mod internal;
 mod message;
 mod net;
-mod open;
+pub(crate) mod open;
 mod read;
 mod recv_many;
 mod splice;

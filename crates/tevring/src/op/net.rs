@@ -282,12 +282,12 @@ unsafe impl<B: Sink> Describe for Recv<B> {
     described_by!(RECV);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        start_read(&mut self.common, std::slice::from_mut(&mut self.buffer), true).unwrap_or_else(
-            || {
+        let is_socket = self.common.socket().is_some();
+        start_read(&mut self.common, std::slice::from_mut(&mut self.buffer), is_socket)
+            .unwrap_or_else(|| {
                 let (start, room) = self.buffer.room();
                 plan_recv(env, &self.common, start, room, 0)
-            },
-        )
+            })
     }
 
     fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {

@@ -33,8 +33,11 @@ pub(super) const OPEN_RESOLVING: Facts =
 const ADVISE: Facts = Facts::new("Open", 24, "5.11", Pool);
 
 /// No event says that a FIFO's other end has been opened, so we look, ever less often.
-const SHORTEST_PAUSE: Nanos = 10_000_000;
-const LONGEST_PAUSE: Nanos = 100_000_000;
+pub(crate) const SHORTEST_PAUSE: Nanos = 10_000_000;
+
+pub(crate) fn longer_pause(pause: Nanos) -> Nanos {
+    (pause * 3 / 2).clamp(SHORTEST_PAUSE, 100_000_000)
+}
 
 /// Opens a file, close-on-exec, as `openat(2)` does.
 ///
@@ -64,9 +67,8 @@ pub struct Open {
     how: [u64; 3],
     destination: Destination,
     lookup: Lookup,
-    /// For a FIFO's other end.
+    /// Between looks for a FIFO's writer.
     pause: Nanos,
-    found_no_reader: bool,
     file: Option<Descriptor>,
 }
 
@@ -83,7 +85,6 @@ impl Open {
             destination: Destination::default(),
             lookup: Lookup::default(),
             pause: 0,
-            found_no_reader: false,
             file: None,
         }
     }
@@ -166,6 +167,10 @@ impl Open {
                 )
             }
         };
+        // A reader may be blocking the loop's thread until we come.
+        if self.awaits_peer(libc::O_WRONLY) {
+            return Plan::PoolUntilReader(call);
+        }
         env.either(self.facts(), &self.common, request, call)
     }
 
@@ -175,11 +180,6 @@ impl Open {
         let blocking = self.file.as_ref().and_then(|fifo| fifo.0.lend(block));
         self.common.result = blocking.unwrap_or(Ok(())).map(|()| 0);
         Progress::Done
-    }
-
-    fn next_pause(&mut self) -> Nanos {
-        self.pause = (self.pause * 3 / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        self.pause
     }
 
     fn has_writer(&self) -> bool {
@@ -211,12 +211,10 @@ unsafe impl Describe for Open {
             }
             Some(_) => {
                 let data = Wait { on_second: true, ..Wait::READ };
-                return Plan::WaitAtMost(data, self.next_pause());
+                self.pause = longer_pause(self.pause);
+                return Plan::WaitAtMost(data, self.pause);
             }
             None => {}
-        }
-        if std::mem::take(&mut self.found_no_reader) {
-            return Plan::Sleep(self.next_pause());
         }
         let needs_type = self.may_be_special() && (self.may_wait() || self.destination.direct);
         let lookup =
@@ -244,15 +242,14 @@ unsafe impl Describe for Open {
             return Progress::Again;
         }
         if outcome.result == Err(Errno::NXIO) && self.awaits_peer(libc::O_WRONLY) {
-            // What has the name next time may be something else.
-            (self.found_no_reader, self.lookup) = (true, Lookup::default());
+            // The pool has been told to give up.
             return Progress::Again;
         }
         self.common.result = outcome.result;
         // SAFETY: a success is the new file.
         self.file = unsafe { self.destination.finish(&self.common, None, env) };
         let Some(file) = &self.file else { return Progress::Done };
-        file.0.writable.set(Some(self.flags & libc::O_ACCMODE != libc::O_RDONLY));
+        file.0.note_flags(OFlags::from_bits_retain(self.flags as u32));
         if file.0.raw() < 0 || self.awaits_peer(libc::O_RDONLY) && file.0.kind() == Kind::Pipe {
             Progress::Again
         } else if self.awaits_peer(libc::O_RDONLY) || self.awaits_peer(libc::O_WRONLY) {
@@ -260,6 +257,10 @@ unsafe impl Describe for Open {
         } else {
             Progress::Done
         }
+    }
+
+    fn may_leave_ring(&self) -> bool {
+        self.may_wait() && self.may_be_special() && self.flags & libc::O_ACCMODE == libc::O_WRONLY
     }
 
     fn second(&self) -> Option<&Descriptor> {

@@ -133,7 +133,7 @@ unsafe impl Describe for RecvMany {
         if !Rc::ptr_eq(&self.pool.0.hub, env.hub) {
             return Plan::Fail(Errno::INVAL);
         }
-        while let Some(socket) = self.common.fd.as_ref().filter(|_| !self.is_over_share())
+        while let Some(socket) = self.common.socket().filter(|_| !self.is_over_share())
             && let Some(leftover) =
                 socket.0.leftovers.take_data(self.pool.0.size, || socket.0.kind().has_messages())
         {

@@ -1,9 +1,8 @@
 //! Moving bytes between descriptors, within the kernel.
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::Fallback::Pool;
@@ -16,6 +15,7 @@ use super::write::plan_write;
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::leftovers::{Leftover, Received};
+use crate::sys::SysResult;
 use crate::sys::call::address;
 use crate::sys::ring::Sqe;
 
@@ -85,20 +85,35 @@ impl Splice {
         let ends = self.from.iter().chain(&self.common.fd);
         let mut may_block = ends.filter(|fd| !matches!(fd.0.kind(), Kind::File | Kind::Pipe));
         may_block.clone().for_each(|fd| fd.0.make_nonblocking());
-        let slot = may_block.find(|fd| fd.0.raw() < 0 && !fd.0.slot_is_nonblocking.get())?.clone();
+        let slot = may_block.find(|fd| fd.0.raw() < 0 && !fd.0.was_made_nonblocking())?.clone();
         let request = env.in_ring(&INSTALL, &Common::on(&slot), Sqe::default())?;
         self.installing = Some(slot);
         Some(Plan::Ring(request))
     }
 
-    fn take_unread(&self) -> Option<Box<Unread>> {
-        let from = self.from.as_ref().filter(|_| self.offsets[0].is_none() && self.len > 0)?;
-        // The kernel refuses any other pair, and a message is not to be torn.
+    /// What earlier calls left on either end, if anything.
+    fn take_unread(&self) -> Option<SysResult<Box<Unread>>> {
+        // The kernel refuses any other pair.
         let has_pipe = self.ends().into_iter().flatten().any(|fd| fd.0.kind() == Kind::Pipe);
-        let may_take = has_pipe && !from.0.kind().has_messages();
-        let taken = may_take.then(|| from.0.leftovers.take_data(self.len as usize, || false))??;
+        let [Some(from), Some(to)] = self.ends() else { return None };
+        if !has_pipe || self.len == 0 || self.offsets[0].is_some() {
+            return None;
+        }
+        let taken = to.error_before_send().map(Err).or_else(|| {
+            from.0.leftovers.take_data(self.len as usize, || from.0.kind().has_messages())
+        })?;
         let transfer = Transfer::at(self.offsets[1]);
-        Some(Box::new(Unread { bytes: taken.ok()?.bytes, transfer, span: [[0; 2]] }))
+        Some(
+            taken
+                .map(|Received { bytes, .. }| Box::new(Unread { bytes, transfer, span: [[0; 2]] })),
+        )
+    }
+
+    /// A datagram socket that has been shut down gives `EAGAIN` where a blocking call would give 0.
+    fn source_has_ended(&self) -> bool {
+        self.from
+            .as_ref()
+            .is_some_and(|from| from.0.kind() == Kind::Datagrams && from.0.is_drained())
     }
 
     fn put_back(&mut self, written: usize) {
@@ -141,7 +156,10 @@ unsafe impl Describe for Splice {
             return Plan::Fail(Errno::INVAL);
         }
         self.installing = None;
-        self.unread = self.unread.take().or_else(|| self.take_unread());
+        match self.unread.take().map(Ok).or_else(|| self.take_unread()).transpose() {
+            Ok(unread) => self.unread = unread,
+            Err(errno) => return Plan::Fail(errno),
+        }
         if let Some(Unread { bytes, transfer, span }) = self.unread.as_deref_mut() {
             return plan_write(env, &self.common, transfer, span, (bytes, 0));
         }
@@ -152,9 +170,12 @@ unsafe impl Describe for Splice {
         if let (Some(slot), Ok(number)) = (self.installing.take(), outcome.result) {
             // SAFETY: a success is the descriptor that was installed, which nothing else owns.
             let fd = unsafe { OwnedFd::from_raw_fd(number as RawFd) };
-            let _ = fcntl_getfl(&fd).and_then(|flags| fcntl_setfl(&fd, flags | OFlags::NONBLOCK));
-            slot.0.slot_is_nonblocking.set(true);
-            return Progress::Again;
+            slot.0.make_nonblocking_by(fd.as_fd());
+            if slot.0.was_made_nonblocking() {
+                return Progress::Again;
+            }
+            self.common.result = Err(Errno::PERM);
+            return Progress::Done;
         }
         if let Some(unread) = &mut self.unread {
             if unread.transfer.must_retry(&self.common, outcome) {
@@ -165,6 +186,9 @@ unsafe impl Describe for Splice {
         let count = outcome.result.unwrap_or(0);
         self.put_back(count);
         let mut result = outcome.result;
+        if result == Err(Errno::AGAIN) && self.source_has_ended() {
+            result = Ok(0);
+        }
         if let [Some(from), Some(to)] = self.ends() {
             for (fd, start) in [from, to].into_iter().zip(self.starts) {
                 start.inspect(|&start| fd.0.advance(start, count));
@@ -212,6 +236,9 @@ unsafe impl Describe for Splice {
             // A read may have them meanwhile.
             wait.inspect(|_| self.put_back(0));
             return wait;
+        }
+        if self.source_has_ended() {
+            return None;
         }
         self.waited_for_source = !self.waited_for_source;
         Some(if self.waited_for_source {

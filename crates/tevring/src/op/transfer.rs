@@ -134,7 +134,7 @@ impl Transfer {
             let care = Care { hide_sigpipe: may_signal && !quiet, ..care };
             return if kind == Kind::File { Plan::Pool(call) } else { Plan::Inline(call, care) };
         };
-        if env.config.io_poll && self.offset.is_some() && fd.is_unbuffered() {
+        if env.config.io_poll && self.offset.is_some() && has_number && fd.is_unbuffered() {
             self.attempt = Attempt::Polled;
             return Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request });
         }
@@ -159,7 +159,9 @@ impl Transfer {
         off: u64,
         flags: u32,
     ) -> (SystemCall, Care) {
-        let nowait = fd.kind() != Kind::File && !fd.refuses_nowait.get();
+        // An eventfd takes the flag for a write, and blocks all the same.
+        let ignores_nowait = fd.kind() == Kind::Other && direction.lane == Lane::Output;
+        let nowait = fd.kind() != Kind::File && !fd.refuses_nowait.get() && !ignores_nowait;
         self.attempt = if nowait { Attempt::NoWait } else { Attempt::Plain };
         let flags = flags as usize | if nowait { libc::RWF_NOWAIT as usize } else { 0 };
         let arguments = [fd.raw() as usize, address(spans), spans.len(), off as usize, 0, flags];

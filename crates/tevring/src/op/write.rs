@@ -219,6 +219,11 @@ writing!(WriteVectored, Vec<B>, WRITE_VECTORED, |this, env| {
         [address(rest), rest.len()]
     }));
     if is_a_send(&this.common, &this.transfer) {
+        // Unlike `sendmsg`, `writev` makes no empty datagram.
+        if this.written.whole == 0 {
+            this.common.result = Ok(0);
+            return Plan::Done;
+        }
         this.header = Header::of(spans);
         return this.header.plan_send(env, &this.common);
     }

@@ -246,7 +246,7 @@ impl Room for Buffer {
     }
 }
 
-/// Stands in for a caller's slice, at the same place in a page, so `O_DIRECT` takes it if it takes that.
+/// Stands in for a caller's slice, and is as well aligned, so `O_DIRECT` takes it if it takes that.
 pub(crate) struct Aligned {
     /// Padding up to `start`, and then the bytes.
     memory: Vec<u8>,
@@ -255,14 +255,11 @@ pub(crate) struct Aligned {
 }
 
 impl Aligned {
-    /// The most padding that there can be.
-    pub(crate) const PAGE: usize = 4096;
-
-    /// Room for as many bytes as `model` has, in `memory`.
-    pub(crate) fn like(model: &[u8], mut memory: Vec<u8>) -> Self {
+    /// Room for as many bytes as `model` has, in `memory`, at the same address modulo `alignment`.
+    pub(crate) fn like(model: &[u8], alignment: usize, mut memory: Vec<u8>) -> Self {
         memory.clear();
-        memory.reserve_exact(Self::PAGE + model.len());
-        let start = model.as_ptr().addr().wrapping_sub(memory.as_ptr().addr()) % Self::PAGE;
+        memory.reserve_exact(alignment - 1 + model.len());
+        let start = model.as_ptr().addr().wrapping_sub(memory.as_ptr().addr()) % alignment;
         memory.resize(start, 0);
         Self { memory, start, room: model.len() }
     }

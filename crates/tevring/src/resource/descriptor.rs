@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::net::sockopt::{socket_acceptconn, socket_domain, socket_type};
 use rustix::net::{AddressFamily, Shutdown, SocketType, shutdown};
 
@@ -94,18 +94,16 @@ pub(crate) struct Inner {
     pub(crate) guests: Cell<u32>,
     /// The flags that it had before we made it non-blocking, or found that it was, and in which process.
     flags_before: Cell<Option<(OFlags, Generation)>>,
-    unbuffered: Cell<Option<bool>>,
+    /// Whether it is writable, and whether it has `O_DIRECT`.
+    mode: Cell<Option<(bool, bool)>>,
     pub(crate) refuses_nowait: Cell<bool>,
-    pub(crate) writable: Cell<Option<bool>>,
     pub(crate) unix: Cell<Option<bool>>,
     /// Stands in for the kernel's [position](super::position) while the file has no number.
     pub(super) own_position: Cell<u64>,
-    /// It is a socket with no number, and we have made it non-blocking.
-    pub(crate) slot_is_nonblocking: Cell<bool>,
     /// An operation has shut the socket down for reading.
     pub(crate) input_shut: Cell<bool>,
-    /// The process in which a ring that can no longer be reached holds the file open.
-    pub(crate) stranded_in: Cell<Option<Generation>>,
+    /// The process in which a ring that can no longer be reached holds the file open, or 0.
+    pub(crate) stranded_in: Cell<Generation>,
     pub(crate) leftovers: Leftovers,
 }
 
@@ -149,14 +147,12 @@ impl Descriptor {
             lanes: Default::default(),
             guests: Cell::new(0),
             flags_before: Cell::new(None),
-            unbuffered: Cell::new(None),
+            mode: Cell::new(None),
             refuses_nowait: Cell::new(false),
-            writable: Cell::new(None),
             unix: Cell::new(None),
             own_position: Cell::new(0),
-            slot_is_nonblocking: Cell::new(false),
             input_shut: Cell::new(false),
-            stranded_in: Cell::new(None),
+            stranded_in: Cell::new(0),
             leftovers: Leftovers::default(),
         }))
     }
@@ -186,6 +182,8 @@ impl Descriptor {
         if self.is_direct() || self.is_closed() {
             return None;
         }
+        // `work` may set `O_DIRECT`.
+        self.0.mode.set(None);
         self.0.take_off();
         let _loan = Loan(&self.0);
         self.0.fd.borrow().as_ref().map(|fd| work(fd.as_fd()))
@@ -281,19 +279,25 @@ impl Inner {
         self.unix.get() == Some(true)
     }
 
+    /// Spares asking for the flags that it was opened with, which a slot does not allow.
+    pub(crate) fn note_flags(&self, flags: OFlags) {
+        self.mode.set(Some((flags.intersects(OFlags::RWMODE), flags.contains(OFlags::DIRECT))));
+    }
+
+    fn mode(&self) -> (bool, bool) {
+        if self.mode.get().is_none() {
+            self.flags().inspect(|&flags| self.note_flags(flags));
+        }
+        self.mode.get().unwrap_or_default()
+    }
+
     pub(crate) fn is_writable(&self) -> bool {
-        let ask = || self.flags().is_some_and(|flags| flags.intersects(OFlags::RWMODE));
-        let writable = self.writable.get().unwrap_or_else(ask);
-        self.writable.set(Some(writable));
-        writable
+        self.mode().0
     }
 
     /// Whether it was opened with `O_DIRECT`.
     pub(crate) fn is_unbuffered(&self) -> bool {
-        let ask = || self.flags().is_some_and(|flags| flags.contains(OFlags::DIRECT));
-        let unbuffered = self.unbuffered.get().unwrap_or_else(ask);
-        self.unbuffered.set(Some(unbuffered));
-        unbuffered
+        self.mode().1
     }
 
     fn flags(&self) -> Option<OFlags> {
@@ -302,12 +306,21 @@ impl Inner {
 
     /// For calls that have no flag of their own against blocking.
     pub(crate) fn make_nonblocking(&self) {
-        if self.flags_before.get().is_none()
-            && let (Some(flags), Some(fd)) = (self.flags(), &*self.fd.borrow())
+        self.lend(|fd| self.make_nonblocking_by(fd));
+    }
+
+    /// The same, by any number that the file has.
+    pub(crate) fn make_nonblocking_by(&self, fd: BorrowedFd<'_>) {
+        if !self.was_made_nonblocking()
+            && let Ok(flags) = fcntl_getfl(fd)
             && fcntl_setfl(fd, flags | OFlags::NONBLOCK).is_ok()
         {
             self.flags_before.set(Some((flags, generation())));
         }
+    }
+
+    pub(crate) fn was_made_nonblocking(&self) -> bool {
+        self.flags_before.get().is_some()
     }
 
     /// Makes a multishot request, which the kernel might leave waiting for ever, plan again.
@@ -321,6 +334,12 @@ impl Inner {
     pub(crate) fn input_has_ended(&self) -> bool {
         const ENDED: u32 = libc::POLLRDHUP as u32;
         self.input_shut.get() || poll_one(self.raw(), ENDED).is_some_and(|now| now.0 & ENDED != 0)
+    }
+
+    /// Whether its input has ended, and nothing is left to read.
+    pub(crate) fn is_drained(&self) -> bool {
+        let has_data = || self.lend(|fd| ioctl_fionread(fd).is_ok_and(|count| count > 0));
+        self.input_has_ended() && self.leftovers.is_empty() && has_data() != Some(true)
     }
 
     /// What a blocking call for input would give, where a non-blocking one gave `EAGAIN`.
@@ -350,12 +369,11 @@ impl Inner {
     pub(crate) fn swap_fd(&self, fd: OwnedFd) -> Option<OwnedFd> {
         self.kind.set(None);
         self.flags_before.set(None);
-        self.unbuffered.set(None);
+        self.mode.set(None);
         self.refuses_nowait.set(false);
-        self.writable.set(None);
         self.unix.set(None);
         self.input_shut.set(false);
-        self.stranded_in.set(None);
+        self.stranded_in.set(0);
         self.leftovers.clear();
         self.fd.replace(Some(fd))
     }
@@ -395,7 +413,7 @@ impl Inner {
 
     /// Stands in for the last close of a socket that the ring will never let go of.
     pub(crate) fn hang_up_if_stranded(&self) {
-        if self.stranded_in.take().is_some_and(|process| process == generation())
+        if self.stranded_in.take() == generation()
             && let Some(fd) = &*self.fd.borrow()
         {
             let _ = shutdown(fd, Shutdown::Both);
@@ -415,7 +433,7 @@ impl Inner {
             (Some(slot), _) => self.hub.release(epoch, Remains::RegisteredSlot(slot)),
             (None, Some(slot)) => {
                 // A file's locks and `ETXTBSY` end with its last close, so that must not be put off.
-                let at_once = self.writable.get() == Some(true) || had_number;
+                let at_once = had_number || self.mode.get().is_some_and(|(writable, _)| writable);
                 self.hub.release(epoch, Remains::DirectSlot { slot, at_once })
             }
             (None, None) => {}

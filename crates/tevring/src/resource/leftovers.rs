@@ -76,12 +76,12 @@ impl Leftovers {
 
     /// The next connection.
     #[inline]
-    pub(crate) fn take_connection(&self) -> Option<Result<Accepted, Errno>> {
+    pub(crate) fn take_connection(&self) -> Option<Accepted> {
         loop {
             match self.take_if(|next| !matches!(next, Leftover::Data(_)))? {
                 // A direct one goes with its ring.
                 Leftover::Connection(connection, _) if connection.is_closed() => {}
-                Leftover::Connection(connection, peer) => return Some(Ok((connection, peer))),
+                Leftover::Connection(connection, peer) => return Some((connection, peer)),
                 Leftover::Data(_) => return None,
             }
         }

@@ -34,7 +34,9 @@ impl Inner {
 
     /// The ring has moved `count` bytes at position `start`.
     pub(crate) fn advance(&self, start: u64, count: usize) {
-        let is_synthetic = || self.lend(|fd| ends_by(fd, start)) == Some(true);
+        // Reading some files of `/proc` rightly leaves the position alone.
+        let is_synthetic =
+            || !self.is_unbuffered() && self.lend(|fd| ends_by(fd, start)) == Some(true);
         if count > 0 && self.position() == Some(start) && !is_synthetic() {
             self.set_position(start + count as u64);
         }

@@ -63,8 +63,11 @@ impl Descriptor {
     /// The kept error, if `errno` is only what the kernel says once that has been reported.
     #[inline]
     pub(crate) fn cause_of(&self, errno: Errno) -> Errno {
-        let is_consequence =
-            matches!(errno, Errno::PIPE | Errno::NOTCONN) && self.0.kind().is_socket();
+        let is_consequence = matches!(errno, Errno::PIPE | Errno::NOTCONN)
+            && !self.0.leftovers.is_empty()
+            && self.0.kind().is_socket()
+            // A Unix stream keeps its error for the reader.
+            && !(self.0.kind() == Kind::Stream && self.0.is_unix());
         is_consequence.then(|| self.0.leftovers.take_error()).flatten().unwrap_or(errno)
     }
 

@@ -6,9 +6,12 @@ use std::io;
 use super::task::run;
 use crate::op::{Done, Operation};
 use crate::resource::buffer::{Aligned, fill};
+use crate::resource::descriptor::Descriptor;
 
 /// The most that one read or write moves.
 pub(super) const LARGEST_PIECE: usize = 256 << 10;
+/// No device wants memory aligned to more.
+const PAGE: usize = 4096;
 /// The most memory that a thread keeps in spare buffers.
 const SPARE_BYTES: usize = 4 << 20;
 
@@ -59,17 +62,29 @@ pub(super) fn deliver(buffer: Vec<u8>, target: &mut [u8]) -> usize {
     count
 }
 
-/// A buffer in place of `slice`, or of as much of it as one call moves, for a file.
-pub(super) fn aligned_like(slice: &[u8]) -> Aligned {
-    let model = &slice[..slice.len().min(LARGEST_PIECE)];
-    let spare = take(|capacity| capacity >= Aligned::PAGE + model.len());
-    Aligned::like(model, spare.unwrap_or_default())
+/// The alignment that a file may ask of a buffer.
+pub(super) fn alignment_for(file: &Descriptor) -> usize {
+    if file.0.is_unbuffered() { PAGE } else { 1 }
 }
 
-pub(super) fn aligned_copy_of(bytes: &[u8]) -> Aligned {
-    let mut buffer = aligned_like(bytes);
-    fill(&mut buffer, bytes);
+/// A buffer for `file` to fill in place of `slice`, or of as much of it as one call moves.
+pub(super) fn aligned_like(file: &Descriptor, slice: &[u8]) -> Aligned {
+    let (model, alignment) = (piece_of(slice), alignment_for(file));
+    Aligned::like(model, alignment, with_room(alignment - 1 + model.len()))
+}
+
+pub(super) fn aligned_copy_of(file: &Descriptor, bytes: &[u8]) -> Aligned {
+    let (piece, alignment) = (piece_of(bytes), alignment_for(file));
+    let spare = take(|capacity| capacity >= alignment - 1 + piece.len());
+    let mut buffer = Aligned::like(piece, alignment, spare.unwrap_or_default());
+    fill(&mut buffer, piece);
     buffer
+}
+
+/// As much of `bytes` as one call moves.
+#[inline]
+pub(super) fn piece_of(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len().min(LARGEST_PIECE)]
 }
 
 /// A write's count, which must not be nil if the rest is ever to follow.

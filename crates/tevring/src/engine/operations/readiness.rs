@@ -2,12 +2,15 @@
 
 use rustix::io::Errno;
 
-use super::{Operations, Stage};
+use super::{Operations, Record, Stage};
 use crate::arena::Key;
 use crate::backend::{Ownership, Poller};
+use crate::clock::Nanos;
 use crate::interest::Interest;
-use crate::op::describe::Wait;
+use crate::op::describe::{Plan, Wait};
+use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
+use crate::sys::poll::poll_one;
 use crate::sys::ring::Sqe;
 
 pub(super) struct Watched {
@@ -20,6 +23,28 @@ pub(super) struct Watched {
 impl Watched {
     pub(super) fn first_waiter(&self) -> Option<u32> {
         self.waiters.first().map(|(key, _)| key.index())
+    }
+}
+
+impl Record {
+    /// How to wait after `EAGAIN`. Some files poll as ready all the while, such as an eventfd with
+    /// too little room or a terminal whose other end has gone, and waiting on those would spin.
+    #[inline]
+    pub(super) fn plan_wait(&mut self, wait: Wait) -> Plan {
+        const INNOCENT: u8 = 4;
+        const MILLISECOND: Nanos = 1_000_000;
+        self.blockings = self.blockings.saturating_add(1);
+        let seems_ready = |fd: &Descriptor| {
+            let mask = wait.interest.to_mask();
+            fd.0.raw() < 0 || poll_one(fd.0.raw(), mask).is_some_and(|now| now.0 != 0)
+        };
+        let fd = if wait.on_second { &self.second } else { &self.target };
+        match self.blockings.checked_sub(INNOCENT) {
+            Some(doublings) if fd.as_ref().is_some_and(seems_ready) => {
+                Plan::Sleep(MILLISECOND << doublings.min(7))
+            }
+            _ => Plan::Wait(wait),
+        }
     }
 }
 

@@ -70,8 +70,10 @@ pub(super) struct Record {
     pub(super) cancel_sent: bool,
     /// How often the kernel has cancelled its present step unasked.
     pub(super) orphanings: u8,
+    /// How often in a row it has been given `EAGAIN`.
+    pub(super) blockings: u8,
     /// Ring requests that have yet to give their last completion.
-    pub(super) requests: u32,
+    pub(super) requests: u16,
     /// Whether its request has a [barrier](super::running::BARRIER) behind it, and the request's
     /// result while that is awaited.
     pub(super) has_barrier: bool,
@@ -109,6 +111,7 @@ impl Record {
             stop: None,
             cancel_sent: false,
             orphanings: 0,
+            blockings: 0,
             requests: 0,
             has_barrier: false,
             held_result: 0,

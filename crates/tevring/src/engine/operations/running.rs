@@ -10,6 +10,7 @@ use crate::engine::warming;
 use crate::op::Fallback;
 use crate::op::describe::{Lane, Outcome, Plan, Progress, Wait};
 use crate::op::env::Env;
+use crate::op::open::SHORTEST_PAUSE;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::SysResult;
 use crate::sys::ring::{Cqe, OPERATION, Ring, Sqe};
@@ -233,7 +234,7 @@ impl Operations {
                     Err(Errno::AGAIN) if was_woken => self.records[index].blocking_result(),
                     result => result,
                 }),
-                Plan::Wait(_) | Plan::WaitAtMost(..) if stopping => None,
+                Plan::Wait(_) | Plan::WaitAtMost(..) | Plan::Sleep(_) if stopping => None,
                 Plan::Drain if self.drain(index, poller) => None,
                 Plan::Park | Plan::Drain => return self.records[index].stage = Stage::Parked,
                 Plan::Sleep(span) => {
@@ -254,8 +255,9 @@ impl Operations {
                     Ok(()) => return,
                     Err(errno) => Some(Err(errno)),
                 },
-                Plan::Pool(call) => {
+                Plan::Pool(call) | Plan::PoolUntilReader(call) => {
                     let record = &mut self.records[index];
+                    let pause = matches!(plan, Plan::PoolUntilReader(_)).then_some(SHORTEST_PAUSE);
                     let as_requester = record.has_identity && record.op.needs_identity();
                     match record.identity.clone().filter(|_| as_requester) {
                         identity
@@ -265,7 +267,7 @@ impl Operations {
                         }
                         identity => {
                             let must_run = record.facts.unstoppable;
-                            self.workers.stage(Job { index, call, identity, must_run });
+                            self.workers.stage(Job { index, call, identity, must_run, pause });
                             return record.take_off(Stage::InPool);
                         }
                     }
@@ -300,13 +302,18 @@ impl Operations {
                 return Plan::Again;
             }
             Err(Errno::AGAIN) => {
-                if let Some(wait) = self.records[key.index()].op.blocked_on() {
-                    return Plan::Wait(wait);
+                let record = &mut self.records[key.index()];
+                if let Some(wait) = record.op.blocked_on() {
+                    return record.plan_wait(wait);
                 }
             }
             _ => {}
         }
-        match self.ask(key, poller, |record, env| record.op.absorb(outcome, env)).0 {
+        let absorb = |record: &mut Record, env: &mut Env<'_>| {
+            record.blockings = 0;
+            record.op.absorb(outcome, env)
+        };
+        match self.ask(key, poller, absorb).0 {
             Progress::Done => Plan::Done,
             _ => Plan::Again,
         }

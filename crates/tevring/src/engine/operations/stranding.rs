@@ -27,7 +27,7 @@ impl Record {
 
     /// Whether the ring has one request of its, and no zero-copy notification to give.
     fn has_one_request(&self) -> bool {
-        self.requests == 1 + u32::from(self.has_barrier)
+        self.requests == 1 + u16::from(self.has_barrier)
             && matches!(self.stage, Stage::InRing | Stage::RingWait)
     }
 }
@@ -69,7 +69,7 @@ impl Operations {
             ring.drop_file_table();
             table.leave_ring();
         }
-        sent.iter().for_each(|fd| fd.0.stranded_in.set(Some(self.generation)));
+        sent.iter().for_each(|fd| fd.0.stranded_in.set(self.generation));
         let errno = refusal.errno();
         let left = poller.strand_ring(refusal, !sent.is_empty());
         self.uncollected.clear();
@@ -101,7 +101,7 @@ impl Operations {
             if record.has_one_request() && !is_sent(index) {
                 unsent.push(index);
             } else if record.has_one_request() && record.is_polled_by(ring) {
-                record.target.iter().for_each(|fd| fd.0.stranded_in.set(Some(self.generation)));
+                record.target.iter().for_each(|fd| fd.0.stranded_in.set(self.generation));
                 record.land();
             }
         }

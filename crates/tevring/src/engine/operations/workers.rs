@@ -1,13 +1,16 @@
 //! The thread pool, for calls that may wait for a disk. Threads start only when there is work
 //! that no idle one can take.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
+use crate::clock::Nanos;
 use crate::engine::{Bell, Mailbox};
+use crate::op::open::longer_pause;
 use crate::sys::SysResult;
 use crate::sys::call::{SystemCall, with_catchable_signals_blocked};
 use crate::sys::identity::Identity;
@@ -23,10 +26,12 @@ pub(super) struct Job {
     pub(super) identity: Option<Arc<Identity>>,
     /// It holds a descriptor that nothing else will close.
     pub(super) must_run: bool,
+    /// If it is to be made again after `ENXIO`, how much later.
+    pub(super) pause: Option<Nanos>,
 }
 
 impl Job {
-    fn run(self) -> Answer {
+    fn run(&self) -> Answer {
         // SAFETY: the operation vouches for its plan, and is left alone until this answer.
         let call = || unsafe { self.call.make() };
         (self.index, self.identity.as_ref().map_or_else(call, |identity| identity.run(call)))
@@ -36,7 +41,10 @@ impl Job {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    running: usize,
+    /// Those to be made again, by when and by their index.
+    paused: BTreeMap<(Instant, u32), Job>,
+    /// The index of each that is running, and whether it may still be made again.
+    running: Vec<(u32, bool)>,
     closed: bool,
 }
 
@@ -54,18 +62,67 @@ impl Shared {
     fn serve(&self) {
         let mut queue = self.lock();
         while !queue.closed {
+            let until_retry = queue.resume_paused();
             let Some(job) = queue.jobs.pop_front() else {
-                queue = self.work.wait(queue).unwrap_or_else(PoisonError::into_inner);
+                queue = match until_retry {
+                    Some(span) => {
+                        self.work
+                            .wait_timeout(queue, span)
+                            .unwrap_or_else(PoisonError::into_inner)
+                            .0
+                    }
+                    None => self.work.wait(queue).unwrap_or_else(PoisonError::into_inner),
+                };
                 continue;
             };
-            queue.running += 1;
+            if until_retry.is_some() {
+                // Another thread must see to those, in case this call takes long.
+                self.work.notify_one();
+            }
+            queue.running.push((job.index, true));
             drop(queue);
             let answer = job.run();
             // Free before answering, or the next job would start a thread that is not needed.
-            self.lock().running -= 1;
-            let _ = self.answers.send(answer, |answer| answer);
+            let is_over = self.lock().end(job, answer);
+            if is_over {
+                let _ = self.answers.send(answer, |answer| answer);
+            }
             queue = self.lock();
         }
+    }
+}
+
+impl Queue {
+    /// Queues the paused jobs that are due, and returns how long it is until the next.
+    fn resume_paused(&mut self) -> Option<Duration> {
+        loop {
+            let first = self.paused.first_entry()?;
+            match first.key().0.checked_duration_since(Instant::now()) {
+                None => self.jobs.push_back(first.remove()),
+                left => return left,
+            }
+        }
+    }
+
+    /// Returns false if the job is to be made again.
+    fn end(&mut self, job: Job, (index, result): Answer) -> bool {
+        let at = self.running.iter().position(|&(running, _)| running == index);
+        let may_repeat = at.is_some_and(|at| self.running.swap_remove(at).1);
+        let Some(pause) = job.pause.filter(|_| may_repeat && result == Err(Errno::NXIO)) else {
+            return true;
+        };
+        let due = Instant::now() + Duration::from_nanos(pause as u64);
+        self.paused.insert((due, index), Job { pause: Some(longer_pause(pause)), ..job });
+        false
+    }
+
+    fn withdraw(&mut self, index: u32) -> bool {
+        if let Some(at) = self.jobs.iter().position(|job| job.index == index) {
+            return self.jobs.remove(at).is_some();
+        }
+        self.running.iter_mut().filter(|job| job.0 == index).for_each(|job| job.1 = false);
+        let paused = self.paused.keys().find(|key| key.1 == index).copied();
+        paused.is_some_and(|key| self.paused.remove(&key).is_some())
     }
 }
 
@@ -107,7 +164,12 @@ impl Workers {
         };
         let shared = self.shared.get_or_insert_with(new);
         let queue = shared.lock();
-        let wanted = most_threads.min(queue.running + queue.jobs.len() + self.staged.len());
+        let wanted = most_threads.min(
+            queue.running.len()
+                + queue.jobs.len()
+                + usize::from(!queue.paused.is_empty())
+                + self.staged.len(),
+        );
         drop(queue);
         while self.threads.len() < wanted {
             let (builder, theirs) =
@@ -129,7 +191,7 @@ impl Workers {
     }
 
     pub(super) fn run_staged_here(&mut self) {
-        self.answers.extend(self.staged.drain(..).map(Job::run));
+        self.answers.extend(self.staged.drain(..).map(|job| job.run()));
     }
 
     /// Takes back a job that has not begun.
@@ -138,13 +200,7 @@ impl Workers {
             self.staged.remove(at);
             return true;
         }
-        let Some(mut queue) = self.shared.as_deref().map(Shared::lock) else { return false };
-        queue
-            .jobs
-            .iter()
-            .position(|job| job.index == index)
-            .and_then(|at| queue.jobs.remove(at))
-            .is_some()
+        self.shared.as_ref().is_some_and(|shared| shared.lock().withdraw(index))
     }
 
     #[inline(always)]

@@ -5,7 +5,6 @@ use std::future::poll_fn;
 use std::io::{self, SeekFrom};
 use std::path::Path;
 use std::rc::Rc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -16,7 +15,7 @@ use crate::op::internal::{Seek, Truncate};
 use crate::op::{
     Close, Fsync, GetXattr, Install, ListXattr, Read, RemoveXattr, SetXattr, Statx, Write,
 };
-use crate::resource::buffer::{Aligned, Bytes};
+use crate::resource::buffer::Bytes;
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
@@ -98,11 +97,12 @@ impl File {
         run(Close::new(&self.fd)).await?
     }
 
+    #[cfg(feature = "futures-io")]
     pub(in crate::runtime) fn poll_read(
         &mut self,
-        cx: &mut Context<'_>,
+        cx: &mut std::task::Context<'_>,
         target: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
+    ) -> std::task::Poll<io::Result<usize>> {
         self.reading.poll_read(&self.fd, cx, target)
     }
 
@@ -114,8 +114,9 @@ impl File {
     /// Appends the rest of the file to `buffer`, and returns how much that was.
     pub async fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
         const PIECE: usize = 64 << 10;
-        let (before, mut memory) = (buffer.len(), vec![0; Aligned::PAGE + PIECE]);
-        let padding = memory.as_ptr().align_offset(Aligned::PAGE);
+        let alignment = buffers::alignment_for(&self.fd);
+        let (before, mut memory) = (buffer.len(), vec![0; alignment - 1 + PIECE]);
+        let padding = memory.as_ptr().align_offset(alignment);
         let piece = &mut memory[padding..][..PIECE];
         loop {
             match self.read(piece).await? {
@@ -127,7 +128,7 @@ impl File {
 
     async fn write_piece(&self, bytes: &[u8], offset: Option<u64>) -> io::Result<usize> {
         self.reading.withdraw();
-        let write = Write::new(&self.fd, buffers::aligned_copy_of(bytes));
+        let write = Write::new(&self.fd, buffers::aligned_copy_of(&self.fd, bytes));
         let (written, piece) = run(offset.into_iter().fold(write, Write::at)).await?;
         buffers::recycle(piece.into_memory());
         written
@@ -166,7 +167,7 @@ impl File {
             return poll_fn(|cx| poll_allowance(cx, 0).map(|()| Ok(0))).await;
         }
         let (read, piece) =
-            run(Read::new(&self.fd, buffers::aligned_like(buffer)).at(offset)).await?;
+            run(Read::new(&self.fd, buffers::aligned_like(&self.fd, buffer)).at(offset)).await?;
         buffer[..piece.bytes().len()].copy_from_slice(piece.bytes());
         buffers::recycle(piece.into_memory());
         read

@@ -102,7 +102,7 @@ impl Reading {
         let awaited = match read {
             Some(awaited) => awaited,
             None => read.insert(with_current(|ctx| {
-                Awaited::operation(ctx, Read::new(fd, buffers::aligned_like(target)))
+                Awaited::operation(ctx, Read::new(fd, buffers::aligned_like(fd, target)))
             })?),
         };
         let finished = ready!(awaited.poll_finished::<Read<Aligned>>(cx.waker()));

@@ -141,6 +141,7 @@ impl Stream {
         Ok(target.len() - before)
     }
 
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
     #[inline]
     pub(crate) fn poll_write(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.output.poll_write(&self.fd, cx, bytes)

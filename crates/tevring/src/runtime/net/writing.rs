@@ -14,7 +14,7 @@ use crate::op::describe::Lane;
 use crate::op::internal::Turn;
 use crate::op::{Operation, Send};
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::{self, LARGEST_PIECE};
+use crate::runtime::buffers::{self, piece_of};
 use crate::runtime::task::yield_now;
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
@@ -36,11 +36,6 @@ pub(super) struct Output {
 }
 
 #[inline]
-fn piece_of(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.len().min(LARGEST_PIECE)]
-}
-
-#[inline]
 fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     fd.with_fd(|fd| rustix::net::send(fd, piece, flags)).unwrap_or(Err(Errno::BADF))
@@ -57,6 +52,7 @@ impl Output {
     }
 
     /// Sends what the socket has room for. While this is pending it has taken nothing.
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
     #[inline]
     pub(super) fn poll_write(
         &self,

@@ -27,6 +27,7 @@ pub(super) fn old_kernel() -> Error {
 
 pub(crate) fn no_workers() -> Error {
     unavailable("the kernel can start no worker thread for it")
+        .caused_by(Errno::AGAIN)
         .advise("raise the limit on processes (ulimit -u, or the cgroup's pids.max)")
 }
 
