@@ -18,9 +18,6 @@ cc=("${CC:-cc}" -std=gnu11 -pthread -fPIC -Wall -Wextra -Werror -Wno-deprecated-
 
 # unpack FOLDER
 unpack() {
-    git cat-file -e "$revision^{commit}" 2>/dev/null ||
-        fail "CANNOT CHECK: this tree's git history lacks the release $revision." \
-            "Use a full clone, or run: git fetch --unshallow"
     rm -rf "$1"
     mkdir -p "$1"
     git archive "$revision" | tar --extract --no-same-owner -C "$1"
@@ -98,6 +95,11 @@ mapfile -t revisions < <(grep -v -e '^#' -e '^$' "$here/releases.txt")
 
 for revision in "${revisions[@]}"; do
     current=${revision:0:7}
+    if ! git cat-file -e "$revision^{commit}" 2>/dev/null; then
+        echo "SKIPPED: compatibility with $current, which this tree's git history lacks." \
+            "Use a full clone, or run: git fetch --unshallow" >&2
+        continue
+    fi
     echo "Against the release $current:"
     release=$PWD/target/releases/$current
     unpack "$release"
