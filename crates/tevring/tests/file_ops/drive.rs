@@ -5,7 +5,7 @@ use std::io;
 use std::rc::Rc;
 
 use tevring::op::{Operation, Read};
-use tevring::{Context, Descriptor, Pending};
+use tevring::{Context, Descriptor, Pending, Trace};
 
 /// A submitted operation, and its output once the handler has run.
 pub struct Started<T> {
@@ -35,6 +35,27 @@ pub fn start<O: Operation>(ctx: &Context, operation: O) -> Started<O::Output> {
 #[track_caller]
 pub fn finish<O: Operation>(ctx: &Context, operation: O) -> O::Output {
     start(ctx, operation).wait(ctx)
+}
+
+/// Starts an operation, and holds its handler back for good.
+pub fn start_unseen<O: Operation>(ctx: &Context, operation: O) -> Pending {
+    let pending = Rc::new(ctx.submit(operation, |_, _| panic!("its handler should be held back")));
+    let held = pending.clone();
+    ctx.set_trace(move |point| {
+        if point == Trace::AfterWait {
+            held.pause();
+        }
+    });
+    ctx.step().unwrap();
+    ctx.clear_trace();
+    Rc::into_inner(pending).unwrap()
+}
+
+/// The same, and gives a quick one time to end.
+pub fn finish_unseen<O: Operation>(ctx: &Context, operation: O) -> Pending {
+    let pending = start_unseen(ctx, operation);
+    ctx.run_once_timeout(std::time::Duration::from_millis(3)).unwrap();
+    pending
 }
 
 /// The value, or the error's number.

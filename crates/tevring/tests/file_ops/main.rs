@@ -13,10 +13,13 @@ mod drive;
 mod exactly_once;
 mod files;
 mod identity;
+mod order;
 mod paths;
 mod pipes;
+mod positions;
 mod read_write;
 mod ring_options;
+mod stalls;
 mod table;
 mod workers;
 mod xattr;
@@ -27,10 +30,13 @@ fn main() {
         custom::tests(),
         exactly_once::tests(),
         identity::tests(),
+        order::tests(),
         paths::tests(),
         pipes::tests(),
+        positions::tests(),
         read_write::tests(),
         ring_options::tests(),
+        stalls::tests(),
         table::tests(),
         workers::tests(),
         xattr::tests(),

@@ -10,6 +10,7 @@ mod support;
 mod rig;
 
 mod abandoning;
+mod breaking;
 mod closing;
 mod control;
 mod equivalence;
@@ -18,11 +19,14 @@ mod limits;
 mod multishot;
 mod process;
 mod scheduling;
+mod splicing;
 mod transfer;
+mod waiting;
 
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
         abandoning::tests(),
+        breaking::tests(),
         closing::tests(),
         control::tests(),
         equivalence::tests(),
@@ -31,7 +35,9 @@ fn main() {
         multishot::tests(),
         process::tests(),
         scheduling::tests(),
+        splicing::tests(),
         transfer::tests(),
+        waiting::tests(),
     ]
     .into_iter()
     .unzip();

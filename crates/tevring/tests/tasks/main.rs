@@ -11,12 +11,14 @@ mod conventions;
 mod crowds;
 mod datagrams;
 mod destructors;
+mod dropped_file_calls;
 mod files;
 mod fork;
 #[cfg(feature = "futures-io")]
 mod futures_io;
 #[cfg(feature = "hyper")]
 mod hyper;
+mod kept_futures;
 mod lifetimes;
 mod listeners;
 mod memory;
@@ -30,6 +32,7 @@ mod time;
 mod tracing;
 mod unix_addresses;
 mod waking;
+mod writing;
 
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
@@ -40,12 +43,14 @@ fn main() {
         conventions::tests(),
         datagrams::tests(),
         destructors::tests(),
+        dropped_file_calls::tests(),
         files::tests(),
         fork::tests(),
         #[cfg(feature = "futures-io")]
         futures_io::tests(),
         #[cfg(feature = "hyper")]
         hyper::tests(),
+        kept_futures::tests(),
         lifetimes::tests(),
         listeners::tests(),
         memory::tests(),
@@ -59,6 +64,7 @@ fn main() {
         tracing::tests(),
         unix_addresses::tests(),
         waking::tests(),
+        writing::tests(),
         // Last, so that the longest trials share the cores with few others.
         crowds::tests(),
     ]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tevring::op::{self, Multishot, Operation};
-use tevring::{Context, Descriptor, Pass, Pending, Shot};
+use tevring::{Context, Descriptor, Pass, Pending, Shot, Trace};
 
 use super::raw;
 use crate::support::record::{Slot, with};
@@ -37,6 +37,21 @@ pub fn start<O: Operation>(ctx: &Context, operation: O) -> Job<O::Output> {
 #[track_caller]
 pub fn complete<O: Operation>(ctx: &Context, operation: O) -> O::Output {
     start(ctx, operation).wait(ctx)
+}
+
+/// Starts an operation and runs `meanwhile`; lets the operation end, and drops it unseen.
+pub fn drop_unseen<O: Operation>(ctx: &Context, operation: O, meanwhile: impl FnOnce()) {
+    let pending = Rc::new(ctx.submit(operation, |_, _| panic!("its handler should be held back")));
+    let held = pending.clone();
+    ctx.set_trace(move |point| {
+        if point == Trace::AfterWait {
+            held.pause();
+        }
+    });
+    ctx.step().unwrap();
+    ctx.clear_trace();
+    meanwhile();
+    ctx.run_once_timeout(std::time::Duration::from_millis(3)).unwrap();
 }
 
 /// A receive of up to 64 bytes.

@@ -1,0 +1,139 @@
+//! A wait for another program holds up neither the loop nor a worker.
+
+use std::fs::File;
+use std::io::{Read as _, Write as _};
+use std::os::fd::AsRawFd;
+
+use libc::{ECANCELED, ENXIO, ETIMEDOUT, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use tevring::op::{Open, Statx, Write};
+use tevring::{Context, Descriptor};
+use tevring_testkit::{Setup, skip};
+
+use crate::drive::{bytes, code, errno, finish, short_read, start};
+use crate::files::{Held, Scratch, open};
+use crate::support::kind::Owned;
+use crate::support::ms;
+use crate::support::passes::assert_works;
+
+tests! {
+    on_every_setup: [
+        a_write_to_a_full_terminal_waits_in_the_background,
+        a_write_that_polls_ready_in_vain_neither_blocks_nor_spins,
+        fifos_that_wait_for_their_other_ends_hold_no_worker,
+        a_fifo_that_timed_out_is_left_without_that_end,
+        a_fifo_opens_as_blocking_when_its_other_end_comes,
+        a_fifo_whose_writer_has_come_and_gone_is_read,
+    ],
+}
+
+fn a_write_to_a_full_terminal_waits_in_the_background(setup: &Setup) {
+    const LENGTH: usize = 100_000;
+    let ctx = setup.context();
+    for held in Held::ALL {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
+        let master = openpt(flags).unwrap_or_else(|error| skip(format_args!("no pty: {error}")));
+        unlockpt(&master).unwrap();
+        let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
+        let terminal = match held {
+            Held::Direct => {
+                let path = format!("/proc/self/fd/{}", slave.as_raw_fd());
+                finish(&ctx, Open::new(path, O_RDWR | O_NOCTTY).direct()).unwrap()
+            }
+            _ => held.adopt(&ctx, slave.try_clone().unwrap()),
+        };
+        let write = start(&ctx, Write::new(&terminal, vec![b'x'; LENGTH]));
+        ctx.run_once_timeout(ms(2)).unwrap();
+        assert_works::<Owned>(&ctx);
+        assert!(!fcntl_getfl(&slave).unwrap().contains(OFlags::NONBLOCK), "{held:?}");
+        let mut master = File::from(master);
+        let reader =
+            std::thread::spawn(move || master.read_exact(&mut [0; LENGTH]).map(|()| master));
+        assert_eq!(code(write.wait(&ctx).0), Ok(LENGTH), "{held:?}");
+        reader.join().unwrap().unwrap();
+    }
+}
+
+/// An eventfd is writable while it has room for 1.
+fn a_write_that_polls_ready_in_vain_neither_blocks_nor_spins(setup: &Setup) {
+    const HALF: [u8; 8] = (1_u64 << 63).to_ne_bytes();
+    let ctx = setup.context();
+    let mut theirs = File::from(eventfd(0, EventfdFlags::empty()).unwrap());
+    theirs.write_all(&HALF).unwrap();
+    let write = start(&ctx, Write::new(&ctx.descriptor(theirs.try_clone().unwrap()), &HALF));
+    let waits = ctx.counters().waits;
+    ctx.run_once_timeout(ms(20)).unwrap();
+    assert!(ctx.counters().waits - waits < 60, "the context spun");
+    theirs.read_exact(&mut [0; 8]).unwrap();
+    assert_eq!(code(write.wait(&ctx).0), Ok(8));
+}
+
+fn fifos_that_wait_for_their_other_ends_hold_no_worker(setup: &Setup) {
+    let (ctx, dir) = (setup.builder().max_workers(2).build().unwrap(), Scratch::new());
+    let open_fifo = |n: usize| {
+        let open = Open::new(dir.fifo(&n.to_string()), [O_RDONLY, O_WRONLY][n % 2]);
+        let open = if n % 4 < 2 { open } else { open.direct() };
+        start(&ctx, if n < 4 { open } else { open.resolve(libc::RESOLVE_NO_MAGICLINKS) })
+    };
+    let opens: Vec<_> = (0..8).map(open_fifo).collect();
+    ctx.run_once_timeout(ms(2)).unwrap();
+    finish(&ctx, Statx::path("/")).unwrap();
+    finish(&ctx, Open::new(dir.file("file", ""), O_RDONLY)).unwrap();
+    for open in opens {
+        open.pending.cancel();
+        assert_eq!(errno(open.wait(&ctx)), Some(ECANCELED));
+    }
+}
+
+fn a_fifo_that_timed_out_is_left_without_that_end(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    let path = dir.fifo("fifo");
+    for flags in [O_RDONLY, O_WRONLY].repeat(5) {
+        let opening = start(&ctx, Open::new(&path, flags));
+        opening.pending.set_deadline(ms(2));
+        assert_eq!(errno(opening.wait(&ctx)), Some(ETIMEDOUT));
+    }
+    assert_eq!(errno(open(&path, O_WRONLY | O_NONBLOCK)), Some(ENXIO));
+    assert_eq!(open(&path, O_RDONLY | O_NONBLOCK).unwrap().read(&mut [0]).unwrap(), 0);
+}
+
+fn open_first(ctx: &Context, path: &std::path::Path, ours: i32, theirs: i32) -> (Descriptor, File) {
+    let opening = start(ctx, Open::new(path, ours));
+    std::thread::scope(|scope| {
+        let other_end = scope.spawn(|| {
+            std::thread::sleep(ms(3));
+            open(path, theirs).unwrap()
+        });
+        (opening.wait(ctx).unwrap(), other_end.join().unwrap())
+    })
+}
+
+fn a_fifo_opens_as_blocking_when_its_other_end_comes(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    let path = dir.fifo("fifo");
+    for (ours, theirs) in [(O_RDONLY, O_WRONLY), (O_WRONLY, O_RDONLY)] {
+        let (fifo, _other_end) = open_first(&ctx, &path, ours, theirs);
+        let flags = fifo.with_fd(|fd| fcntl_getfl(fd)).unwrap().unwrap();
+        assert!(!flags.contains(OFlags::NONBLOCK));
+    }
+}
+
+fn a_fifo_whose_writer_has_come_and_gone_is_read(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    let path = dir.fifo("fifo");
+    for message in ["text", ""] {
+        let opening = start(&ctx, Open::new(&path, O_RDONLY));
+        let mut writer = loop {
+            ctx.run_once_timeout(ms(1)).unwrap();
+            if let Ok(writer) = open(&path, O_WRONLY | O_NONBLOCK) {
+                break writer;
+            }
+        };
+        writer.write_all(message.as_bytes()).unwrap();
+        drop(writer);
+        let fifo = opening.wait(&ctx).unwrap();
+        assert_eq!(bytes(finish(&ctx, short_read(&fifo))).unwrap(), message.as_bytes());
+    }
+}
