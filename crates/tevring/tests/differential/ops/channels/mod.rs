@@ -54,8 +54,7 @@ impl Family for Channels {
         let (ours, far) = kind.held_pair(ctx, run.variant);
         let link = Link::new(kind, run.variant.holding, duplicate(ctx, &ours), far);
         let rng = Rng::with_seed(0);
-        let mut player =
-            Player { run, ctx, ours, link, may_hold_input: false, is_clogged: false, rng };
+        let mut player = Player { run, ctx, ours, link, is_clogged: false, rng };
         run.each(program, |step| player.play(step));
         player.close();
     }
@@ -66,8 +65,6 @@ struct Player<'a> {
     ctx: &'a Context,
     ours: Descriptor,
     link: Link,
-    /// Whether a dropped read may have left input with tevring, where the kernel cannot see it.
-    may_hold_input: bool,
     /// Whether every write would wait for ever.
     is_clogged: bool,
     /// For the calls that the player adds.
@@ -131,9 +128,6 @@ impl Player<'_> {
     }
 
     fn reads(&mut self, calls: &[(Call, Fate)], before: Delay, peer: Option<Peer>, after: Delay) {
-        if calls[0].0.op == Op::SpliceFrom && self.may_hold_input {
-            self.read_unread();
-        }
         // A terminal's waiting read races its hang-up, and gives either 0 or `EIO`.
         let hangs_up = self.link.kind.is_terminal() && peer.is_some_and(Peer::closes);
         let (early, late) =
@@ -143,18 +137,16 @@ impl Player<'_> {
         before.pass(self.ctx);
         late.into_iter().for_each(|action| self.link.peer(action));
         meet_fates(self.ctx, &mut flights, calls, after);
-        let mut dropped = false;
         for (mut flight, &(call, _)) in flights.into_iter().zip(calls) {
             // A multishot operation may have replied before it was dropped.
             while flight.has_reply() || !flight.is_over() {
                 self.next_read(call, &mut flight);
             }
-            dropped |= flight.was_dropped();
+            if flight.was_dropped() {
+                self.link.dropped_reads.push(call);
+                self.run.cover("a dropped read");
+            }
         }
-        if dropped {
-            self.run.cover("a dropped read");
-        }
-        self.may_hold_input |= dropped;
     }
 
     fn next_read(&mut self, call: Call, flight: &mut Flight) {
