@@ -113,8 +113,9 @@ impl Transfer {
             _ if !has_number => true,
             // The ring does not lock the position, so it could overwrite another process's write.
             Kind::File => !writes || self.offset.is_some(),
-            // Terminals and their kin ignore the ring's request not to block, and also offsets.
-            Kind::Other => false,
+            // These may ignore the ring's request not to block, and the ring ignores their offsets.
+            Kind::Device => false,
+            Kind::Anonymous => !writes && self.offset.is_none(),
             _ => quiet || !may_signal,
         };
         let at_position = self.offset.is_none() && !(writes && has_number);
@@ -160,7 +161,8 @@ impl Transfer {
         flags: u32,
     ) -> (SystemCall, Care) {
         // An eventfd takes the flag for a write, and blocks all the same.
-        let ignores_nowait = fd.kind() == Kind::Other && direction.lane == Lane::Output;
+        let ignores_nowait =
+            matches!(fd.kind(), Kind::Device | Kind::Anonymous) && direction.lane == Lane::Output;
         let nowait = fd.kind() != Kind::File && !fd.refuses_nowait.get() && !ignores_nowait;
         self.attempt = if nowait { Attempt::NoWait } else { Attempt::Plain };
         let flags = flags as usize | if nowait { libc::RWF_NOWAIT as usize } else { 0 };

@@ -28,8 +28,10 @@ pub(crate) enum Kind {
     Datagrams,
     /// Messages on a connection.
     Packets,
-    /// Terminals, eventfds and the like.
-    Other,
+    /// Terminals and other character devices.
+    Device,
+    /// Eventfds, timerfds and the like.
+    Anonymous,
 }
 
 impl Kind {
@@ -47,7 +49,8 @@ impl Kind {
                 Self::of_socket(socket_type(fd).unwrap_or(SocketType::STREAM).as_raw() as i32)
             }
             Ok(FileType::Fifo) => Self::Pipe,
-            Ok(FileType::CharacterDevice | FileType::Unknown) => Self::Other,
+            Ok(FileType::CharacterDevice) => Self::Device,
+            Ok(FileType::Unknown) => Self::Anonymous,
             _ => Self::File,
         }
     }

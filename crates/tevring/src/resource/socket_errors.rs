@@ -49,7 +49,7 @@ impl Descriptor {
             Kind::Stream | Kind::Packets => is_from_the_network(errno),
             // The rest may be about the datagram in hand, such as the lack of a route for it.
             Kind::Datagrams => matches!(errno, Errno::CONNREFUSED | Errno::CONNRESET),
-            Kind::File | Kind::Pipe | Kind::Other => false,
+            Kind::File | Kind::Pipe | Kind::Device | Kind::Anonymous => false,
         };
         self.keep_error_if(errno, reported_once)
     }

@@ -60,7 +60,7 @@ impl Record {
     fn without_worker(&self) -> Errno {
         // A timerfd gives this answer itself, and a close knows what to make of it.
         let is_own_answer = self.facts.unstoppable
-            || self.target.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Other);
+            || self.target.as_ref().is_some_and(|fd| fd.0.kind() == Kind::Anonymous);
         if is_own_answer { Errno::CANCELED } else { Errno::NOMEM }
     }
 
