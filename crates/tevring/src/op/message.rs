@@ -299,7 +299,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
         }
         let socket = self.common.socket().map(|socket| &socket.0);
         match socket.and_then(|it| it.leftovers.take_data(room, || it.kind().has_messages())) {
-            Some(Ok(Received { bytes, from, fds, cut })) => {
+            Some(Ok(Received { bytes, from, fds, cut, .. })) => {
                 fill(&mut self.buffer, &bytes);
                 (self.from, self.fds, self.header.flags) =
                     (from.map(|from| *from).unwrap_or_default(), fds, cut);
@@ -349,6 +349,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
                     cut: self.header.flags,
+                    taken: 0,
                 })),
             _ => keep_receive_error(&self.common),
         }

@@ -18,6 +18,8 @@ pub(crate) struct Received {
     pub(crate) fds: Vec<OwnedFd>,
     /// The `msg_flags` that say something was cut off.
     pub(crate) cut: i32,
+    /// How many of the bytes earlier reads have had.
+    pub(crate) taken: usize,
 }
 
 /// A connection, and its peer if that was asked for.
@@ -100,18 +102,26 @@ impl Leftovers {
         if self.is_empty() {
             return None;
         }
+        let is_message = is_message();
         let Some(Leftover::Data(mut received)) =
             self.take_if(|next| matches!(next, Leftover::Data(_)))
         else {
-            return is_message().then(|| self.take_error())?.map(Err);
+            return is_message.then(|| self.take_error())?.map(Err);
         };
-        if received.bytes.len() > room {
-            let bytes = received.bytes.split_off(room);
-            match is_message() {
-                true => received.cut |= libc::MSG_TRUNC,
-                false => self.put_back(Leftover::Data(Received { bytes, ..Received::default() })),
-            }
+        let rest = &received.bytes[received.taken..];
+        if rest.len() > room && !is_message {
+            let (bytes, fds) = (rest[..room].to_vec(), std::mem::take(&mut received.fds));
+            let head = Received { bytes, from: received.from.clone(), fds, taken: 0, ..received };
+            self.put_back(Leftover::Data(Received {
+                taken: received.taken + room,
+                cut: 0,
+                ..received
+            }));
+            return Some(Ok(head));
         }
+        received.cut |= if rest.len() > room { libc::MSG_TRUNC } else { 0 };
+        received.bytes.drain(..std::mem::take(&mut received.taken));
+        received.bytes.truncate(room);
         Some(Ok(received))
     }
 
