@@ -78,13 +78,14 @@ pub(crate) struct Mail {
 
 impl Mail {
     fn of(core: &Core) -> Option<Rc<Self>> {
-        if let Some(mail) = core.mail.borrow().as_ref().filter(|mail| mail.mailbox.bell().is_ours())
+        if let Some(mail) =
+            core.mail.borrow().as_ref().filter(|mail| mail.mailbox.notifier().is_ours())
         {
             return Some(mail.clone());
         }
-        let bell = core.engine.bell().map_err(|error| fail(errno_of(&error), ())).ok()?;
+        let notifier = core.engine.notifier().map_err(|error| fail(errno_of(&error), ())).ok()?;
         let mail = Rc::new(Self {
-            mailbox: Arc::new(Mailbox::new(bell)),
+            mailbox: Arc::new(Mailbox::new(notifier)),
             spare: Cell::default(),
             proxies: Cell::new(0),
         });

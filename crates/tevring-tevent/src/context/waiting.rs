@@ -1,7 +1,7 @@
 //! A pass's wait, and what cuts it short.
 //!
 //! The timeout is fixed before the trace callback runs, because that may let go of the program's
-//! lock. So what the callback adds, or on `poll_mt` another thread, rings the engine's bell.
+//! lock. So what the callback adds, or on `poll_mt` another thread, notifies the engine.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tevring::Backend;
-use tevring::engine::{Bell, NEVER, Nanos, TimeBase, WaitPoint};
+use tevring::engine::{NEVER, Nanos, Notifier, TimeBase, WaitPoint};
 
 use super::trace::LoopPoint;
 use super::{Context, Core};
@@ -54,7 +54,7 @@ impl Waiting {
 
 /// A wait during which the program's code can change the context.
 struct Sleep {
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
     first_timer: Nanos,
 }
 
@@ -83,7 +83,7 @@ impl Core {
             && !self.waiting.is_over.load(Ordering::Relaxed)
             && is_needed(sleep)
         {
-            sleep.bell.ring();
+            sleep.notifier.notify();
         }
     }
 
@@ -149,17 +149,17 @@ impl Core {
     #[inline(always)]
     fn wait_up_to(&self, limit: Nanos) -> tevring::Result<bool> {
         let flavour = self.flavour.get();
-        let bell = match flavour {
-            Flavour::PollMt => Some(self.engine.bell()?),
+        let notifier = match flavour {
+            Flavour::PollMt => Some(self.engine.notifier()?),
             // Tracing must not make the loop fail for want of a descriptor.
-            _ if limit != 0 && self.tracers.follow_passes() => self.engine.bell().ok(),
+            _ if limit != 0 && self.tracers.follow_passes() => self.engine.notifier().ok(),
             _ => None,
         };
-        let can_change = bell.is_some();
-        if let Some(bell) = bell {
+        let can_change = notifier.is_some();
+        if let Some(notifier) = notifier {
             let first_timer = timer::first_deadline(self);
             self.waiting.is_over.store(false, Ordering::Relaxed);
-            self.waiting.under_way.replace(Some(Sleep { bell, first_timer }));
+            self.waiting.under_way.replace(Some(Sleep { notifier, first_timer }));
         }
         let news = self.engine.wait(limit, |point| match point {
             WaitPoint::Before => self.tracers.note(LoopPoint::BeforeWait),

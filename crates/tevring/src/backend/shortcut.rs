@@ -1,6 +1,6 @@
 //! A busy loop's way round the preparations for a wait.
 //!
-//! While events keep coming there is no timeout to work out and no bell to arm, so we just look.
+//! While events keep coming there is no timeout to work out and no notifier to arm, so we just look.
 //! After a look that finds nothing, the next few passes go straight to a proper wait.
 
 use super::watches::{Age, Ownership};

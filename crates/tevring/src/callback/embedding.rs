@@ -44,7 +44,7 @@ impl Embedding {
             .shared
             .upgrade()
             .ok_or_else(|| Error::new(ErrorKind::Closed, "the context is gone"))?;
-        let limit = || shared.scheduler.prepare_to_wait(true, || shared.engine.bell());
+        let limit = || shared.scheduler.prepare_to_wait(true, || shared.engine.notifier());
         let timeout = shared
             .engine
             .prepare_portal(&self.portal, limit, |point| shared.at_wait_point(point))?;

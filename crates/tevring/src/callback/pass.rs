@@ -240,7 +240,7 @@ impl Context {
         tracer.note(Trace::BeforeWait);
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("wait").entered();
-        let limit = || match self.shared.scheduler.prepare_to_wait(false, || engine.bell()) {
+        let limit = || match self.shared.scheduler.prepare_to_wait(false, || engine.notifier()) {
             _ if hooked && self.outlook() == Outlook::Empty => 0,
             for_tasks => for_tasks.min(limit),
         };

@@ -38,7 +38,7 @@ impl Inbox {
         self.channel
             .borrow()
             .as_ref()
-            .filter(|channel| channel.mailbox.bell().is_ours())
+            .filter(|channel| channel.mailbox.notifier().is_ours())
             .is_some_and(question)
     }
 
@@ -118,7 +118,7 @@ impl Remote {
             return Err(Error::new(ErrorKind::Closed, CLOSED));
         }
         self.0.woken.store(true, Release);
-        self.0.mailbox.bell().ring();
+        self.0.mailbox.notifier().notify();
         Ok(())
     }
 
@@ -149,7 +149,7 @@ impl Clone for Remote {
 impl Drop for Remote {
     fn drop(&mut self) {
         if self.0.remotes.fetch_sub(1, AcqRel) == 1 {
-            self.0.mailbox.bell().ring();
+            self.0.mailbox.notifier().notify();
         }
     }
 }
@@ -201,12 +201,12 @@ impl Context {
     pub fn remote(&self) -> Result<Remote> {
         let inbox = &self.shared.inbox;
         let ours =
-            inbox.channel.borrow().clone().filter(|channel| channel.mailbox.bell().is_ours());
+            inbox.channel.borrow().clone().filter(|channel| channel.mailbox.notifier().is_ours());
         if let Some(channel) = ours {
             return Ok(Remote::new(channel));
         }
         let channel = Arc::new(Channel {
-            mailbox: Mailbox::new(self.engine().bell()?),
+            mailbox: Mailbox::new(self.engine().notifier()?),
             room: AtomicUsize::new(inbox.capacity),
             remotes: AtomicUsize::new(0),
             woken: AtomicBool::new(false),

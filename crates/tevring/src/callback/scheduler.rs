@@ -11,20 +11,20 @@ use std::thread::{self, ThreadId};
 use async_task::Runnable;
 use slab::Slab;
 
-use crate::engine::{Bell, ForkSafe, Generation, NEVER, Nanos, generation};
+use crate::engine::{ForkSafe, Generation, NEVER, Nanos, Notifier, generation};
 use crate::error::Result;
 
 /// How many times the queue is served between two looks at I/O. A few lets a task that another
 /// woke add its operations to the same submission.
 pub(crate) const SWEEPS_PER_WAIT: u8 = 4;
 
-/// While there is no descriptor to spare for a bell, wakes from other threads are looked for this often.
-const LONGEST_WAIT_WITHOUT_BELL: Nanos = 10_000_000;
+/// While there is no descriptor to spare for a notifier, wakes from other threads are looked for this often.
+const LONGEST_WAIT_WITHOUT_NOTIFIER: Nanos = 10_000_000;
 
 #[derive(Default)]
 struct Arrivals {
     runnables: Vec<Runnable>,
-    bell: Option<Arc<Bell>>,
+    notifier: Option<Arc<Notifier>>,
     closed: bool,
 }
 
@@ -49,7 +49,7 @@ impl Address {
                 queues.borrow().iter().find(|queue| std::ptr::eq(&*queue.address, self))
             {
                 queue.ready.borrow_mut().extend(runnable.take());
-                queue.outer_loop.take().inspect(|bell| bell.ring());
+                queue.outer_loop.take().inspect(|notifier| notifier.notify());
             }
         });
         runnable.into_iter().for_each(|runnable| self.deliver_from_afar(runnable));
@@ -63,7 +63,7 @@ impl Address {
             }
             arrivals.runnables.push(runnable);
             self.has_arrivals.store(true, Ordering::Release);
-            arrivals.bell.iter().for_each(|bell| bell.ring());
+            arrivals.notifier.iter().for_each(|notifier| notifier.notify());
             None
         });
         // A task's future may be dropped only on its own thread.
@@ -80,9 +80,9 @@ pub(crate) struct Queue {
     tasks: RefCell<Slab<Option<Waker>>>,
     left_in_sweep: Cell<usize>,
     sweeps: Cell<u8>,
-    bell: RefCell<Option<Arc<Bell>>>,
-    /// The bell, while another loop sleeps on our behalf and may run code that wakes a task.
-    outer_loop: Cell<Option<Arc<Bell>>>,
+    notifier: RefCell<Option<Arc<Notifier>>>,
+    /// The notifier, while another loop sleeps on our behalf and may run code that wakes a task.
+    outer_loop: Cell<Option<Arc<Notifier>>>,
     process: Cell<Generation>,
 }
 
@@ -113,9 +113,9 @@ impl Queue {
     }
 
     #[cold]
-    fn hang(&self, bell: Arc<Bell>) {
-        self.bell.replace(Some(bell.clone()));
-        drop(self.address.from_other_threads.with(|arrivals| arrivals.bell.replace(bell)));
+    fn hang(&self, notifier: Arc<Notifier>) {
+        self.notifier.replace(Some(notifier.clone()));
+        drop(self.address.from_other_threads.with(|arrivals| arrivals.notifier.replace(notifier)));
     }
 
     #[inline]
@@ -174,7 +174,7 @@ impl Scheduler {
                 tasks: RefCell::default(),
                 left_in_sweep: Cell::new(0),
                 sweeps: Cell::new(0),
-                bell: RefCell::new(None),
+                notifier: RefCell::new(None),
                 outer_loop: Cell::new(None),
                 process: Cell::new(generation()),
             });
@@ -215,24 +215,25 @@ impl Scheduler {
     pub(super) fn prepare_to_wait(
         &self,
         outer: bool,
-        new_bell: impl FnOnce() -> Result<Arc<Bell>>,
+        new_notifier: impl FnOnce() -> Result<Arc<Notifier>>,
     ) -> Nanos {
         let queue = self.0.borrow();
         let Some(queue) = queue.as_deref() else { return NEVER };
-        let mut has_bell = queue.bell.borrow().as_ref().is_some_and(|bell| bell.is_ours());
-        if !has_bell {
+        let mut has_notifier =
+            queue.notifier.borrow().as_ref().is_some_and(|notifier| notifier.is_ours());
+        if !has_notifier {
             queue.notice_fork();
-            has_bell = new_bell().map(|bell| queue.hang(bell)).is_ok();
+            has_notifier = new_notifier().map(|notifier| queue.hang(notifier)).is_ok();
         }
         if outer {
-            queue.outer_loop.set(queue.bell.borrow().clone());
+            queue.outer_loop.set(queue.notifier.borrow().clone());
         }
         queue.sweeps.set(0);
         queue.collect();
         match queue.ready.borrow().is_empty() {
             false => 0,
-            true if has_bell => NEVER,
-            true => LONGEST_WAIT_WITHOUT_BELL,
+            true if has_notifier => NEVER,
+            true => LONGEST_WAIT_WITHOUT_NOTIFIER,
         }
     }
 

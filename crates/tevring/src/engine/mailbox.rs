@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::sys::bell::Bell;
+use crate::sys::notifier::Notifier;
 
 /// A queue that any thread may add to, and that wakes one loop. It is closed in a forked child,
 /// where its lock may be held by a thread that no longer exists.
@@ -11,18 +11,18 @@ pub struct Mailbox<M> {
     /// `None` once closed.
     messages: Mutex<Option<Vec<M>>>,
     has_mail: AtomicBool,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
 }
 
 impl<M> Mailbox<M> {
-    /// A mailbox that rings `bell`.
-    pub fn new(bell: Arc<Bell>) -> Self {
-        Self { messages: Mutex::new(Some(Vec::new())), has_mail: AtomicBool::new(false), bell }
+    /// A mailbox that wakes its loop through `notifier`.
+    pub fn new(notifier: Arc<Notifier>) -> Self {
+        Self { messages: Mutex::new(Some(Vec::new())), has_mail: AtomicBool::new(false), notifier }
     }
 
-    /// The bell that it rings.
-    pub fn bell(&self) -> &Bell {
-        &self.bell
+    /// The notifier that wakes its loop.
+    pub fn notifier(&self) -> &Notifier {
+        &self.notifier
     }
 
     /// Makes a message of `item` and sends it, or gives `item` back if the mailbox is closed.
@@ -34,14 +34,14 @@ impl<M> Mailbox<M> {
             }
             _ => return Err(item),
         }
-        self.bell.ring();
+        self.notifier.notify();
         Ok(())
     }
 
     /// Whether [`Mailbox::collect`] would find anything.
     #[inline]
     pub fn has_mail(&self) -> bool {
-        self.has_mail.load(Ordering::Acquire) && self.bell.is_ours()
+        self.has_mail.load(Ordering::Acquire) && self.notifier.is_ours()
     }
 
     /// Swaps the waiting messages, oldest first, into `empty`.
@@ -63,13 +63,15 @@ impl<M> Mailbox<M> {
     }
 
     fn lock(&self) -> Option<MutexGuard<'_, Option<Vec<M>>>> {
-        self.bell.is_ours().then(|| self.messages.lock().unwrap_or_else(PoisonError::into_inner))
+        self.notifier
+            .is_ours()
+            .then(|| self.messages.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
 impl<M> Drop for Mailbox<M> {
     fn drop(&mut self) {
-        if !self.bell.is_ours() {
+        if !self.notifier.is_ours() {
             // The fork may have caught another thread half-way through a push.
             std::mem::forget(
                 self.messages.get_mut().unwrap_or_else(PoisonError::into_inner).take(),

@@ -1,4 +1,4 @@
-//! The engine's own descriptors: the bell, and word of a stepped wall clock.
+//! The engine's own descriptors: the notifier, and word of a stepped wall clock.
 
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -6,36 +6,36 @@ use std::sync::Arc;
 use super::{Engine, Ownership, State, Token};
 use crate::error::{Error, Result};
 use crate::interest::Interest;
-use crate::sys::bell::Bell;
 use crate::sys::fork::PrivateFd;
 use crate::sys::notice;
+use crate::sys::notifier::Notifier;
 use crate::sys::signal::Listener;
 
 #[derive(Default)]
 pub(super) struct Notices {
-    bell: Option<(Token, Arc<Bell>)>,
+    notifier: Option<(Token, Arc<Notifier>)>,
     listener: Option<Listener>,
     clock_steps: Option<(Token, PrivateFd)>,
 }
 
 impl Notices {
     #[inline]
-    pub(super) fn bell(&self) -> Option<&Arc<Bell>> {
-        self.bell.as_ref().map(|(_, bell)| bell)
+    pub(super) fn notifier(&self) -> Option<&Arc<Notifier>> {
+        self.notifier.as_ref().map(|(_, notifier)| notifier)
     }
 
-    /// Sets whether signals ring the bell.
+    /// Sets whether signals wake the loop.
     pub(super) fn listen(&mut self, wanted: bool) {
         if wanted != self.listener.is_some() {
-            self.listener = self.bell().filter(|_| wanted).cloned().map(Listener::new);
+            self.listener = self.notifier().filter(|_| wanted).cloned().map(Listener::new);
         }
     }
 
     /// Silences the notice with this token. False if it is not one.
     #[inline(always)]
     pub(super) fn acknowledge(&self, token: Token) -> bool {
-        match (&self.bell, &self.clock_steps) {
-            (Some((ours, bell)), _) if *ours == token => bell.acknowledge(),
+        match (&self.notifier, &self.clock_steps) {
+            (Some((ours, notifier)), _) if *ours == token => notifier.acknowledge(),
             (_, Some((ours, steps))) if *ours == token => notice::acknowledge(steps),
             _ => return false,
         }
@@ -44,16 +44,16 @@ impl Notices {
 }
 
 impl<P> Engine<P> {
-    /// The bell that ends this engine's waits. A forked child gets a new one.
-    pub fn bell(&self) -> Result<Arc<Bell>> {
-        self.0.borrow_mut().ensure_bell()
+    /// The notifier that ends this engine's waits. A forked child gets a new one.
+    pub fn notifier(&self) -> Result<Arc<Notifier>> {
+        self.0.borrow_mut().ensure_notifier()
     }
 
     /// Sets whether every caught signal ends a wait, for a layer with signal readers of its own.
     pub fn listen_for_signals(&self, wanted: bool) -> Result<()> {
         let state = &mut *self.0.borrow_mut();
         if wanted {
-            state.ensure_bell()?;
+            state.ensure_notifier()?;
         }
         state.notices.listen(wanted);
         Ok(())
@@ -61,27 +61,27 @@ impl<P> Engine<P> {
 }
 
 impl<P> State<P> {
-    pub(super) fn ensure_bell(&mut self) -> Result<Arc<Bell>> {
-        if let Some(bell) = self.notices.bell().filter(|bell| bell.is_ours()) {
-            return Ok(bell.clone());
+    pub(super) fn ensure_notifier(&mut self) -> Result<Arc<Notifier>> {
+        if let Some(notifier) = self.notices.notifier().filter(|notifier| notifier.is_ours()) {
+            return Ok(notifier.clone());
         }
         // Look for closed watches first, or the new descriptor could pass for one of them.
         self.poller().notice_fork();
-        let bell = Arc::new(Bell::new().map_err(|errno| Error::os("eventfd", errno))?);
-        let token = self.add_watch(bell.raw_fd(), Ownership::Internal, Interest::READ)?;
-        if let Some((inherited, _)) = self.notices.bell.replace((token, bell.clone())) {
+        let notifier = Arc::new(Notifier::new().map_err(|errno| Error::os("eventfd", errno))?);
+        let token = self.add_watch(notifier.raw_fd(), Ownership::Internal, Interest::READ)?;
+        if let Some((inherited, _)) = self.notices.notifier.replace((token, notifier.clone())) {
             self.remove(inherited);
         }
         let listening = self.notices.listener.take().is_some();
         self.notices.listen(listening);
-        Ok(bell)
+        Ok(notifier)
     }
 
-    /// Gives a forked child a bell of its own, rung for any signal that came before it had one.
+    /// Gives a forked child a notifier of its own, notified for any signal that came before it had one.
     #[inline]
-    pub(super) fn renew_bell(&mut self) -> Result<()> {
-        if self.notices.bell().is_some_and(|bell| !bell.is_ours()) {
-            self.ensure_bell()?.ring();
+    pub(super) fn renew_notifier(&mut self) -> Result<()> {
+        if self.notices.notifier().is_some_and(|notifier| !notifier.is_ours()) {
+            self.ensure_notifier()?.notify();
         }
         Ok(())
     }

@@ -44,7 +44,7 @@ impl<P> Engine<P> {
     ) -> Result<bool> {
         let limit = self.start_operations(&mut around)?.min(limit());
         let mut state = self.0.borrow_mut();
-        state.renew_bell()?;
+        state.renew_notifier()?;
         let timeout = state.timeout(limit);
         let replaced_clock =
             state.config.time.0.as_ref().filter(|_| timeout != 0 && timeout != NEVER).cloned();
@@ -79,9 +79,9 @@ impl<P> Engine<P> {
             None => (Sleep::idle(), false),
         };
         let had_poller = state.poller.is_some();
-        let bell = state.notices.bell().filter(|_| timeout != 0 && !had_news).cloned();
-        let rung = bell.as_ref().is_some_and(|bell| !bell.fall_asleep());
-        if had_news || rung {
+        let notifier = state.notices.notifier().filter(|_| timeout != 0 && !had_news).cloned();
+        let notified = notifier.as_ref().is_some_and(|notifier| !notifier.fall_asleep());
+        if had_news || notified {
             timeout = 0;
         }
         drop(state);
@@ -92,7 +92,7 @@ impl<P> Engine<P> {
             _ => None,
         };
         let outcome = sleep.block(timeout);
-        bell.inspect(|bell| bell.wake_up());
+        notifier.inspect(|notifier| notifier.wake_up());
         around(WaitPoint::After);
 
         let mut state = self.0.borrow_mut();
@@ -102,7 +102,7 @@ impl<P> Engine<P> {
             None => news_count("ppoll", outcome).map(|count| count > 0),
         };
         let completed = state.gather_operations()?;
-        Ok(news? || completed || had_news || rung)
+        Ok(news? || completed || had_news || notified)
     }
 
     pub(crate) fn open_portal(&self) -> Result<Portal> {
@@ -126,7 +126,7 @@ impl<P> Engine<P> {
         portal.rewind()?;
         let limit = self.start_operations(&mut around)?.min(limit());
         let mut state = self.0.borrow_mut();
-        state.renew_bell()?;
+        state.renew_notifier()?;
         state.timer_gap = None;
         let timeout = state.timeout(limit);
         if timeout == 0 || state.signals.pending().is_some() || state.poller().has_news() {
@@ -137,8 +137,8 @@ impl<P> Engine<P> {
         let news = self.wait_for(0, &mut |_| {})?;
         let state = &mut *self.0.borrow_mut();
         portal.follow(state.poller())?;
-        let rung = state.notices.bell().is_some_and(|bell| !bell.fall_asleep());
-        Ok(if news || rung { 0 } else { timeout })
+        let notified = state.notices.notifier().is_some_and(|notifier| !notifier.fall_asleep());
+        Ok(if news || notified { 0 } else { timeout })
     }
 }
 

@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod address;
-pub(crate) mod bell;
 pub(crate) mod call;
 pub(crate) mod epoll;
 pub(crate) mod file;
@@ -11,6 +10,7 @@ pub(crate) mod fork;
 pub(crate) mod identity;
 pub(crate) mod memory;
 pub(crate) mod notice;
+pub(crate) mod notifier;
 pub(crate) mod poll;
 pub(crate) mod ring;
 pub(crate) mod signal;

@@ -135,7 +135,7 @@ fn a_child_of_a_busy_pool_closes_only_its_own(setup: &Setup) {
     let stuck = start(&ctx, op::Open::new(&leased, libc::O_RDONLY));
     settle(&ctx);
     in_child(|| {
-        // These take the numbers of the ring, the epoll set and the bell.
+        // These take the numbers of the ring, the epoll set and the notifier.
         let own = [(); 8].map(|()| File::open("/dev/null").unwrap());
         ctx.clear();
         let open = open_numbers();

@@ -55,7 +55,7 @@ fn a_task_is_dropped_on_its_own_thread_whoever_aborts_it(setup: &Setup) {
     quarantine::assert_untouched();
 }
 
-/// The signal handler rings every context's bell, on a thread that is not dropping them.
+/// The signal handler notifies every context, on a thread that is not dropping them.
 fn contexts_may_come_and_go_under_a_flood_of_signals(setup: &Setup) {
     quarantine::begin();
     let keeper = setup.context();

@@ -278,10 +278,10 @@ impl<P> Engine<P> {
 impl<P> State<P> {
     #[inline(never)]
     fn dispatch_jobs(&mut self) -> Result<()> {
-        let (bell, most) =
-            (self.ensure_bell().map_err(|error| error.errno()), self.config.max_workers);
+        let (notifier, most) =
+            (self.ensure_notifier().map_err(|error| error.errno()), self.config.max_workers);
         let Some((operations, poller)) = self.operations() else { return Ok(()) };
-        operations.workers.dispatch(bell, most as usize);
+        operations.workers.dispatch(notifier, most as usize);
         operations.gather(poller)
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use crate::clock::Nanos;
-use crate::engine::{Bell, Mailbox};
+use crate::engine::{Mailbox, Notifier};
 use crate::op::open::longer_pause;
 use crate::sys::SysResult;
 use crate::sys::call::{SystemCall, with_catchable_signals_blocked};
@@ -147,19 +147,19 @@ impl Workers {
     }
 
     /// Hands the staged jobs over. They fail only if there can be no thread at all.
-    pub(super) fn dispatch(&mut self, bell: SysResult<Arc<Bell>>, most_threads: usize) {
-        if let Err(errno) = bell.and_then(|bell| self.hire(bell, most_threads)) {
+    pub(super) fn dispatch(&mut self, notifier: SysResult<Arc<Notifier>>, most_threads: usize) {
+        if let Err(errno) = notifier.and_then(|notifier| self.hire(notifier, most_threads)) {
             let answer = |job: Job| if job.must_run { job.run() } else { (job.index, Err(errno)) };
             self.answers.extend(self.staged.drain(..).rev().map(answer));
         }
     }
 
-    fn hire(&mut self, bell: Arc<Bell>, most_threads: usize) -> SysResult<()> {
+    fn hire(&mut self, notifier: Arc<Notifier>, most_threads: usize) -> SysResult<()> {
         let new = || {
             Arc::new(Shared {
                 queue: Mutex::default(),
                 work: Condvar::new(),
-                answers: Mailbox::new(bell),
+                answers: Mailbox::new(notifier),
             })
         };
         let shared = self.shared.get_or_insert_with(new);

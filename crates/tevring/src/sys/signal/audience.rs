@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
-use crate::sys::bell::Bell;
 use crate::sys::fork::{self, Generation};
+use crate::sys::notifier::Notifier;
 
 /// Seats are reused but never freed, so there are as many as there were listeners at once.
 struct Seat {
     generation: Generation,
-    bell: AtomicPtr<Bell>,
-    /// Signal handlers that may be using `bell`.
+    notifier: AtomicPtr<Notifier>,
+    /// Signal handlers that may be using `notifier`.
     visitors: AtomicU32,
     next: Option<&'static Seat>,
 }
@@ -31,27 +31,27 @@ fn seats() -> impl Iterator<Item = &'static Seat> {
 pub(super) fn ring_all() {
     for seat in seats() {
         seat.visitors.fetch_add(1, SeqCst);
-        // SAFETY: a listener keeps its bell alive until the seat is empty and has no visitors.
-        if let Some(bell) = unsafe { seat.bell.load(SeqCst).as_ref() } {
-            bell.ring();
+        // SAFETY: a listener keeps its notifier alive until the seat is empty and has no visitors.
+        if let Some(notifier) = unsafe { seat.notifier.load(SeqCst).as_ref() } {
+            notifier.notify();
         }
         seat.visitors.fetch_sub(1, SeqCst);
     }
 }
 
-/// While this lives, every caught signal rings its bell.
+/// While this lives, every caught signal wakes its loop.
 pub struct Listener {
     seat: &'static Seat,
-    _bell: Arc<Bell>,
+    _notifier: Arc<Notifier>,
 }
 
 impl Listener {
-    pub(crate) fn new(bell: Arc<Bell>) -> Self {
+    pub(crate) fn new(notifier: Arc<Notifier>) -> Self {
         let _one_at_a_time = fork::exclude_forks();
-        let seat = seats().find(|seat| seat.bell.load(SeqCst).is_null()).unwrap_or_else(|| {
+        let seat = seats().find(|seat| seat.notifier.load(SeqCst).is_null()).unwrap_or_else(|| {
             let seat: &Seat = Box::leak(Box::new(Seat {
                 generation: fork::generation(),
-                bell: AtomicPtr::default(),
+                notifier: AtomicPtr::default(),
                 visitors: AtomicU32::new(0),
                 // SAFETY: as in `seats`.
                 next: unsafe { NEWEST.load(SeqCst).as_ref() },
@@ -59,15 +59,15 @@ impl Listener {
             NEWEST.store(ptr::from_ref(seat).cast_mut(), SeqCst);
             seat
         });
-        seat.bell.store(Arc::as_ptr(&bell).cast_mut(), SeqCst);
-        Self { seat, _bell: bell }
+        seat.notifier.store(Arc::as_ptr(&notifier).cast_mut(), SeqCst);
+        Self { seat, _notifier: notifier }
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         if self.seat.generation == fork::generation() {
-            self.seat.bell.store(ptr::null_mut(), SeqCst);
+            self.seat.notifier.store(ptr::null_mut(), SeqCst);
             while self.seat.visitors.load(SeqCst) != 0 {
                 std::thread::yield_now();
             }

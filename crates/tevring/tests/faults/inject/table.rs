@@ -94,8 +94,8 @@ pub const LEFT_ALONE: &[&[(c_long, &str)]] = &[
 /// Whether a call that no row applies to is accounted for.
 pub fn is_known(call: &Call) -> bool {
     // An eventfd takes a write unless its 64-bit count is full.
-    let rings_a_bell = call.number == libc::SYS_write && call.target() == Target::Counter;
-    rings_a_bell || ROWS.iter().flat_map(|row| row.calls).any(|&(number, _)| number == call.number)
+    let notifies = call.number == libc::SYS_write && call.target() == Target::Counter;
+    notifies || ROWS.iter().flat_map(|row| row.calls).any(|&(number, _)| number == call.number)
 }
 
 fn any(_: &Call) -> bool {

@@ -8,21 +8,21 @@ use super::{SysResult, notice};
 
 const AWAKE: u8 = 0;
 const ASLEEP: u8 = 1;
-const RUNG: u8 = 2;
+const NOTIFIED: u8 = 2;
 
-/// Ends a loop's wait. Ringing it costs a system call only while the loop sleeps.
+/// Ends a loop's wait. Notifying costs a system call only while the loop sleeps.
 #[derive(Debug)]
-pub struct Bell {
+pub struct Notifier {
     counter: PrivateFd,
     state: AtomicU8,
 }
 
-impl Bell {
+impl Notifier {
     pub(crate) fn new() -> SysResult<Self> {
         Ok(Self { counter: notice::counter()?, state: AtomicU8::new(AWAKE) })
     }
 
-    /// False in a forked child, where the bell does nothing.
+    /// False in a forked child, where the notifier does nothing.
     #[inline]
     pub fn is_ours(&self) -> bool {
         self.counter.is_ours()
@@ -30,20 +30,20 @@ impl Bell {
 
     /// Makes the loop look at its sources again before it sleeps on. Safe in a signal handler.
     #[inline]
-    pub fn ring(&self) {
-        if self.state.swap(RUNG, Ordering::AcqRel) == ASLEEP && self.is_ours() {
+    pub fn notify(&self) {
+        if self.state.swap(NOTIFIED, Ordering::AcqRel) == ASLEEP && self.is_ours() {
             notice::raise(&self.counter);
         }
     }
 
-    /// Announces a sleep. False if the bell has rung since the last one, so that the loop must not.
+    /// Announces a sleep. False if it was notified since the last one, so that the loop must not.
     #[inline]
     pub(crate) fn fall_asleep(&self) -> bool {
-        let rung = self.state.swap(ASLEEP, Ordering::AcqRel) == RUNG;
-        if rung {
+        let notified = self.state.swap(ASLEEP, Ordering::AcqRel) == NOTIFIED;
+        if notified {
             self.wake_up();
         }
-        !rung
+        !notified
     }
 
     /// The loop must look at its sources between this and its next sleep.
