@@ -78,9 +78,7 @@ pub(crate) struct Mail {
 
 impl Mail {
     fn of(core: &Core) -> Option<Rc<Self>> {
-        if let Some(mail) =
-            core.mail.borrow().as_ref().filter(|mail| mail.mailbox.notifier().is_ours())
-        {
+        if let Some(mail) = core.mail.borrow().as_ref().filter(|mail| mail.mailbox.is_ours()) {
             return Some(mail.clone());
         }
         let notifier = core.engine.notifier().map_err(|error| fail(errno_of(&error), ())).ok()?;
@@ -105,7 +103,7 @@ impl Mail {
     /// Schedules what has arrived: immediates in order, and parcels newest first, as tevent does.
     pub(crate) fn deliver(&self, core: &Core) {
         let (mut messages, mut parcels, mut strays) = (self.spare.take(), Vec::new(), Vec::new());
-        self.mailbox.collect(&mut messages);
+        self.mailbox.collect(usize::MAX, &mut messages);
         // SAFETY: each message is acted on once, and its context or proxy is present.
         unsafe {
             for message in messages.drain(..) {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use super::handler::Handler;
-use super::remote::Inbox;
+use super::inbox::Inbox;
 use super::scheduler::Scheduler;
 use super::trace::Tracer;
 use super::{Builder, current};
@@ -43,10 +43,13 @@ pub struct Context {
     pub(super) shared: Rc<Shared>,
 }
 
+/// Work from another thread.
+pub(super) type Post = Box<dyn FnOnce(&Context) + Send>;
+
 /// The part that handles refer to, weakly.
 pub(super) struct Shared {
     pub(super) engine: Engine<Handler>,
-    pub(super) inbox: Inbox,
+    pub(super) inbox: Inbox<Post>,
     pub(super) tracer: Tracer,
     pub(super) scheduler: Scheduler,
     pub(super) stream_pool: OnceCell<BufferPool>,

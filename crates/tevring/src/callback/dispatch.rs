@@ -9,7 +9,7 @@ use crate::engine::{Event, Token};
 
 impl Context {
     #[inline(never)]
-    pub(super) fn poll_task(&self, task: async_task::Runnable) {
+    pub(super) fn poll_task(&self, task: super::scheduler::Runnable) {
         self.shared.sent_in_poll.set(0);
         self.shared.tracer.around(EventKind::Task, || _ = current::enter(self, || task.run()));
     }

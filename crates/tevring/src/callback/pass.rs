@@ -181,7 +181,7 @@ impl Context {
         let mut budget = Budget { timeout, deadline: None };
         // Whether the last wait found nothing, and whether it was the last that there was time for.
         let (mut quiet, mut spent) = (false, false);
-        inbox.deliver(engine);
+        self.deliver_posts();
         let mut event = engine.begin_pass();
         // Tasks and a pending wake come before a wait, and a hook must be told of one.
         if event.is_none()
@@ -200,7 +200,7 @@ impl Context {
                 if self.dispatch(found) {
                     return Ok(Pass::Handled);
                 }
-                inbox.deliver(engine);
+                self.deliver_posts();
                 event = engine.begin_pass();
                 continue;
             }
@@ -227,7 +227,8 @@ impl Context {
             };
             let limit = if outlook == Outlook::OnlyBorrowed && !quiet { 0 } else { left };
             (quiet, spent) = (!self.wait(limit)?, left == 0);
-            inbox.deliver(engine);
+            inbox.begin_turn();
+            self.deliver_posts();
             event = engine.after_wait();
         }
     }
@@ -241,6 +242,7 @@ impl Context {
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("wait").entered();
         let limit = || match self.shared.scheduler.prepare_to_wait(false, || engine.notifier()) {
+            _ if self.shared.inbox.has_news() => 0,
             _ if hooked && self.outlook() == Outlook::Empty => 0,
             for_tasks => for_tasks.min(limit),
         };

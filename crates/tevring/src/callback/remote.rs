@@ -1,89 +1,13 @@
 //! Reaching a context from other threads.
 
-use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
-use super::Context;
+use super::context::{Context, Post};
 use super::handler::Handler;
-use crate::engine::{Engine, Mailbox};
+use super::inbox::Channel;
 use crate::error::{Error, ErrorKind, Result};
-
-type Post = Box<dyn FnOnce(&Context) + Send>;
-
-struct Channel {
-    mailbox: Mailbox<Post>,
-    /// How many more posts may be made before one has run.
-    room: AtomicUsize,
-    remotes: AtomicUsize,
-    woken: AtomicBool,
-}
-
-/// The context's end.
-pub(super) struct Inbox {
-    channel: RefCell<Option<Arc<Channel>>>,
-    spare: Cell<Vec<Post>>,
-    capacity: usize,
-}
-
-impl Inbox {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { channel: RefCell::new(None), spare: Cell::default(), capacity }
-    }
-
-    #[inline(always)]
-    fn ask(&self, question: impl FnOnce(&Arc<Channel>) -> bool) -> bool {
-        self.channel
-            .borrow()
-            .as_ref()
-            .filter(|channel| channel.mailbox.notifier().is_ours())
-            .is_some_and(question)
-    }
-
-    /// Turns waiting posts into immediates.
-    #[inline(always)]
-    pub(super) fn deliver(&self, engine: &Engine<Handler>) {
-        self.ask(|channel| channel.mailbox.has_mail() && self.deliver_from(channel, engine));
-    }
-
-    #[inline(never)]
-    fn deliver_from(&self, channel: &Arc<Channel>, engine: &Engine<Handler>) -> bool {
-        let mut posts = self.spare.take();
-        channel.mailbox.collect(&mut posts);
-        for post in posts.drain(..) {
-            let channel = channel.clone();
-            engine.add_immediate(Handler::once(move |ctx| {
-                channel.room.fetch_add(1, Relaxed);
-                post(ctx);
-            }));
-        }
-        self.spare.set(posts);
-        true
-    }
-
-    /// Whether a post may yet come. The last remote's posts are visible once it is gone.
-    #[inline]
-    pub(super) fn is_expecting(&self) -> bool {
-        self.ask(|channel| channel.remotes.load(Acquire) > 0 || channel.mailbox.has_mail())
-    }
-
-    #[inline]
-    pub(super) fn take_wake(&self) -> bool {
-        self.ask(|channel| channel.woken.load(Relaxed) && channel.woken.swap(false, Acquire))
-    }
-
-    /// Whether a pass would find something here.
-    #[inline(always)]
-    pub(super) fn has_news(&self) -> bool {
-        self.ask(|channel| channel.woken.load(Acquire) || channel.mailbox.has_mail())
-    }
-
-    pub(super) fn close(&self) -> Vec<Post> {
-        self.channel.take().map(|channel| channel.mailbox.close()).unwrap_or_default()
-    }
-}
 
 /// A way to wake a context, or give it work, from any thread.
 ///
@@ -102,10 +26,10 @@ impl Inbox {
 /// # Ok::<(), tevring::Error>(())
 /// ```
 #[doc(alias = "tevent_threaded_context")]
-pub struct Remote(Arc<Channel>);
+pub struct Remote(Arc<Channel<Post>>);
 
 impl Remote {
-    fn new(channel: Arc<Channel>) -> Self {
+    fn new(channel: Arc<Channel<Post>>) -> Self {
         channel.remotes.fetch_add(1, Relaxed);
         Self(channel)
     }
@@ -118,11 +42,13 @@ impl Remote {
             return Err(Error::new(ErrorKind::Closed, CLOSED));
         }
         self.0.woken.store(true, Release);
-        self.0.mailbox.notifier().notify();
+        self.0.notifier.notify();
         Ok(())
     }
 
     /// Has the context run `work` as an immediate. Posts run in order.
+    ///
+    /// After a few in a row, timers, I/O and tasks get a turn, so a flood of posts starves nothing.
     ///
     /// This never blocks. If too many posts [are waiting](crate::Builder::post_capacity), or the
     /// context is gone, the error gives `work` back.
@@ -149,7 +75,7 @@ impl Clone for Remote {
 impl Drop for Remote {
     fn drop(&mut self) {
         if self.0.remotes.fetch_sub(1, AcqRel) == 1 {
-            self.0.mailbox.notifier().notify();
+            self.0.notifier.notify();
         }
     }
 }
@@ -199,19 +125,17 @@ impl<F> std::error::Error for PostError<F> {}
 impl Context {
     /// A handle for other threads. The first one costs an eventfd.
     pub fn remote(&self) -> Result<Remote> {
-        let inbox = &self.shared.inbox;
-        let ours =
-            inbox.channel.borrow().clone().filter(|channel| channel.mailbox.notifier().is_ours());
-        if let Some(channel) = ours {
-            return Ok(Remote::new(channel));
-        }
-        let channel = Arc::new(Channel {
-            mailbox: Mailbox::new(self.engine().notifier()?),
-            room: AtomicUsize::new(inbox.capacity),
-            remotes: AtomicUsize::new(0),
-            woken: AtomicBool::new(false),
+        self.shared.inbox.open(|| self.engine().notifier()).map(Remote::new)
+    }
+
+    /// Makes immediates of the posts whose turn it is.
+    #[inline(always)]
+    pub(super) fn deliver_posts(&self) {
+        self.shared.inbox.deliver(|channel, post| {
+            self.engine().add_immediate(Handler::once(move |ctx| {
+                channel.room.fetch_add(1, Relaxed);
+                post(ctx);
+            }));
         });
-        inbox.channel.replace(Some(channel.clone()));
-        Ok(Remote::new(channel))
     }
 }

@@ -1,18 +1,19 @@
 //! Tasks that are ready to be polled. Each poll is one pass, and they take turns with I/O.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::thread::{self, ThreadId};
 
-use async_task::Runnable;
 use slab::Slab;
 
-use crate::engine::{ForkSafe, Generation, NEVER, Nanos, Notifier, generation};
+use crate::clock::{NEVER, Nanos};
 use crate::error::Result;
+use crate::sys::fork::{Generation, generation};
+use crate::sys::mailbox::Mailbox;
+use crate::sys::notifier::Notifier;
 
 /// How many times the queue is served between two looks at I/O. A few lets a task that another
 /// woke add its operations to the same submission.
@@ -21,65 +22,60 @@ pub(crate) const SWEEPS_PER_WAIT: u8 = 4;
 /// While there is no descriptor to spare for a notifier, wakes from other threads are looked for this often.
 const LONGEST_WAIT_WITHOUT_NOTIFIER: Nanos = 10_000_000;
 
-#[derive(Default)]
-struct Arrivals {
-    runnables: Vec<Runnable>,
-    notifier: Option<Arc<Notifier>>,
-    closed: bool,
-}
+/// Where a task goes when it is woken; blocking work has nowhere. If the scheduling function held
+/// this instead, async-task would count a reference up and down around every wake.
+pub(crate) type Metadata = Option<Arc<RemoteQueue>>;
+pub(crate) type Runnable = async_task::Runnable<Metadata>;
+pub(crate) type Task<T> = async_task::Task<T, Metadata>;
 
-/// Where a waker sends its task. No queue here holds a task more than once.
-pub(crate) struct Address {
+/// The part of a context's queue that any thread may use. No queue holds a task more than once.
+pub(crate) struct RemoteQueue {
     thread: ThreadId,
-    from_other_threads: ForkSafe<Arrivals>,
-    has_arrivals: AtomicBool,
+    /// Its place in that thread's [`QUEUES`].
+    key: usize,
+    mailbox: Mailbox<Runnable>,
 }
 
 thread_local! {
     /// The queues of this thread's contexts, which a waker on this thread can reach without a lock.
-    static QUEUES: RefCell<Vec<Rc<Queue>>> = const { RefCell::new(Vec::new()) };
+    static QUEUES: RefCell<Slab<(Arc<RemoteQueue>, Rc<Queue>)>> = const { RefCell::new(Slab::new()) };
 }
 
-impl Address {
-    #[inline]
-    pub(crate) fn deliver(&self, runnable: Runnable) {
-        let mut runnable = Some(runnable);
-        let _ = QUEUES.try_with(|queues| {
-            if let Some(queue) =
-                queues.borrow().iter().find(|queue| std::ptr::eq(&*queue.address, self))
-            {
-                queue.ready.borrow_mut().extend(runnable.take());
-                queue.outer_loop.take().inspect(|notifier| notifier.notify());
-            }
-        });
-        runnable.into_iter().for_each(|runnable| self.deliver_from_afar(runnable));
-    }
-
-    #[cold]
-    fn deliver_from_afar(&self, runnable: Runnable) {
-        let refused = self.from_other_threads.with(|arrivals| {
-            if arrivals.closed {
-                return Some(runnable);
-            }
-            arrivals.runnables.push(runnable);
-            self.has_arrivals.store(true, Ordering::Release);
-            arrivals.notifier.iter().for_each(|notifier| notifier.notify());
-            None
-        });
-        // A task's future may be dropped only on its own thread.
-        if refused.is_some() && thread::current().id() != self.thread {
-            std::mem::forget(refused);
-        }
+#[inline]
+fn schedule(runnable: Runnable) {
+    let mut runnable = Some(runnable);
+    let _ = QUEUES.try_with(|queues| {
+        let (queues, remote) = (queues.borrow(), runnable.as_ref()?.metadata().as_ref()?);
+        let (_, queue) = queues.get(remote.key).filter(|(ours, _)| Arc::ptr_eq(ours, remote))?;
+        runnable.take().map(|runnable| queue.push(runnable))
+    });
+    if let Some(runnable) = runnable {
+        schedule_remotely(runnable);
     }
 }
 
-pub(crate) struct Queue {
-    pub(crate) address: Arc<Address>,
+#[cold]
+fn schedule_remotely(runnable: Runnable) {
+    // A clone, since the task may run and be freed as soon as it is sent.
+    let Some(remote) = runnable.metadata().clone() else { return };
+    let refused = remote.mailbox.send(runnable, |runnable| runnable);
+    // A task's future may be dropped only on its own thread.
+    if refused.is_err() && thread::current().id() != remote.thread {
+        std::mem::forget(refused);
+    }
+}
+
+#[derive(Default)]
+struct Queue {
     ready: RefCell<VecDeque<Runnable>>,
-    /// A way to reach each live task, so that they can all be dropped.
-    tasks: RefCell<Slab<Option<Waker>>>,
     left_in_sweep: Cell<usize>,
     sweeps: Cell<u8>,
+    /// A way to reach each live task, so that they can all be dropped.
+    tasks: RefCell<Slab<Waker>>,
+    /// How often the context has been cleared. A task from before has no place in `tasks`.
+    epoch: Cell<u32>,
+    /// Made by the first spawn of each epoch.
+    remote: RefCell<Option<Arc<RemoteQueue>>>,
     notifier: RefCell<Option<Arc<Notifier>>>,
     /// The notifier, while another loop sleeps on our behalf and may run code that wakes a task.
     outer_loop: Cell<Option<Arc<Notifier>>>,
@@ -87,126 +83,126 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// Counts a new task until the result is dropped.
-    pub(crate) fn enrol(self: &Rc<Self>) -> Enrolment {
-        Enrolment { queue: Rc::downgrade(self), key: self.tasks.borrow_mut().insert(None) }
+    #[inline(always)]
+    fn push(&self, runnable: Runnable) {
+        self.ready.borrow_mut().push_back(runnable);
+        if let Some(notifier) = self.outer_loop.take() {
+            wake_outer_loop(notifier);
+        }
     }
 
-    /// Queues an enrolled task for the first time.
-    pub(crate) fn start(&self, key: usize, runnable: Runnable) {
-        self.tasks.borrow_mut()[key] = Some(runnable.waker());
-        runnable.schedule();
-    }
-
-    fn wake_all(&self) {
-        let wakers: Vec<_> =
-            self.tasks.borrow().iter().filter_map(|(_, waker)| waker.clone()).collect();
-        wakers.into_iter().for_each(Waker::wake);
-    }
-
-    /// In a forked child, a task may be waiting for a thread that is not there, and must find out.
     #[cold]
-    fn notice_fork(&self) {
+    fn open(self: &Rc<Self>) -> Arc<RemoteQueue> {
+        // A thread that is exiting has no list, and its own wakes go through the mailbox.
+        let key = QUEUES.try_with(|queues| queues.borrow().vacant_key()).unwrap_or(usize::MAX);
+        let (thread, mailbox) = (thread::current().id(), Mailbox::inheritable());
+        let remote = Arc::new(RemoteQueue { thread, key, mailbox });
+        let _ =
+            QUEUES.try_with(|queues| queues.borrow_mut().insert((remote.clone(), self.clone())));
+        self.process.set(generation());
+        remote
+    }
+
+    /// Gets a notifier for this process. False if there can be none for now.
+    #[cold]
+    fn renew_notifier(&self, remote: &RemoteQueue, new: Result<Arc<Notifier>>) -> bool {
         if self.process.replace(generation()) != generation() {
-            self.wake_all();
+            // A task may be waiting for a thread that the child lacks, and must find out.
+            self.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
         }
+        let Ok(notifier) = new else { return false };
+        remote.mailbox.set_notifier(notifier.clone());
+        self.notifier.replace(Some(notifier));
+        true
     }
 
-    #[cold]
-    fn hang(&self, notifier: Arc<Notifier>) {
-        self.notifier.replace(Some(notifier.clone()));
-        drop(self.address.from_other_threads.with(|arrivals| arrivals.notifier.replace(notifier)));
-    }
-
-    #[inline]
-    fn collect(&self) {
-        if self.address.has_arrivals.load(Ordering::Acquire) {
-            self.address.from_other_threads.with(|arrivals| {
-                self.address.has_arrivals.store(false, Ordering::Relaxed);
-                self.ready.borrow_mut().extend(arrivals.runnables.drain(..));
-            });
+    /// Takes in what other threads have woken, and returns how many tasks are ready.
+    #[inline(always)]
+    fn collect(&self) -> usize {
+        let mut ready = self.ready.borrow_mut();
+        if let Some(remote) = self.remote.borrow().as_ref().filter(|it| it.mailbox.has_mail()) {
+            remote.mailbox.collect(usize::MAX, &mut *ready);
         }
-    }
-
-    #[inline]
-    fn next(&self) -> Option<Runnable> {
-        if self.left_in_sweep.get() == 0 {
-            self.collect();
-            let ready = self.ready.borrow().len();
-            if ready == 0 || self.sweeps.get() == SWEEPS_PER_WAIT {
-                return None;
-            }
-            self.sweeps.set(self.sweeps.get() + 1);
-            self.left_in_sweep.set(ready);
-        }
-        self.left_in_sweep.set(self.left_in_sweep.get() - 1);
-        self.ready.borrow_mut().pop_front()
+        ready.len()
     }
 }
 
-/// A live task's place among its context's.
-pub(crate) struct Enrolment {
-    queue: Weak<Queue>,
-    pub(crate) key: usize,
+#[cold]
+fn wake_outer_loop(notifier: Arc<Notifier>) {
+    notifier.notify();
 }
 
-impl Drop for Enrolment {
+/// Counts a task as live until this is dropped.
+pub(crate) struct Registration {
+    queue: Rc<Queue>,
+    key: u32,
+    epoch: u32,
+}
+
+impl Drop for Registration {
+    #[inline]
     fn drop(&mut self) {
-        drop(self.queue.upgrade().and_then(|queue| queue.tasks.borrow_mut().try_remove(self.key)));
+        if self.epoch == self.queue.epoch.get() {
+            let waker = self.queue.tasks.borrow_mut().try_remove(self.key as usize);
+            drop(waker);
+        }
     }
 }
 
-/// A context's tasks, if it has had any.
+/// A context's tasks. Until it has had one, every question costs one load.
 #[derive(Default)]
-pub(crate) struct Scheduler(RefCell<Option<Rc<Queue>>>);
+pub(crate) struct Scheduler(OnceCell<Rc<Queue>>);
 
 impl Scheduler {
-    pub(crate) fn queue(&self) -> Rc<Queue> {
-        let new = || {
-            let from_other_threads = ForkSafe::new(Arrivals::default());
-            let queue = Rc::new(Queue {
-                address: Arc::new(Address {
-                    thread: thread::current().id(),
-                    from_other_threads,
-                    has_arrivals: AtomicBool::new(false),
-                }),
-                ready: RefCell::default(),
-                tasks: RefCell::default(),
-                left_in_sweep: Cell::new(0),
-                sweeps: Cell::new(0),
-                notifier: RefCell::new(None),
-                outer_loop: Cell::new(None),
-                process: Cell::new(generation()),
-            });
-            let _ = QUEUES.try_with(|queues| queues.borrow_mut().push(queue.clone()));
-            queue
-        };
-        self.0.borrow_mut().get_or_insert_with(new).clone()
+    /// Queues the future that `wrap` makes, which must keep the registration until it is done.
+    #[inline]
+    pub(crate) fn spawn<F: Future + 'static>(
+        &self,
+        wrap: impl FnOnce(Registration) -> F,
+    ) -> Task<F::Output> {
+        let queue = self.0.get_or_init(Rc::default);
+        let remote = queue.remote.borrow_mut().get_or_insert_with(|| queue.open()).clone();
+        let key = queue.tasks.borrow().vacant_key() as u32;
+        let future = wrap(Registration { queue: queue.clone(), key, epoch: queue.epoch.get() });
+        let builder = async_task::Builder::new().metadata(Some(remote));
+        let (runnable, task) = builder.spawn_local(|_| future, schedule);
+        queue.tasks.borrow_mut().insert(runnable.waker());
+        queue.push(runnable);
+        task
     }
 
     /// The next task to poll, unless I/O is due a look first.
     #[inline(always)]
     pub(super) fn next(&self) -> Option<Runnable> {
-        self.0.borrow().as_ref()?.next()
+        let queue = self.0.get()?;
+        let mut left = queue.left_in_sweep.get();
+        if left == 0 {
+            left = queue.collect();
+            if left == 0 || queue.sweeps.get() == SWEEPS_PER_WAIT {
+                return None;
+            }
+            queue.sweeps.set(queue.sweeps.get() + 1);
+        }
+        queue.left_in_sweep.set(left - 1);
+        queue.ready.borrow_mut().pop_front()
     }
 
     /// The next task to poll, in a turn that an event has given up to it.
     #[inline(always)]
     pub(super) fn next_out_of_turn(&self) -> Option<Runnable> {
-        let queue = self.0.borrow();
-        let queue = queue.as_deref()?;
+        let queue = self.0.get()?;
         queue.left_in_sweep.set(queue.left_in_sweep.get().saturating_sub(1));
         queue.ready.borrow_mut().pop_front()
     }
 
     #[inline]
     pub(super) fn has_runnable(&self) -> bool {
-        self.0.borrow().as_ref().is_some_and(|queue| !queue.ready.borrow().is_empty())
+        self.0.get().is_some_and(|queue| !queue.ready.borrow().is_empty())
     }
 
     #[inline(always)]
     pub(super) fn has_tasks(&self) -> bool {
-        self.0.borrow().as_ref().is_some_and(|queue| !queue.tasks.borrow().is_empty())
+        self.0.get().is_some_and(|queue| !queue.tasks.borrow().is_empty())
     }
 
     /// Makes sure that a wake from another thread ends the coming wait, or one from this thread
@@ -217,47 +213,48 @@ impl Scheduler {
         outer: bool,
         new_notifier: impl FnOnce() -> Result<Arc<Notifier>>,
     ) -> Nanos {
-        let queue = self.0.borrow();
-        let Some(queue) = queue.as_deref() else { return NEVER };
-        let mut has_notifier =
-            queue.notifier.borrow().as_ref().is_some_and(|notifier| notifier.is_ours());
+        let Some(queue) = self.0.get() else { return NEVER };
+        let mut has_notifier = queue.notifier.borrow().as_ref().is_some_and(|it| it.is_ours());
         if !has_notifier {
-            queue.notice_fork();
-            has_notifier = new_notifier().map(|notifier| queue.hang(notifier)).is_ok();
+            let Some(remote) = queue.remote.borrow().clone() else { return NEVER };
+            has_notifier = queue.renew_notifier(&remote, new_notifier());
         }
         if outer {
             queue.outer_loop.set(queue.notifier.borrow().clone());
         }
         queue.sweeps.set(0);
-        queue.collect();
-        match queue.ready.borrow().is_empty() {
-            false => 0,
-            true if has_notifier => NEVER,
-            true => LONGEST_WAIT_WITHOUT_NOTIFIER,
+        match queue.collect() {
+            0 if has_notifier => NEVER,
+            0 => LONGEST_WAIT_WITHOUT_NOTIFIER,
+            _ => 0,
         }
     }
 
-    /// Drops an aborted task now, rather than spend a pass on it.
+    /// Drops a task that was polled and aborted just now, rather than spend a pass on it.
+    ///
+    /// Only what has been woken since that poll is behind it, and so is searched.
     pub(crate) fn withdraw(&self, task: &Waker) {
-        let Some(queue) = self.0.borrow().clone() else { return };
+        let Some(queue) = self.0.get() else { return };
         queue.collect();
-        let position =
-            queue.ready.borrow().iter().rposition(|runnable| runnable.waker().will_wake(task));
-        let runnable = position.and_then(|position| queue.ready.borrow_mut().remove(position));
-        queue.left_in_sweep.set(queue.left_in_sweep.get().min(queue.ready.borrow().len()));
+        let mut ready = queue.ready.borrow_mut();
+        let position = ready.iter().rposition(|runnable| runnable.waker().will_wake(task));
+        let runnable = position.and_then(|position| ready.remove(position));
+        queue.left_in_sweep.set(queue.left_in_sweep.get().min(ready.len()));
+        drop(ready);
         drop(runnable);
     }
 
     /// Drops every task. One that is being polled goes when that returns.
     pub(super) fn clear(&self) {
-        let Some(queue) = self.0.take() else { return };
-        queue.wake_all();
-        let _ = QUEUES
-            .try_with(|queues| queues.borrow_mut().retain(|other| !Rc::ptr_eq(other, &queue)));
-        let closed = Arrivals { closed: true, ..Arrivals::default() };
-        drop((
-            queue.address.from_other_threads.with(|arrivals| std::mem::replace(arrivals, closed)),
-            queue.ready.take(),
-        ));
+        let Some(queue) = self.0.get() else { return };
+        let Some(remote) = queue.remote.take() else { return };
+        queue.epoch.set(queue.epoch.get().wrapping_add(1));
+        queue.tasks.take().into_iter().for_each(|(_, task)| task.wake());
+        let _ = QUEUES.try_with(|queues| queues.borrow_mut().try_remove(remote.key));
+        queue.left_in_sweep.set(0);
+        queue.sweeps.set(0);
+        drop((queue.notifier.take(), queue.outer_loop.take()));
+        // Last, since a destructor may spawn.
+        drop((remote.mailbox.close(), queue.ready.take()));
     }
 }

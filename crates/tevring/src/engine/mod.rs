@@ -10,7 +10,6 @@
 //! 2. If not, [`Engine::wait`], and then [`Engine::after_wait`].
 
 mod immediates;
-mod mailbox;
 mod notices;
 mod operations;
 mod picking;
@@ -29,10 +28,10 @@ pub use crate::config::{Config, FeatureSet, environment};
 pub use crate::interest::Condition;
 pub use crate::resource::Host;
 pub use crate::sys::fork::{ForkSafe, Generation, generation};
+pub use crate::sys::mailbox::Mailbox;
 pub use crate::sys::memory::prefetch_lines;
 pub use crate::sys::notifier::Notifier;
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
-pub use mailbox::Mailbox;
 pub use operations::Finished;
 pub(crate) use operations::Status;
 pub use waiting::WaitPoint;

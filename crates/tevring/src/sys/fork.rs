@@ -1,6 +1,7 @@
 //! Noticing a fork without a system call, and keeping our descriptors out of the child.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
@@ -69,46 +70,54 @@ fn set_up() {
     }
 }
 
-/// The descriptors that a child must close before it can reuse their numbers.
-pub(crate) struct PrivateFds(Vec<(Generation, RawFd)>);
+/// What the fork handlers see to.
+pub(crate) struct Registry {
+    /// The descriptors that a child must close before it can reuse their numbers.
+    fds: Vec<(Generation, RawFd)>,
+    /// Every [`ForkLock`]'s mutex. They are reused but never freed, so a guard can be `'static`.
+    locks: Vec<&'static PaddedMutex>,
+    spare_locks: Vec<&'static PaddedMutex>,
+}
 
-static PRIVATE_FDS: Mutex<PrivateFds> = Mutex::new(PrivateFds(Vec::new()));
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { fds: Vec::new(), locks: Vec::new(), spare_locks: Vec::new() });
+
+type Guards = (MutexGuard<'static, Registry>, Vec<MutexGuard<'static, ()>>);
 
 thread_local! {
     // ManuallyDrop spares the thread a destructor, so that it can still fork while exiting.
-    static HELD_OVER_FORK: Cell<Option<std::mem::ManuallyDrop<ForkGuard>>> = const { Cell::new(None) };
+    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<Guards>>> = const { Cell::new(None) };
 }
-
-pub(crate) type ForkGuard = MutexGuard<'static, PrivateFds>;
 
 /// Holds off `fork`, so that no child inherits process-wide state half changed.
-pub(crate) fn exclude_forks() -> ForkGuard {
+pub(crate) fn exclude_forks() -> MutexGuard<'static, Registry> {
     generation();
-    PRIVATE_FDS.lock().unwrap_or_else(PoisonError::into_inner)
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn take_held_guard() -> Option<ForkGuard> {
-    HELD_OVER_FORK.take().map(std::mem::ManuallyDrop::into_inner)
+fn take_held_guards() -> Option<Guards> {
+    HELD_OVER_FORK.take().map(ManuallyDrop::into_inner)
 }
 
 extern "C" fn before_fork() {
-    let mut guard = exclude_forks();
+    let mut registry = exclude_forks();
     // What came through a raw clone may have been closed and reused since.
-    guard.0.retain(|&(owner, _)| owner == generation());
+    registry.fds.retain(|&(owner, _)| owner == generation());
     FORKED_FROM.store(generation(), Ordering::Relaxed);
-    HELD_OVER_FORK.set(Some(std::mem::ManuallyDrop::new(guard)));
+    let locks = registry.locks.iter().map(|mutex| mutex.lock()).collect();
+    HELD_OVER_FORK.set(Some(ManuallyDrop::new((registry, locks))));
 }
 
 extern "C" fn in_parent() {
-    take_held_guard();
+    take_held_guards();
 }
 
 extern "C" fn in_child() {
     // A signal may have come already, and been counted in the generation that it began.
     let parent = FORKED_FROM.load(Ordering::Relaxed);
     let _ = word().compare_exchange(parent, 0, Ordering::Relaxed, Ordering::Relaxed);
-    if let Some(mut guard) = take_held_guard() {
-        for (_, fd) in guard.0.drain(..) {
+    if let Some((mut registry, _locks)) = take_held_guards() {
+        for (_, fd) in registry.fds.drain(..) {
             // SAFETY: the number was ours at the fork, and its owner will not close it here.
             unsafe { rustix::io::close(fd) };
         }
@@ -136,7 +145,7 @@ impl PrivateFd {
     /// Takes over `fd`, which must be close-on-exec already.
     pub(crate) fn new(fd: OwnedFd) -> SysResult<Self> {
         let private = Self { fd: above_stdio(fd)?.into_raw_fd(), generation: generation() };
-        exclude_forks().0.push((private.generation, private.fd));
+        exclude_forks().fds.push((private.generation, private.fd));
         Ok(private)
     }
 
@@ -167,12 +176,48 @@ impl Drop for PrivateFd {
             return;
         }
         let mut guard = exclude_forks();
-        if let Some(at) = guard.0.iter().rposition(|&entry| entry == (self.generation, self.fd)) {
-            guard.0.swap_remove(at);
+        if let Some(at) = guard.fds.iter().rposition(|&entry| entry == (self.generation, self.fd)) {
+            guard.fds.swap_remove(at);
         }
         drop(guard);
         // SAFETY: we own the number, and nothing uses it after this.
         unsafe { rustix::io::close(self.fd) };
+    }
+}
+
+/// On a cache line of its own, so that loops on different cores do not slow each other.
+#[derive(Default)]
+#[repr(align(64))]
+struct PaddedMutex(Mutex<()>);
+
+impl PaddedMutex {
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Holds off `fork` as [`exclude_forks`] does, but holds up only those who use the same one.
+pub(crate) struct ForkLock(&'static PaddedMutex);
+
+impl ForkLock {
+    pub(crate) fn new() -> Self {
+        let mut registry = exclude_forks();
+        Self(registry.spare_locks.pop().unwrap_or_else(|| {
+            let mutex = Box::leak(Box::default());
+            registry.locks.push(mutex);
+            mutex
+        }))
+    }
+
+    /// The holder must not call [`exclude_forks`], which a fork takes first.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, ()> {
+        self.0.lock()
+    }
+}
+
+impl Drop for ForkLock {
+    fn drop(&mut self) {
+        exclude_forks().spare_locks.push(self.0);
     }
 }
 

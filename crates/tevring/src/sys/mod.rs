@@ -8,6 +8,7 @@ pub(crate) mod epoll;
 pub(crate) mod file;
 pub(crate) mod fork;
 pub(crate) mod identity;
+pub(crate) mod mailbox;
 pub(crate) mod memory;
 pub(crate) mod notice;
 pub(crate) mod notifier;

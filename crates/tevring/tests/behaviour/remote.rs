@@ -1,10 +1,13 @@
 //! Waking a context and posting work to it from other threads.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use tevring::{Context, ErrorKind, Interest, Pass, PostError, Remote};
+use tevring::task::yield_now;
+use tevring::{Context, ErrorKind, EventKind, Interest, Pass, PostError, Remote, Trace};
 use tevring_testkit::Setup;
 
 use crate::support::fds::{pair, readable_pair};
@@ -18,6 +21,9 @@ tests! {
         a_wake_before_the_pass_is_kept,
         posts_run_in_order_as_immediates,
         posts_from_many_threads_all_run_in_each_threads_order,
+        a_flood_of_posts_takes_turns_with_timers_watches_and_tasks,
+        posts_that_wait_for_a_turn_are_not_slept_on,
+        endless_immediates_do_not_starve_posts,
         no_wake_up_is_lost_between_passes,
         a_full_queue_hands_the_work_back,
         a_live_remote_keeps_the_loop_running,
@@ -100,6 +106,66 @@ fn posts_from_many_threads_all_run_in_each_threads_order(setup: &Setup) {
     for order in orders {
         assert_eq!(Vec::from_iter(order.try_iter()), Vec::from_iter(0..200));
     }
+}
+
+/// Keeps one post waiting for ever: each makes the next.
+fn flood(remote: Remote) {
+    post(&remote.clone(), move |_| flood(remote));
+}
+
+fn a_flood_of_posts_takes_turns_with_timers_watches_and_tasks(setup: &Setup) {
+    for waiting in [1, 5000] {
+        let ctx = setup.context();
+        (0..waiting).for_each(|_| flood(ctx.remote().unwrap()));
+        handle(&ctx, 100);
+
+        let (near, _far) = readable_pair();
+        let reports = Rc::new(Cell::new(0));
+        let count = reports.clone();
+        let _watch =
+            ctx.watch(near, Interest::READ, move |_, _| count.set(count.get() + 1)).unwrap();
+        let timer = ctx.after(Duration::ZERO, |_| {});
+        let task = ctx.spawn(async {
+            for _ in 0..10 {
+                yield_now().await;
+            }
+        });
+        handle(&ctx, 200);
+        assert!(!timer.is_pending() && task.is_finished() && reports.get() > 1);
+    }
+}
+
+fn posts_that_wait_for_a_turn_are_not_slept_on(setup: &Setup) {
+    let ctx = setup.context();
+    let (remote, (ran, order)) = (ctx.remote().unwrap(), mpsc::channel());
+    let immediates = Rc::new(Cell::new(0));
+    let count = immediates.clone();
+    ctx.set_trace(move |point| {
+        count.set(count.get() + u32::from(point == Trace::BeforeHandler(EventKind::Immediate)));
+    });
+    for number in 0..500 {
+        let ran = ran.clone();
+        post(&remote, move |_| ran.send(number).unwrap());
+    }
+    for number in 0..500 {
+        let pass = if number < 250 { ctx.run_once() } else { ctx.step() };
+        assert_eq!(pass.unwrap(), Pass::Handled);
+        assert_eq!(Vec::from_iter(order.try_iter()), [number]);
+    }
+    assert_eq!(immediates.get(), 500);
+}
+
+fn endless_immediates_do_not_starve_posts(setup: &Setup) {
+    fn again(ctx: &Context) {
+        ctx.immediate(again).detach();
+    }
+    let ctx = setup.context();
+    let (remote, (ran, done)) = (ctx.remote().unwrap(), mpsc::channel());
+    again(&ctx);
+    (0..100).for_each(|_| post(&remote, |_| {}));
+    post(&remote, move |_| ran.send(()).unwrap());
+    handle(&ctx, 1000);
+    assert!(done.try_recv().is_ok());
 }
 
 fn no_wake_up_is_lost_between_passes(setup: &Setup) {

@@ -1,10 +1,14 @@
 //! A forked child may go on with its tasks or start afresh, and disturbs no task of its parent.
 
+use std::future::poll_fn;
 use std::io::{Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::task::{Poll, Waker};
 use std::thread;
 
 use tevring::Context;
-use tevring::task::{spawn, spawn_blocking};
+use tevring::task::{JoinHandle, spawn, spawn_blocking};
 use tevring::time::sleep;
 use tevring_testkit::{Setup, exit_child, fork, in_child};
 
@@ -18,6 +22,8 @@ tests! {
         a_child_may_clear_and_start_afresh,
         a_child_may_make_a_context_of_its_own,
         a_thread_of_the_child_may_wake_an_inherited_task,
+        a_child_keeps_the_wakes_that_came_before_the_fork,
+        a_fork_amid_wakes_from_other_threads_leaves_no_lock_held,
     ],
 }
 
@@ -94,4 +100,50 @@ fn a_thread_of_the_child_may_wake_an_inherited_task(setup: &Setup) {
     in_child(wake_and_run);
     assert!(!task.is_finished());
     wake_and_run();
+}
+
+/// A task that has been polled once, and ends at its first poll with `done` set.
+fn waiting_task(ctx: &Context, done: &'static AtomicBool) -> (JoinHandle<()>, Waker) {
+    let (sender, wakers) = mpsc::channel();
+    let task = ctx.spawn(poll_fn(move |cx| {
+        let _ = sender.send(cx.waker().clone());
+        if done.load(Relaxed) { Poll::Ready(()) } else { Poll::Pending }
+    }));
+    settle(ctx);
+    (task, wakers.recv().unwrap())
+}
+
+fn a_child_keeps_the_wakes_that_came_before_the_fork(setup: &Setup) {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    let ctx = setup.context();
+    let (task, waker) = waiting_task(&ctx, &DONE);
+    DONE.store(true, Relaxed);
+    thread::spawn(|| waker.wake()).join().unwrap();
+    in_child(|| {
+        ctx.run().unwrap();
+        assert!(task.is_finished());
+    });
+}
+
+fn a_fork_amid_wakes_from_other_threads_leaves_no_lock_held(setup: &Setup) {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    let ctx = setup.context();
+    let busy: Vec<_> = (0..200).map(|_| waiting_task(&ctx, &DONE).1).collect();
+    let (task, waker) = waiting_task(&ctx, &DONE);
+    let waking = thread::spawn(move || {
+        while !DONE.load(Relaxed) {
+            busy.iter().for_each(Waker::wake_by_ref);
+            thread::yield_now();
+        }
+    });
+    for _ in 0..10 {
+        (0..200).for_each(|_| _ = ctx.step().unwrap());
+        in_child(|| {
+            DONE.store(true, Relaxed);
+            thread::scope(|scope| _ = scope.spawn(|| waker.wake_by_ref()));
+            ctx.run_until(|| task.is_finished()).unwrap();
+        });
+    }
+    DONE.store(true, Relaxed);
+    waking.join().unwrap();
 }

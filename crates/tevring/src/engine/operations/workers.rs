@@ -213,7 +213,7 @@ impl Workers {
 
     #[inline(never)]
     fn collect(&mut self) -> Option<Answer> {
-        self.shared.as_ref()?.answers.collect(&mut self.answers);
+        self.shared.as_ref()?.answers.collect(usize::MAX, &mut self.answers);
         self.answers.reverse();
         self.answers.pop()
     }

@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_task::Runnable;
-
 use super::join::Caught;
 use super::{JoinError, JoinHandle, Owned};
+use crate::callback::scheduler::Runnable;
 use crate::engine::{ForkSafe, Generation, generation};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -46,7 +45,8 @@ impl Kind {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> JoinHandle<T> {
         // It finishes in one poll, so it is scheduled again only to be dropped.
-        let (runnable, task) = async_task::spawn(Caught::new(async { work() }, ()), drop);
+        let builder = async_task::Builder::new().metadata(None);
+        let (runnable, task) = builder.spawn(|_| Caught::new(async { work() }, ()), drop);
         match self.pool().add(runnable) {
             Ok(()) => JoinHandle::on_thread(task),
             Err(error) => JoinHandle::without_thread(error.raw_os_error().unwrap_or(libc::EAGAIN)),

@@ -8,9 +8,10 @@ use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, thread};
 
-use async_task::{FallibleTask, Task};
+use async_task::FallibleTask;
 
-use crate::engine::{Generation, generation};
+use crate::callback::scheduler::{Metadata, Task};
+use crate::sys::fork::{Generation, generation};
 
 /// Runs destructors where a panic has nobody to go to, and async-task would abort the process.
 /// The panic hook has reported it by then.
@@ -91,7 +92,7 @@ impl<F, G> Drop for Caught<F, G> {
 ///
 /// The result is then thrown away, even if it is an error or its destructor panics.
 pub struct JoinHandle<T> {
-    task: Option<FallibleTask<Outcome<T>>>,
+    task: Option<FallibleTask<Outcome<T>, Metadata>>,
     place: Place,
 }
 

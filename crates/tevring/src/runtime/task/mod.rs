@@ -96,15 +96,7 @@ impl Context {
     /// panics, the panic goes to its handle. If a destructor panics while an unfinished task or an
     /// unwanted result is dropped, only the panic hook hears of it.
     pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-        let queue = self.scheduler().queue();
-        let (enrolment, address) = (queue.enrol(), queue.address.clone());
-        let key = enrolment.key;
-        let (runnable, task) =
-            async_task::spawn_local(Caught::new(future, enrolment), move |runnable| {
-                address.deliver(runnable)
-            });
-        queue.start(key, runnable);
-        JoinHandle::new(task)
+        JoinHandle::new(self.scheduler().spawn(|registration| Caught::new(future, registration)))
     }
 
     /// Runs the context until `future` is done. Other tasks and callbacks run meanwhile, and stay
