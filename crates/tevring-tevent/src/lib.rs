@@ -1,5 +1,20 @@
 //! `libtevent.so.0` on tevring's engine: talloc objects and C callbacks, with no loop of their own.
 //!
+//! # Layout
+//!
+//! Each module imports only from those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `native` | The requests of `tevring.h` |
+//! | `request` | `tevent_req`, queues and profiles |
+//! | `driver` | Making, running and freeing a context; the back ends |
+//! | `threads` | Immediates from other threads |
+//! | `event` | Each kind of event |
+//! | `context` | What events need of a context: wrappers' hooks, wake-ups and logging |
+//! | `types` | Contexts and events as plain data |
+//! | `support` | talloc, time, settings and the like |
+//!
 //! # The C contract
 //!
 //! Every exported function is `unsafe` on the same terms, which its blocks call "the C contract":
@@ -14,13 +29,11 @@
 
 #![allow(unsafe_code)]
 
-mod backends;
 mod context;
-mod diagnostics;
+mod driver;
 mod event;
 mod native;
-mod process;
 mod request;
-mod talloc;
+mod support;
 mod threads;
-mod timeval;
+mod types;

@@ -5,57 +5,17 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use tevring::engine::Mailbox;
 
-use crate::context::{Context, Core};
-use crate::diagnostics::hard_abort;
-use crate::event::Call;
-use crate::event::immediate::{
-    _tevent_create_immediate, _tevent_schedule_immediate, Immediate, ImmediateHandler,
+use crate::event::immediate::{_tevent_create_immediate, _tevent_schedule_immediate};
+use crate::support::alive_flag::Presence;
+use crate::support::log::hard_abort;
+use crate::support::process::{errno_of, fail};
+use crate::support::talloc::{self, Object, Parent};
+use crate::types::{
+    Call, Context, Core, Immediate, ImmediateHandler, Mail, Message, Parcel, Proxy,
 };
-use crate::process::{errno_of, fail};
-use crate::talloc::{self, Object, Parent};
-
-/// Tells any thread whether an object has been freed.
-#[derive(Clone)]
-pub(crate) struct Presence(Arc<AtomicBool>);
-
-impl Presence {
-    pub(crate) fn new() -> Self {
-        Self(Arc::new(AtomicBool::new(true)))
-    }
-
-    pub(crate) fn holds(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// Returns whether it held until now.
-    pub(crate) fn withdraw(&self) -> bool {
-        self.0.swap(false, Ordering::Relaxed)
-    }
-}
-
-enum Message {
-    /// For a context or, while it is present, a wrapper.
-    Immediate {
-        immediate: *mut Immediate,
-        handler: ImmediateHandler,
-        call: Call,
-        ev: *mut Context,
-        wrapper: Option<Presence>,
-    },
-    Parcel {
-        parcel: *mut Parcel,
-        proxy: *mut Proxy,
-        presence: Presence,
-    },
-}
-
-// SAFETY: the sender gives up what a message points to, and only the loop's thread follows `ev`
-// and `proxy`, after checking that they are present.
-unsafe impl Send for Message {}
 
 impl Message {
     unsafe fn discard(self) {
@@ -67,13 +27,6 @@ impl Message {
             }
         }
     }
-}
-
-/// The loop's end of the mailbox.
-pub(crate) struct Mail {
-    mailbox: Arc<Mailbox<Message>>,
-    spare: Cell<Vec<Message>>,
-    proxies: Cell<usize>,
 }
 
 impl Mail {
@@ -214,30 +167,6 @@ unsafe extern "C" fn _tevent_threaded_schedule_immediate(
             }
         });
     }
-}
-
-/// `struct tevent_thread_proxy`. Other threads read only its mailbox and presence.
-struct Proxy {
-    mailbox: Arc<Mailbox<Message>>,
-    presence: Presence,
-    mail: Rc<Mail>,
-}
-
-impl Object for Proxy {
-    const NAME: &CStr = c"struct tevent_thread_proxy";
-}
-
-/// Owns what was sent through a proxy. It runs on an immediate of its own, because the handler
-/// may send the caller's straight back to another thread.
-struct Parcel {
-    carrier: *mut Immediate,
-    immediate: *mut Immediate,
-    handler: ImmediateHandler,
-    data: *mut c_void,
-}
-
-impl Object for Parcel {
-    const NAME: &CStr = c"struct tevring_parcel";
 }
 
 impl Parcel {

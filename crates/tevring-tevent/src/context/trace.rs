@@ -1,87 +1,9 @@
-//! Trace callbacks, for the loop and for each kind of event.
+//! Setting and getting trace callbacks.
 
-use std::cell::Cell;
 use std::ffi::c_void;
-use std::ptr;
 
-use super::Context;
-use crate::event::Kind;
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) enum LoopPoint {
-    BeforeWait,
-    AfterWait,
-    BeforeLoopOnce,
-    AfterLoopOnce,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) enum EventPoint {
-    Attach,
-    Detach,
-    BeforeHandler,
-}
-
-type LoopFn = unsafe extern "C" fn(LoopPoint, *mut c_void);
-type EventFn = unsafe extern "C" fn(*mut c_void, EventPoint, *mut c_void);
-
-struct Callback<F>(Cell<(Option<F>, *mut c_void)>);
-
-impl<F> Default for Callback<F> {
-    fn default() -> Self {
-        Self(Cell::new((None, ptr::null_mut())))
-    }
-}
-
-impl Callback<EventFn> {
-    #[inline]
-    fn call(&self, object: *const c_void, point: EventPoint) {
-        if let (Some(callback), data) = self.0.get() {
-            // SAFETY: the C contract; the object is of the kind that the callback was set for.
-            unsafe { callback(object.cast_mut(), point, data) };
-        }
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Tracers {
-    passes: Callback<LoopFn>,
-    events: [Callback<EventFn>; Kind::COUNT],
-    queue_entries: Callback<EventFn>,
-}
-
-impl Tracers {
-    #[inline(always)]
-    pub(crate) fn note(&self, point: LoopPoint) {
-        if let (Some(callback), data) = self.passes.0.get() {
-            // SAFETY: the C contract.
-            unsafe { callback(point, data) };
-        }
-    }
-
-    #[inline]
-    pub(crate) fn note_event(&self, kind: Kind, event: *const c_void, point: EventPoint) {
-        self.events[kind as usize].call(event, point);
-    }
-
-    #[inline(always)]
-    pub(crate) fn follow_passes(&self) -> bool {
-        self.passes.0.get().0.is_some()
-    }
-
-    pub(crate) fn follow_events(&self) -> bool {
-        self.events.iter().any(|callback| callback.0.get().0.is_some())
-    }
-
-    pub(super) fn clear(&self) {
-        self.passes.0.set((None, ptr::null_mut()));
-        for callback in self.events.iter().chain([&self.queue_entries]) {
-            callback.0.set((None, ptr::null_mut()));
-        }
-    }
-}
+use crate::types::Context;
+use crate::types::tracers::{EventFn, EventPoint, Kind, LoopFn};
 
 /// Does nothing if `ev` is null.
 pub(crate) unsafe fn trace_queue_entry(ev: *mut Context, entry: *mut c_void, point: EventPoint) {

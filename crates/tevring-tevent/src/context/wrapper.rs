@@ -1,40 +1,16 @@
 //! Wrappers: contexts whose events run on a main context, between hooks of the program's own.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::c_int;
 use std::ptr;
-use std::rc::Rc;
 
 use libc::timeval;
 
-use super::{Context, Scope};
-use crate::diagnostics::abort_with;
-use crate::event;
-use crate::process::fail;
-use crate::talloc::{self, Parent};
-use crate::threads::Presence;
+use super::abort_with;
+use crate::support::talloc;
+use crate::types::{Context, Data, Ev, Scope, Text, Wrapper};
 
 const MOST_IN_USE: usize = 32;
-
-type Ev = *mut Context;
-type Data = *mut c_void;
-type Text = *const c_char;
-type FdHook = unsafe extern "C" fn(Ev, Data, Ev, Data, u16, Text, Text);
-type TimerHook = unsafe extern "C" fn(Ev, Data, Ev, Data, timeval, timeval, Text, Text);
-type ImmediateHook = unsafe extern "C" fn(Ev, Data, Ev, Data, Text, Text);
-type SignalHook = unsafe extern "C" fn(Ev, Data, Ev, Data, c_int, c_int, Data, Text, Text);
-
-/// `struct tevent_wrapper_ops`. Each pair is the hook before a handler, and the one after.
-#[repr(C)]
-pub(crate) struct WrapperOps {
-    name: Text,
-    before_use: Option<unsafe extern "C" fn(Ev, Data, Ev, Text) -> bool>,
-    after_use: Option<unsafe extern "C" fn(Ev, Data, Ev, Text)>,
-    fd: [Option<FdHook>; 2],
-    timer: [Option<TimerHook>; 2],
-    immediate: [Option<ImmediateHook>; 2],
-    signal: [Option<SignalHook>; 2],
-}
 
 /// What a handler is about to be given, beyond its event.
 #[derive(Clone, Copy)]
@@ -49,16 +25,6 @@ pub(crate) enum Occasion {
 pub(crate) enum Side {
     Before,
     After,
-}
-
-pub(crate) struct Wrapper {
-    /// Stays allocated while in use, even after it has been freed.
-    object: Cell<Ev>,
-    ops: *const WrapperOps,
-    state: Data,
-    in_use: Cell<bool>,
-    /// Withdrawn when the wrapper is freed.
-    pub(crate) presence: Presence,
 }
 
 /// The contexts in use, innermost last. With no destructor, it still works while a thread exits.
@@ -174,65 +140,6 @@ unsafe fn pop(ev: Ev) -> bool {
     // SAFETY: the caller vouches for the context.
     unsafe { abort_with(ev, misuse) };
     false
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn _tevent_context_wrapper_create(
-    main: &Context,
-    parent: Parent,
-    ops: *const WrapperOps,
-    state_out: *mut Data,
-    state_size: usize,
-    state_type: Text,
-    _location: Text,
-) -> Ev {
-    let core = &main.scope.core;
-    if main.scope.wrapper.is_some() || core.nesting.allowed.get() {
-        return fail(libc::EINVAL, ptr::null_mut());
-    }
-    // SAFETY: the C contract, and both objects are checked for null before use.
-    unsafe {
-        let ev = talloc::new(parent, Context { scope: main.scope.clone() });
-        if ev.is_null() {
-            return ev;
-        }
-        let state = talloc::_talloc_zero(ev.cast(), state_size, state_type);
-        let wrapper = Wrapper {
-            object: Cell::new(ev),
-            ops,
-            state,
-            in_use: Cell::new(false),
-            presence: Presence::new(),
-        };
-        (*ev).scope.wrapper = Some(Rc::new(wrapper));
-        core.wrappers.set(core.wrappers.get() + 1);
-        talloc::set_destructor(ev, Some(destroy));
-        if state.is_null() {
-            talloc::free(ev);
-            return ptr::null_mut();
-        }
-        state_out.write(state);
-        ev
-    }
-}
-
-unsafe extern "C" fn destroy(ev: Ev) -> c_int {
-    // SAFETY: talloc calls this with the wrapper still whole, and frees it only if we return 0.
-    unsafe {
-        let Scope { core, wrapper: Some(wrapper) } = Scope::new(ev) else { return 0 };
-        let first_attempt = wrapper.presence.withdraw();
-        if first_attempt {
-            core.wrappers.set(core.wrappers.get() - 1);
-            event::detach_wrapped(&core, &wrapper);
-        }
-        if wrapper.in_use.get() {
-            return event::put_off_free(ev.cast(), first_attempt, "tevent_context wrapper");
-        }
-        // Their destructors may use the wrapper, so they go before its state does.
-        talloc::talloc_free_children(ev.cast());
-        ev.drop_in_place();
-    }
-    0
 }
 
 #[unsafe(no_mangle)]

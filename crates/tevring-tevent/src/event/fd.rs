@@ -1,21 +1,19 @@
 //! Descriptor events. The program may close the descriptor at any time.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use tevring::Interest;
 use tevring::engine::{Condition, Ownership};
 
-use super::{Call, Event, Kind};
+use super::common;
 use crate::context::wrapper::Occasion;
-use crate::context::{Context, Core};
-use crate::diagnostics::ERROR;
-use crate::process::{errno_of, fail};
-use crate::talloc::{self, Object, Parent};
-
-pub(crate) type FdHandler = unsafe extern "C" fn(*mut Context, *mut Fd, u16, *mut c_void);
-pub(crate) type CloseFn = unsafe extern "C" fn(*mut Context, *mut Fd, c_int, *mut c_void);
+use crate::support::log::ERROR;
+use crate::support::process::{errno_of, fail};
+use crate::support::talloc::{self, Parent};
+use crate::types::tracers::Kind;
+use crate::types::{Call, CloseFn, Context, Core, Event, Fd, FdHandler};
 
 const READ: u16 = 1;
 const WRITE: u16 = 2;
@@ -35,20 +33,6 @@ fn to_flags(interest: Interest) -> u16 {
     FLAGS.iter().filter(|(_, one)| interest.contains(*one)).fold(0, |all, (flag, _)| all | flag)
 }
 
-/// `struct tevent_fd`.
-#[repr(C)]
-pub(crate) struct Fd {
-    event: Event,
-    fd: c_int,
-    flags: Cell<u16>,
-    handler: FdHandler,
-    close_fn: Cell<Option<CloseFn>>,
-}
-
-impl Object for Fd {
-    const NAME: &CStr = c"struct tevent_fd";
-}
-
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _tevent_add_fd(
     ev: *mut Context,
@@ -62,7 +46,7 @@ unsafe extern "C" fn _tevent_add_fd(
 ) -> *mut Fd {
     // SAFETY: the C contract.
     unsafe {
-        super::add_through(ev, |core, main| {
+        common::add_through(ev, |core, main| {
             (core.ops.add_fd)(main, parent, fd, flags, handler, data, name, location)
         })
     }
@@ -93,7 +77,7 @@ pub(crate) unsafe extern "C" fn add(
     };
     // SAFETY: the C contract.
     unsafe {
-        let Some(fde) = super::allocate(ev, parent, fde, destroy) else { return ptr::null_mut() };
+        let Some(fde) = common::allocate(ev, parent, fde, destroy) else { return ptr::null_mut() };
         let scope = &(*ev).scope;
         match scope.core.engine.add_watch(fd, Ownership::Borrowed, to_interest(flags), fde.cast()) {
             Ok(token) => {
@@ -157,7 +141,7 @@ pub(super) unsafe fn ready(this: *const Fd, core: &Core, condition: Condition) -
         }
         if flags != 0 {
             let handler = |ev, data| ((*this).handler)(ev, this.cast_mut(), flags, data);
-            super::run(this.cast(), core, Occasion::Fd { flags }, handler, || false);
+            common::run(this.cast(), core, Occasion::Fd { flags }, handler, || false);
         }
         flags != 0
     }

@@ -1,33 +1,19 @@
 //! Immediates, which outlive their running and can be scheduled again.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tevring::engine::generation;
 
-use super::{Call, Event, Kind};
+use super::common;
+use crate::context::abort_with;
 use crate::context::wrapper::Occasion;
-use crate::context::{Context, Core};
-use crate::diagnostics::{abort_with, hard_abort};
-use crate::talloc::{self, Object, Parent};
-
-pub(crate) type ImmediateHandler = unsafe extern "C" fn(*mut Context, *mut Immediate, *mut c_void);
-
-/// `struct tevent_immediate`.
-#[repr(C)]
-pub(crate) struct Immediate {
-    pub(super) event: Event,
-    /// Taken when it starts to run, so that we can tell if it is scheduled again.
-    handler: Cell<Option<ImmediateHandler>>,
-    /// The generation in which a thread sent it, until the loop collects it; otherwise 0.
-    sent_in: AtomicU32,
-}
-
-impl Object for Immediate {
-    const NAME: &CStr = c"struct tevent_immediate";
-}
+use crate::support::log::hard_abort;
+use crate::support::talloc::{self, Parent};
+use crate::types::tracers::Kind;
+use crate::types::{Call, Context, Core, Event, Immediate, ImmediateHandler};
 
 impl Immediate {
     pub(super) fn new(call: Call) -> Self {
@@ -153,7 +139,7 @@ pub(super) unsafe fn due(this: *const Immediate, core: &Core) {
             }
             false
         };
-        super::run(
+        common::run(
             this.cast(),
             core,
             Occasion::Immediate,

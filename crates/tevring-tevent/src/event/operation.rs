@@ -9,11 +9,10 @@ use tevring::Shot;
 use tevring::engine::{Engine, Event as Found, Finished, Host, Token};
 use tevring::op::Multishot;
 
-use super::immediate::Immediate;
-use super::{Call, Event};
+use super::common;
 use crate::context::wrapper::Occasion;
-use crate::context::{Core, Scope};
-use crate::talloc::{self, Object, Parent};
+use crate::support::talloc::{self, Object, Parent};
+use crate::types::{Call, Core, Event, Immediate, Scope};
 
 /// Why a handler runs.
 #[derive(Clone, Copy)]
@@ -35,13 +34,6 @@ pub(crate) struct Operation {
 
 impl Object for Operation {
     const NAME: &CStr = Immediate::NAME;
-}
-
-impl Host for Core {
-    fn tidy(&self) {
-        self.engine.tidy(true);
-        self.wake();
-    }
 }
 
 /// How the engine's resources find their way back to `core`.
@@ -158,6 +150,6 @@ pub(super) unsafe fn report(this: *const Operation, core: &Core, found: Found) {
             }
             false
         };
-        super::run(this.cast(), core, Occasion::Immediate, handler, finish);
+        common::run(this.cast(), core, Occasion::Immediate, handler, finish);
     }
 }

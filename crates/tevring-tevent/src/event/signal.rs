@@ -2,51 +2,18 @@
 //! though only of contexts that the same thread was the last to run or add them to.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
-use tevring::engine::{Delivery, ForkSafe, INFO_BACKLOG, SignalReader, deliveries};
+use tevring::engine::{Delivery, INFO_BACKLOG, SignalReader, deliveries};
 
-use super::{Call, Event, Kind};
+use super::common;
+use super::signal_list::{LIST, Listed, each, find};
 use crate::context::wrapper::Occasion;
-use crate::context::{Context, Core};
-use crate::process::{errno_of, fail};
-use crate::talloc::{self, Object, Parent};
-
-pub(crate) type SignalHandler =
-    unsafe extern "C" fn(*mut Context, *mut SignalEvent, c_int, c_int, *mut c_void, *mut c_void);
-
-/// `struct tevent_signal`.
-#[repr(C)]
-pub(crate) struct SignalEvent {
-    event: Event,
-    number: c_int,
-    flags: c_int,
-    handler: Option<SignalHandler>,
-    /// Present while the event is attached.
-    reader: RefCell<Option<SignalReader>>,
-}
-
-impl Object for SignalEvent {
-    const NAME: &CStr = c"struct tevent_signal";
-}
-
-/// An attached event. Addresses are kept as numbers, as they mean something to one thread only.
-struct Listed {
-    id: u64,
-    number: c_int,
-    event: usize,
-    core: usize,
-    thread: libc::pthread_t,
-}
-
-/// By rising number, and then newest first.
-struct List {
-    events: Vec<Listed>,
-    last_id: u64,
-}
-
-static LIST: ForkSafe<List> = ForkSafe::new(List { events: Vec::new(), last_id: 0 });
+use crate::support::process::{errno_of, fail};
+use crate::support::talloc::{self, Parent};
+use crate::types::tracers::Kind;
+use crate::types::{Call, Context, Core, Event, SignalEvent, SignalHandler};
 
 #[inline]
 fn this_thread() -> libc::pthread_t {
@@ -83,7 +50,7 @@ unsafe extern "C" fn _tevent_add_signal(
 ) -> *mut SignalEvent {
     // SAFETY: the C contract.
     unsafe {
-        super::add_through(ev, |core, main| match core.ops.add_signal {
+        common::add_through(ev, |core, main| match core.ops.add_signal {
             Some(add) => add(main, parent, number, flags, handler, data, name, location),
             None => fail(libc::ENOSYS, ptr::null_mut()),
         })
@@ -105,7 +72,7 @@ pub(crate) unsafe extern "C" fn add(
     let signal = SignalEvent { event, number, flags, handler, reader: RefCell::new(None) };
     // SAFETY: the C contract.
     unsafe {
-        let Some(signal) = super::allocate(ev, parent, signal, destroy) else {
+        let Some(signal) = common::allocate(ev, parent, signal, destroy) else {
             return ptr::null_mut();
         };
         let scope = &(*ev).scope;
@@ -141,35 +108,6 @@ unsafe extern "C" fn destroy(signal: *mut SignalEvent) -> c_int {
         (*signal).event.detach();
         (*signal).event.release("tevent_signal")
     }
-}
-
-/// Stops a signal event from being served, and restores the disposition if it was the last.
-pub(super) fn unlist(core: &Core, event: &Event) {
-    let address = ptr::from_ref(event).addr();
-    LIST.with(|list| list.events.retain(|listed| listed.event != address));
-    // SAFETY: this is the first field of a signal event, whose address `add` exposed.
-    unsafe { &*ptr::with_exposed_provenance::<SignalEvent>(address) }.reader.take();
-    core.signal_events.set(core.signal_events.get() - 1);
-    if core.signal_events.get() == 0 {
-        core.engine.listen_for_signals(false).ok();
-    }
-}
-
-/// The ids of the events that `chosen` picks. A callback may free one before its turn comes.
-fn each(mut chosen: impl FnMut(&mut Listed) -> bool) -> impl Iterator<Item = u64> {
-    let ids: Vec<u64> = LIST.with(|list| {
-        list.events.iter_mut().filter_map(|listed| chosen(listed).then_some(listed.id)).collect()
-    });
-    ids.into_iter()
-}
-
-fn find(id: u64) -> Option<*const SignalEvent> {
-    LIST.with(|list| {
-        list.events
-            .iter()
-            .find(|listed| listed.id == id)
-            .map(|listed| ptr::with_exposed_provenance(listed.event))
-    })
 }
 
 pub(super) fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
@@ -242,7 +180,7 @@ unsafe fn deliver(this: *const SignalEvent, delivery: Delivery) {
         let call = |ev, data| {
             handler.map_or((), |handler| handler(ev, this.cast_mut(), number, count, info, data))
         };
-        super::run(this.cast(), &core, Occasion::Signal { number, count, info }, call, || {
+        common::run(this.cast(), &core, Occasion::Signal { number, count, info }, call, || {
             flags & libc::SA_RESETHAND != 0
         });
     }

@@ -1,32 +1,18 @@
 //! Timers, whose deadlines are on the wall clock.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use libc::timeval;
 use tevring::engine::{NEVER, Nanos, TimeBase, Token};
 
-use super::{Call, Event, Kind};
-use crate::context::trace::EventPoint;
+use super::common;
 use crate::context::wrapper::Occasion;
-use crate::context::{Context, Core};
-use crate::talloc::{Object, Parent};
-use crate::timeval::{tevent_timeval_current, to_nanos};
-
-pub(crate) type TimerHandler = unsafe extern "C" fn(*mut Context, *mut Timer, timeval, *mut c_void);
-
-/// `struct tevent_timer`.
-#[repr(C)]
-pub(crate) struct Timer {
-    event: Event,
-    deadline: Cell<timeval>,
-    handler: Option<TimerHandler>,
-}
-
-impl Object for Timer {
-    const NAME: &CStr = c"struct tevent_timer";
-}
+use crate::support::talloc::Parent;
+use crate::support::timeval::{tevent_timeval_current, to_nanos};
+use crate::types::tracers::{EventPoint, Kind};
+use crate::types::{Call, Context, Core, Event, Timer, TimerHandler};
 
 fn is_at_once(deadline: timeval) -> bool {
     deadline.tv_sec == 0 && deadline.tv_usec == 0
@@ -59,7 +45,7 @@ pub(crate) unsafe extern "C" fn _tevent_add_timer(
 ) -> *mut Timer {
     // SAFETY: the C contract.
     unsafe {
-        super::add_through(ev, |core, main| {
+        common::add_through(ev, |core, main| {
             (core.ops.add_timer)(main, parent, deadline, handler, data, name, location)
         })
     }
@@ -82,7 +68,7 @@ pub(crate) unsafe extern "C" fn add(
     };
     // SAFETY: the C contract.
     unsafe {
-        let Some(timer) = super::allocate(ev, parent, timer, destroy) else {
+        let Some(timer) = common::allocate(ev, parent, timer, destroy) else {
             return ptr::null_mut();
         };
         let scope = &(*ev).scope;
@@ -145,6 +131,6 @@ pub(super) unsafe fn due(this: *const Timer, core: &Core, token: Token) {
             }
             !updated
         };
-        super::run(this.cast(), core, Occasion::Timer { requested, now }, handler, finish);
+        common::run(this.cast(), core, Occasion::Timer { requested, now }, handler, finish);
     }
 }

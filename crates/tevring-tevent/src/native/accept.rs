@@ -10,13 +10,13 @@ use tevring::{Descriptor, Shot};
 
 use super::arguments::to_sockaddr;
 use super::buffer::Room;
-use super::errno_in;
 use super::file::{File, descriptor_of};
 use super::request::{Family, Single, Value, Work, receive, receive_object, send, send_multishot};
-use crate::context::Context;
 use crate::event::operation::Operation;
-use crate::request::{Request, give};
-use crate::talloc::Parent;
+use crate::request::types::Request;
+use crate::support::process::{errno_in, give};
+use crate::support::talloc::Parent;
+use crate::types::Context;
 
 impl Family for Accept {
     const STATE: &CStr = c"struct tevring_accept_state";

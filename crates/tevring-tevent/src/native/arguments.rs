@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use libc::{sockaddr_storage, socklen_t};
 use tevring::op::Address;
 
-use super::Outcome;
+use crate::support::process::Outcome;
 
 /// The most that Linux moves in one call.
 const LARGEST_READ: usize = 0x7fff_f000;

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use super::Outcome;
-use crate::talloc::{self, Object, Parent};
+use crate::support::process::Outcome;
+use crate::support::talloc::{self, Object, Parent};
 
 /// `struct tevring_buffer`, and behind it what owns the bytes.
 #[repr(C)]

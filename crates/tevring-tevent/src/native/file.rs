@@ -10,15 +10,14 @@ use tevring::Descriptor;
 use tevring::engine::Host;
 use tevring::op::Open;
 
-use super::Outcome;
 use super::arguments::{array, text};
 use super::buffer::Room;
 use super::request::{Family, Single, Work, create, receive, receive_object, send};
-use crate::context::{Context, Core};
 use crate::event::operation::host;
-use crate::process::{errno_of, fail};
-use crate::request::Request;
-use crate::talloc::{Object, Parent};
+use crate::request::types::Request;
+use crate::support::process::{Outcome, errno_of, fail};
+use crate::support::talloc::{Object, Parent};
+use crate::types::{Context, Core};
 
 pub(super) struct File {
     core: Rc<Core>,

@@ -7,14 +7,14 @@ use std::os::fd::{IntoRawFd, RawFd};
 use libc::{cmsghdr, iovec, msghdr, sockaddr_storage, socklen_t};
 use tevring::op::{self, Address, RecvMsg, SendMsg};
 
-use super::Outcome;
 use super::arguments::{allocate, array, room_to_read, to_sockaddr};
 use super::file::{File, descriptor_of};
-use super::passing::Duplicates;
 use super::request::{Family, Single, Value, receive, receive_object, send};
-use crate::context::Context;
-use crate::request::{Request, give};
-use crate::talloc::{Object, Parent};
+use crate::request::types::Request;
+use crate::support::passed_fds::Duplicates;
+use crate::support::process::{Outcome, give};
+use crate::support::talloc::{Object, Parent};
+use crate::types::Context;
 
 /// The kernel's limit on descriptors in one message.
 const MOST_FDS: usize = 253;

@@ -7,23 +7,15 @@ mod arguments;
 mod buffer;
 mod file;
 mod message;
-pub(crate) mod passing;
 mod request;
 mod storage;
 mod xattr;
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_char;
 
 use tevring::Backend;
 
-use crate::context::Context;
-
-/// A value, or an `errno`.
-type Outcome<T> = Result<T, c_int>;
-
-fn errno_in(error: std::io::Error) -> c_int {
-    error.raw_os_error().unwrap_or(libc::EIO)
-}
+use crate::types::Context;
 
 #[unsafe(no_mangle)]
 extern "C" fn tevring_backend(ev: &Context) -> *const c_char {

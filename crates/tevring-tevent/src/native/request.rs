@@ -9,16 +9,16 @@ use tevring::engine::Token;
 use tevring::op;
 
 use super::buffer::Room;
-use super::{Outcome, errno_in};
-use crate::context::{Context, Core, Scope};
-use crate::event::Event;
 use crate::event::operation::{Handler, News, Operation, host};
-use crate::process::fail;
 use crate::request::finish::{
     _tevent_req_done, _tevent_req_error, _tevent_req_notify_callback, tevent_req_post,
 };
-use crate::request::{self, Request, State};
-use crate::talloc::{self, Object, Parent};
+use crate::request::own::create_own;
+use crate::request::tevent_req_received;
+use crate::request::types::{CleanupFn, Request, State};
+use crate::support::process::{Outcome, errno_in, fail};
+use crate::support::talloc::{self, Object, Parent};
+use crate::types::{Context, Core, Event, Scope};
 
 /// A kind of native request.
 pub(super) trait Family: Sized {
@@ -93,7 +93,7 @@ pub(super) unsafe fn create<F: Family>(
         if scope.main().is_none() {
             return fail(libc::EINVAL, ptr::null_mut());
         }
-        let request = request::create_own(parent, size_of::<Work<F>>(), F::STATE, name);
+        let request = create_own(parent, size_of::<Work<F>>(), F::STATE, name);
         let Some(made) = request.as_ref() else { return fail(libc::ENOMEM, request) };
         let work = made.data_named(F::STATE).cast::<Work<F>>();
         let (core, operation) = (scope.core.clone(), Cell::new(ptr::null()));
@@ -146,7 +146,7 @@ unsafe fn start<F: Family>(
     ev: *mut Context,
     name: &'static CStr,
     handler: Handler,
-    cleanup: request::CleanupFn,
+    cleanup: CleanupFn,
     add: impl FnOnce(&Rc<Core>, *const Event) -> Outcome<Token>,
 ) -> *mut Request {
     // SAFETY: the C contract. The state is a talloc object, and the event is checked for null.
@@ -240,7 +240,7 @@ pub(super) unsafe fn receive<F: Family>(
             None if (*request).is_in_progress() => return libc::EINPROGRESS,
             None => work.failure.get().unwrap_or_else(|| (*request).errno()),
         };
-        request::tevent_req_received(request);
+        tevent_req_received(request);
         errno
     }
 }

@@ -5,14 +5,14 @@ use std::io;
 
 use tevring::op::{Fsync, Read, Sink, Source, Write};
 
-use super::Outcome;
 use super::arguments::{aligned_copy, aligned_room_to_read, copy, room_to_read};
 use super::buffer::Buffer;
 use super::file::{File, descriptor_of, tevring_file_fd};
 use super::request::{Family, Single, receive, receive_object, send};
-use crate::context::Context;
-use crate::request::{Request, give};
-use crate::talloc::Parent;
+use crate::request::types::Request;
+use crate::support::process::{Outcome, give};
+use crate::support::talloc::Parent;
+use crate::types::Context;
 
 const FSYNC_DATA_ONLY: c_int = 1;
 

@@ -5,14 +5,14 @@ use std::io;
 
 use tevring::op::{GetXattr, SetXattr};
 
-use super::Outcome;
 use super::arguments::{copy, text};
 use super::buffer::Buffer;
 use super::file::{File, descriptor_of};
 use super::request::{Family, Single, receive, receive_object, send};
-use crate::context::Context;
-use crate::request::Request;
-use crate::talloc::Parent;
+use crate::request::types::Request;
+use crate::support::process::Outcome;
+use crate::support::talloc::Parent;
+use crate::types::Context;
 
 /// The kernel's limit on a value.
 const LARGEST: usize = 64 << 10;

@@ -4,13 +4,15 @@ use std::ffi::{c_char, c_void};
 
 use libc::timeval;
 
-use super::call_depth::{self, Step};
-use super::{Request, State, free_event, profile, survives, tevent_req_is_in_progress};
-use crate::context::run::_tevent_loop_once;
-use crate::context::{Anchor, Context};
-use crate::event::immediate::{_tevent_schedule_immediate, Immediate};
-use crate::event::timer::{_tevent_add_timer, Timer};
-use crate::process::fail;
+use super::call_depth;
+use super::profile;
+use super::types::{Request, State, free_event, survives};
+use crate::driver::run::_tevent_loop_once;
+use crate::event::immediate::_tevent_schedule_immediate;
+use crate::event::timer::_tevent_add_timer;
+use crate::support::call_depth::Step;
+use crate::support::process::fail;
+use crate::types::{Context, Immediate, Scope, Timer};
 
 unsafe fn finish(request: *mut Request, state: State, location: *const c_char) {
     // SAFETY: the caller vouches for the request, which is used after its cleanup only if it survived.
@@ -138,7 +140,7 @@ unsafe extern "C" fn on_post(_: *mut Context, _: *mut Immediate, request: *mut c
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevent_req_defer_callback(request: &Request, context: *mut Context) {
     // SAFETY: the C contract.
-    request.defer_to.set((!context.is_null()).then(|| unsafe { Anchor::new(context) }));
+    request.defer_to.set((!context.is_null()).then(|| unsafe { Scope::new(context) }));
 }
 
 const TIMED_OUT_AT: *const c_char = c"tevent_req_timedout".as_ptr();
@@ -180,11 +182,11 @@ unsafe extern "C" fn tevent_req_reset_endtime(request: &Request) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevent_req_poll(request: *mut Request, context: *mut Context) -> bool {
-    let mut anchor = None;
+    let mut scope = None;
     // SAFETY: the C contract, by which the caller keeps the request. A handler may free the context.
     unsafe {
-        while tevent_req_is_in_progress(&*request) {
-            if anchor.get_or_insert_with(|| Anchor::new(context)).is_freed() {
+        while (*request).is_in_progress() {
+            if scope.get_or_insert_with(|| Scope::new(context)).is_freed() {
                 return fail(libc::EINVAL, false);
             }
             if (*request).is_stranded() {

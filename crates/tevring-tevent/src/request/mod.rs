@@ -1,112 +1,32 @@
-//! Requests (`struct tevent_req`): what one holds, and how it is made, read and released.
+//! Requests (`struct tevent_req`): how one is made, read and released.
 //!
 //! A function that runs the program's code takes the request as a raw pointer, because that code
 //! may free it. The others take a reference. Trace and call-depth callbacks only observe.
 
-pub(crate) mod call_depth;
+mod call_depth;
 pub(crate) mod finish;
 mod list;
-mod own;
+pub(crate) mod own;
 mod print;
 mod profile;
 mod queue;
+pub(crate) mod types;
 mod wakeup;
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
-use self::call_depth::Step;
-pub(crate) use self::own::create_own;
-use self::own::create_stateless;
-use self::print::PrintFn;
-use self::profile::Profile;
-use crate::context::Anchor;
-use crate::event::Event;
-use crate::event::immediate::{_tevent_create_immediate, Immediate};
-use crate::event::timer::Timer;
-use crate::talloc::{self, Parent};
+use self::finish::{_tevent_req_error, _tevent_req_nomem};
+use self::types::{CallbackFn, CancelFn, CleanupFn, Named, Request, State, free_event, survives};
+use crate::event::immediate::_tevent_create_immediate;
+use crate::support::call_depth::Step;
+use crate::support::process::give;
+use crate::support::talloc::{self, Parent};
+use crate::types::Immediate;
 
 /// A static, so that its address alone tells a request from any other talloc object.
 static TYPE_NAME: &CStr = c"struct tevent_req";
-
-/// `enum tevent_req_state`. Not a Rust enum, because programs pass values in.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-#[repr(transparent)]
-pub(crate) struct State(c_uint);
-
-impl State {
-    const INIT: Self = Self(0);
-    const IN_PROGRESS: Self = Self(1);
-    const DONE: Self = Self(2);
-    const USER_ERROR: Self = Self(3);
-    pub(crate) const TIMED_OUT: Self = Self(4);
-    const NO_MEMORY: Self = Self(5);
-    const RECEIVED: Self = Self(6);
-}
-
-type CallbackFn = unsafe extern "C" fn(*mut Request);
-type CancelFn = unsafe extern "C" fn(*mut Request) -> bool;
-pub(crate) type CleanupFn = unsafe extern "C" fn(*mut Request, State);
-
-/// One of the program's functions, with the name that call-depth tracking reports.
-#[derive(Clone, Copy)]
-struct Named<F> {
-    function: Option<F>,
-    name: *const c_char,
-}
-
-impl<F> Named<F> {
-    const NONE: Self = Self { function: None, name: ptr::null() };
-}
-
-pub(crate) struct Request {
-    state: Cell<State>,
-    error: Cell<u64>,
-    /// The program's own state, a child of the request. Null once received.
-    data: Cell<*mut c_void>,
-    data_type: *const c_char,
-    created_at: *const c_char,
-    finished_at: Cell<*const c_char>,
-    depth: usize,
-
-    callback: Cell<Named<CallbackFn>>,
-    callback_data: Cell<*mut c_void>,
-    cancel: Cell<Named<CancelFn>>,
-    print: Cell<Option<PrintFn>>,
-    cleanup: Cell<Named<CleanupFn>>,
-    /// The state when the cleanup function was installed or last called.
-    cleaned_up_to: Cell<State>,
-
-    /// Made with the request, so that running out of memory can be posted. Null once received.
-    post: Cell<*mut Immediate>,
-    /// Where the next notification is posted instead of being made at once.
-    defer_to: Cell<Option<Anchor>>,
-    end_time: Cell<*mut Timer>,
-    /// For a native request, the event below its state that will finish it. Otherwise null.
-    operation: Cell<*const Event>,
-    profile: Cell<*mut Profile>,
-    /// The flag of the innermost [`survives`] in progress, or null.
-    alive: Cell<*const Cell<bool>>,
-}
-
-/// Runs `action`, and says whether the request is still allocated afterwards.
-#[inline]
-unsafe fn survives(request: *mut Request, action: impl FnOnce()) -> bool {
-    let alive = Cell::new(true);
-    // SAFETY: the request is touched again only if its destructor has not cleared the flag, and an
-    // outer flag lives in a frame that is waiting for this one.
-    unsafe {
-        let outer = (*request).alive.replace(&alive);
-        action();
-        if alive.get() {
-            (*request).alive.set(outer);
-        } else if let Some(outer) = outer.as_ref() {
-            outer.set(false);
-        }
-    }
-    alive.get()
-}
 
 /// The request of which `owner` is a direct child, normally as its state.
 #[inline]
@@ -204,16 +124,6 @@ unsafe extern "C" fn destroy(request: *mut Request) -> c_int {
     0
 }
 
-/// Frees the event in `place`, if there is one, which cancels it.
-#[inline]
-unsafe fn free_event<T>(place: &Cell<*mut T>) {
-    let event = place.replace(ptr::null_mut());
-    if !event.is_null() {
-        // SAFETY: the caller vouches for the event.
-        unsafe { talloc::free(event) };
-    }
-}
-
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn tevent_req_received(request: *mut Request) {
     // SAFETY: the C contract. After the program's code has run, the request is used only if it survived.
@@ -267,14 +177,6 @@ unsafe extern "C" fn tevent_req_is_error(
         give(state_out, state);
     }
     true
-}
-
-/// Fills in a result, unless the caller passed null for it.
-pub(crate) unsafe fn give<T>(place: *mut T, value: T) {
-    if !place.is_null() {
-        // SAFETY: the caller vouches for the place.
-        unsafe { place.write(value) };
-    }
 }
 
 #[unsafe(no_mangle)]
@@ -333,5 +235,19 @@ unsafe extern "C" fn _tevent_req_cancel(request: *mut Request, _location: *const
         let cancel = (*request).cancel.get();
         call_depth::report(Step::Cancel, request, cancel.name);
         cancel.function.is_some_and(|function| function(request))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tevent_req_set_profile(request: *mut Request) -> bool {
+    let location = c"tevent_req_set_profile".as_ptr();
+    // SAFETY: the C contract. Failing the request comes last.
+    unsafe {
+        if (*request).profile.get().is_null() {
+            !_tevent_req_nomem(profile::open(request).cast(), request, location)
+        } else {
+            _tevent_req_error(request, libc::EINVAL as u64, location);
+            false
+        }
     }
 }

@@ -3,12 +3,10 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
-use super::{
-    __tevent_req_create, _tevent_req_set_cancel_fn, _tevent_req_set_cleanup_fn, CancelFn,
-    CleanupFn, Request, State,
-};
-use crate::event::Event;
-use crate::talloc::Parent;
+use super::types::{CancelFn, CleanupFn, Request, State};
+use super::{__tevent_req_create, _tevent_req_set_cancel_fn, _tevent_req_set_cleanup_fn};
+use crate::support::talloc::Parent;
+use crate::types::Event;
 
 /// A request with `size` bytes of zeroed state. Null if memory is short.
 pub(crate) unsafe fn create_own(
@@ -34,11 +32,6 @@ pub(super) unsafe fn create_stateless(
 }
 
 impl Request {
-    #[inline]
-    pub(crate) fn is_in_progress(&self) -> bool {
-        self.state.get() == State::IN_PROGRESS
-    }
-
     /// Its state, or null if that is of another type or has been received.
     pub(crate) fn data_named(&self, data_type: &CStr) -> *mut c_void {
         // SAFETY: a request's type is a string that outlives it.
@@ -55,16 +48,6 @@ impl Request {
     /// Notes that only `operation`, a child of its state, or an end time can finish it.
     pub(crate) fn depend_on(&self, operation: *const Event) {
         self.operation.set(operation);
-    }
-
-    /// Whether it is in progress, and those events went with a context or a wrapper.
-    pub(super) fn is_stranded(&self) -> bool {
-        // SAFETY: each is null or a child that stays while the request is in progress.
-        unsafe {
-            self.is_in_progress()
-                && self.operation.get().as_ref().is_some_and(|event| !event.is_attached())
-                && !self.end_time.get().cast::<Event>().as_ref().is_some_and(Event::is_attached)
-        }
     }
 
     /// Why it has no result, if its errors are `errno` values.

@@ -2,10 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_longlong, c_ulonglong};
 
-use super::Request;
-use crate::talloc::{self, Parent};
-
-pub(super) type PrintFn = unsafe extern "C" fn(*mut Request, Parent) -> *mut c_char;
+use super::types::{PrintFn, Request};
+use crate::support::talloc::{self, Parent};
 
 const FORMAT: &CStr =
     c"tevent_req[%p/%s]: state[%d] error[%lld (0x%llX)]  state[%s (%p)] timer[%p] finish[%s]";

@@ -4,38 +4,16 @@
 //! talloc child until that finishes. Either may therefore be freed first.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use libc::{pid_t, timeval};
 
-use super::finish::{_tevent_req_error, _tevent_req_nomem};
-use super::list::{Links, List, Member};
-use super::{Request, State, give};
-use crate::talloc::{self, Object, Parent};
-use crate::timeval::{ZERO, tevent_timeval_current};
-
-pub(super) struct Profile {
-    name: Cell<*const c_char>,
-    start: Moment,
-    stop: Moment,
-    pid: Cell<pid_t>,
-    state: Cell<State>,
-    error: Cell<u64>,
-    parent: Cell<*mut Profile>,
-    siblings: Links<Profile>,
-    subprofiles: List<Profile>,
-}
-
-impl Object for Profile {
-    const NAME: &CStr = c"struct tevent_req_profile";
-}
-
-impl Member for Profile {
-    fn links(&self) -> &Links<Self> {
-        &self.siblings
-    }
-}
+use super::list::{Links, List};
+use super::types::{Moment, Profile, Request, State};
+use crate::support::process::give;
+use crate::support::talloc::{self, Parent};
+use crate::support::timeval::{ZERO, tevent_timeval_current};
 
 impl Profile {
     fn leave_parent(&self) {
@@ -46,11 +24,6 @@ impl Profile {
             }
         }
     }
-}
-
-struct Moment {
-    location: Cell<*const c_char>,
-    time: Cell<timeval>,
 }
 
 impl Moment {
@@ -117,7 +90,7 @@ unsafe fn join(parent: *mut Profile, profile: *mut Profile) {
 }
 
 /// Gives `request` a profile that starts now. Null if memory is short.
-unsafe fn open(request: *mut Request) -> *mut Profile {
+pub(super) unsafe fn open(request: *mut Request) -> *mut Profile {
     // SAFETY: the caller vouches for the request.
     unsafe {
         let profile = tevent_req_profile_create(request.cast());
@@ -158,20 +131,6 @@ pub(super) fn close(request: &Request) {
     if !parent.is_null() {
         // SAFETY: a parent that is freed clears this pointer.
         unsafe { tevent_req_move_profile(request, parent.cast()) };
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tevent_req_set_profile(request: *mut Request) -> bool {
-    let location = c"tevent_req_set_profile".as_ptr();
-    // SAFETY: the C contract. Failing the request comes last.
-    unsafe {
-        if (*request).profile.get().is_null() {
-            !_tevent_req_nomem(open(request).cast(), request, location)
-        } else {
-            _tevent_req_error(request, libc::EINVAL as u64, location);
-            false
-        }
     }
 }
 

@@ -4,15 +4,19 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
-use super::call_depth::{self, Step};
+use super::call_depth;
 use super::finish::_tevent_req_done;
 use super::list::{Links, List, Member};
-use super::{Named, Request, State, create_stateless, tevent_req_received};
-use crate::context::trace::{EventPoint, trace_queue_entry};
-use crate::context::{Anchor, Context};
-use crate::diagnostics::hard_abort;
-use crate::event::immediate::{_tevent_create_immediate, _tevent_schedule_immediate, Immediate};
-use crate::talloc::{self, Object, Parent};
+use super::own::create_stateless;
+use super::tevent_req_received;
+use super::types::{Named, Request, State};
+use crate::context::trace::trace_queue_entry;
+use crate::event::immediate::{_tevent_create_immediate, _tevent_schedule_immediate};
+use crate::support::call_depth::Step;
+use crate::support::log::hard_abort;
+use crate::support::talloc::{self, Object, Parent};
+use crate::types::tracers::EventPoint;
+use crate::types::{Context, Immediate, Scope};
 
 type TriggerFn = unsafe extern "C" fn(*mut Request, *mut c_void);
 
@@ -35,7 +39,7 @@ struct Entry {
     links: Links<Entry>,
     request: *mut Request,
     /// None once the entry has left.
-    context: Cell<Option<Anchor>>,
+    context: Cell<Option<Scope>>,
     /// Without a function the entry only blocks the queue.
     trigger: Named<TriggerFn>,
     trigger_data: *mut c_void,
@@ -56,9 +60,9 @@ impl Member for Entry {
 impl Entry {
     /// Null once the context, or its main context, has been freed.
     fn context(&self) -> *mut Context {
-        let anchor = self.context.take();
-        let context = anchor.as_ref().map_or(ptr::null_mut(), Anchor::usable);
-        self.context.set(anchor);
+        let scope = self.context.take();
+        let context = scope.as_ref().map_or(ptr::null_mut(), Scope::usable);
+        self.context.set(scope);
         context
     }
 
@@ -79,7 +83,7 @@ impl Queue {
 }
 
 unsafe fn trace(entry: *mut Entry, point: EventPoint) {
-    // SAFETY: the caller vouches for the entry, and its anchor for the context.
+    // SAFETY: the caller vouches for the entry, and its scope for the context.
     unsafe {
         let context = (*entry).context();
         if !context.is_null() {
@@ -152,7 +156,7 @@ unsafe fn enter(
             return entry;
         }
         if !context.is_null() {
-            (*entry).context.set(Some(Anchor::new(context)));
+            (*entry).context.set(Some(Scope::new(context)));
         }
         talloc::set_destructor(entry, Some(leave));
         (*queue).entries.push(entry);

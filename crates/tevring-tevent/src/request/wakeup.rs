@@ -5,9 +5,10 @@ use std::ptr;
 use libc::timeval;
 
 use super::finish::tevent_req_set_endtime;
-use super::{Request, State, create_stateless};
-use crate::context::Context;
-use crate::talloc::{self, Parent};
+use super::own::create_stateless;
+use super::types::{Request, State};
+use crate::support::talloc::{self, Parent};
+use crate::types::Context;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevent_wakeup_send(

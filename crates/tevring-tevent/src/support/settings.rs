@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tevring::engine::{Config, FeatureSet, environment};
 use tevring::{Backend, Error, Readiness};
 
-use crate::diagnostics::tell_operator;
+use super::log::tell_operator;
 
 /// One of our back ends.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]

@@ -1,55 +1,18 @@
 //! Back ends by name. Each of ours is the same table of functions with its own engine settings.
 
-pub(crate) mod settings;
-
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int};
 use std::ptr;
 
-use libc::timeval;
 use tevring::engine::ForkSafe;
 
-use crate::context::{Context, run};
-use crate::event::fd::{self, CloseFn, Fd, FdHandler};
-use crate::event::immediate::{self, Immediate, ImmediateHandler};
-use crate::event::signal::{self, SignalEvent, SignalHandler};
-use crate::event::timer::{self, Timer, TimerHandler};
-use crate::talloc::{self, Parent};
-use settings::Flavour;
-
-type Text = *const c_char;
-type Data = *mut c_void;
-type Ev = *mut Context;
-type AddFd =
-    unsafe extern "C" fn(Ev, Parent, c_int, u16, Option<FdHandler>, Data, Text, Text) -> *mut Fd;
-type AddTimer =
-    unsafe extern "C" fn(Ev, Parent, timeval, Option<TimerHandler>, Data, Text, Text) -> *mut Timer;
-type Schedule =
-    unsafe extern "C" fn(*mut Immediate, Ev, Option<ImmediateHandler>, Data, Text, Text);
-type AddSignal = unsafe extern "C" fn(
-    Ev,
-    Parent,
-    c_int,
-    c_int,
-    Option<SignalHandler>,
-    Data,
-    Text,
-    Text,
-) -> *mut SignalEvent;
-
-/// `struct tevent_ops`. A program may copy one of ours, override entries and delegate to the rest.
-#[repr(C)]
-pub(crate) struct Ops {
-    pub(crate) context_init: unsafe extern "C" fn(Ev) -> c_int,
-    pub(crate) add_fd: AddFd,
-    pub(crate) set_fd_close_fn: unsafe extern "C" fn(*mut Fd, Option<CloseFn>),
-    pub(crate) get_fd_flags: unsafe extern "C" fn(*mut Fd) -> u16,
-    pub(crate) set_fd_flags: unsafe extern "C" fn(*mut Fd, u16),
-    pub(crate) add_timer: AddTimer,
-    pub(crate) schedule_immediate: Schedule,
-    pub(crate) add_signal: Option<AddSignal>,
-    pub(crate) loop_once: unsafe extern "C" fn(Ev, Text) -> c_int,
-    pub(crate) loop_wait: unsafe extern "C" fn(Ev, Text) -> c_int,
-}
+use super::run;
+use crate::event::fd;
+use crate::event::immediate;
+use crate::event::signal;
+use crate::event::timer;
+use crate::support::settings::Flavour;
+use crate::support::talloc::{self, Parent};
+use crate::types::{Ev, Ops, Text};
 
 macro_rules! built_in {
     ($name:literal, $flavour:expr) => {{

@@ -1,6 +1,7 @@
-//! What belongs to the whole process.
+//! The process id, `errno`, and results for C callers.
 
 use std::ffi::c_int;
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tevring::engine::generation;
@@ -27,4 +28,19 @@ pub(crate) fn fail<T>(errno: c_int, value: T) -> T {
 /// The `errno` that stands for an error of the engine.
 pub(crate) fn errno_of(error: &tevring::Error) -> c_int {
     error.raw_os_error().unwrap_or(libc::EINVAL)
+}
+
+/// A value, or an `errno`.
+pub(crate) type Outcome<T> = Result<T, c_int>;
+
+pub(crate) fn errno_in(error: io::Error) -> c_int {
+    error.raw_os_error().unwrap_or(libc::EIO)
+}
+
+/// Fills in a result, unless the caller passed null for it.
+pub(crate) unsafe fn give<T>(place: *mut T, value: T) {
+    if !place.is_null() {
+        // SAFETY: the caller vouches for the place.
+        unsafe { place.write(value) };
+    }
 }

@@ -4,18 +4,14 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io::Write;
-use std::ptr;
 use std::sync::{Mutex, PoisonError};
-
-use crate::context::Context;
-use crate::process::fail;
 
 pub(crate) const FATAL: c_int = 0;
 pub(crate) const ERROR: c_int = 1;
 pub(crate) const WARNING: c_int = 2;
 
 /// Only C calls one of these, so its real signature does not matter here.
-type LogFn = unsafe extern "C" fn();
+pub(crate) type LogFn = unsafe extern "C" fn();
 type AbortFn = unsafe extern "C" fn(reason: *const c_char);
 
 unsafe extern "C" {
@@ -26,13 +22,13 @@ unsafe extern "C" {
         format: *const c_char,
         ...
     );
-    fn tevring_log_to_stderr();
+    pub(crate) fn tevring_log_to_stderr();
 }
 
 #[derive(Default)]
 pub(crate) struct Logger {
-    sink: Cell<Option<(LogFn, *mut c_void)>>,
-    most_verbose: Cell<c_int>,
+    pub(crate) sink: Cell<Option<(LogFn, *mut c_void)>>,
+    pub(crate) most_verbose: Cell<c_int>,
 }
 
 impl Logger {
@@ -49,29 +45,6 @@ impl Logger {
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tevent_set_debug(
-    ev: &Context,
-    log: Option<LogFn>,
-    context: *mut c_void,
-) -> c_int {
-    let Some(core) = ev.main_only("tevent_set_debug") else { return fail(libc::EINVAL, -1) };
-    core.logger.sink.set(log.map(|log| (log, context)));
-    core.logger.most_verbose.set(if log.is_some() { WARNING } else { FATAL });
-    0
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tevent_set_debug_stderr(ev: &Context) -> c_int {
-    // SAFETY: this logger needs no context.
-    unsafe { tevent_set_debug(ev, Some(tevring_log_to_stderr), ptr::null_mut()) }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn tevent_set_max_debug_level(ev: &Context, level: c_int) -> c_int {
-    ev.scope.core.logger.most_verbose.replace(level)
-}
-
 static ABORT_FN: Mutex<Option<AbortFn>> = Mutex::new(None);
 
 #[unsafe(no_mangle)]
@@ -79,13 +52,8 @@ unsafe extern "C" fn tevent_set_abort_fn(abort: Option<AbortFn>) {
     *ABORT_FN.lock().unwrap_or_else(PoisonError::into_inner) = abort;
 }
 
-/// Reports a misuse to the program's abort function, which may return, or else aborts.
-#[cold]
-pub(crate) unsafe fn abort_with(ev: *mut Context, text: &str) {
-    // SAFETY: the caller vouches that `ev` is null or live.
-    if let Some(core) = unsafe { ev.as_ref() }.map(|ev| ev.scope.core.clone()) {
-        core.logger.log(FATAL, || format!("abort: {text}"));
-    }
+/// Calls the program's abort function, which may return, or else aborts.
+pub(crate) fn call_abort_fn(text: &str) {
     let Some(abort) = *ABORT_FN.lock().unwrap_or_else(PoisonError::into_inner) else {
         hard_abort(text)
     };

@@ -1,36 +1,20 @@
 //! Running a context.
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
 
 use tevring::engine::{Event, Outlook};
 
-use super::trace::LoopPoint;
-use super::waiting::Waited;
-use super::{Context, Core};
-use crate::diagnostics::{ERROR, WARNING, abort_with, show};
-use crate::event::{self, signal};
-use crate::process::{errno_of, fail};
-use crate::request::call_depth;
-
-type NestingHook =
-    unsafe extern "C" fn(*mut Context, *mut c_void, u32, bool, *mut c_void, *const c_char) -> c_int;
-
-#[derive(Default)]
-pub(super) struct Nesting {
-    pub(super) allowed: Cell<bool>,
-    level: Cell<u32>,
-    hook: Cell<Option<(NestingHook, *mut c_void)>>,
-}
-
-impl Nesting {
-    pub(super) fn reset(&self) {
-        self.level.set(0);
-        self.hook.set(None);
-    }
-}
+use super::wait::Waited;
+use crate::context::abort_with;
+use crate::event;
+use crate::event::signal;
+use crate::support::call_depth;
+use crate::support::log::{ERROR, WARNING, show};
+use crate::support::process::{errno_of, fail};
+use crate::types::tracers::LoopPoint;
+use crate::types::{Context, Core, NestingHook};
 
 /// The core of a context that can be run.
 #[inline(always)]
@@ -93,7 +77,7 @@ unsafe fn traced_pass(core: &Core, location: *const c_char) -> c_int {
         unsafe { (core.ops.loop_once)(ev, location) }
     };
     core.tracers.note(LoopPoint::AfterLoopOnce);
-    call_depth::reset_after_pass();
+    call_depth::reset(c"_tevent_loop_once");
     result
 }
 

@@ -13,7 +13,7 @@ use std::{fs, io, mem};
 
 use tevring::engine::{Generation, generation};
 
-use super::{Outcome, errno_in};
+use super::process::{Outcome, errno_in};
 
 /// How many threads have spares, so that a wait need not look for its own.
 static THREADS_WITH_SPARES: AtomicUsize = AtomicUsize::new(0);
@@ -70,10 +70,10 @@ pub(crate) fn close_unlocked_spares() {
 }
 
 /// The descriptors of one message.
-pub(super) struct Duplicates(Vec<OwnedFd>);
+pub(crate) struct Duplicates(Vec<OwnedFd>);
 
 impl Duplicates {
-    pub(super) fn of(numbers: &[RawFd]) -> Outcome<Self> {
+    pub(crate) fn of(numbers: &[RawFd]) -> Outcome<Self> {
         let mut copies = Self(Vec::new());
         for &number in numbers {
             copies.0.push(spare_for(number).map_or_else(|| duplicate(number), Ok)?);
@@ -85,7 +85,7 @@ impl Duplicates {
         Ok(copies)
     }
 
-    pub(super) fn numbers(&self) -> Vec<RawFd> {
+    pub(crate) fn numbers(&self) -> Vec<RawFd> {
         self.0.iter().map(AsRawFd::as_raw_fd).collect()
     }
 }
