@@ -10,7 +10,7 @@ use tevring::net::TcpStream;
 use tevring::task::{submit, with_context, yield_now};
 use tevring::{Descriptor, op, time};
 
-use crate::world::Stage;
+use crate::stage::Stage;
 
 fn pick_server(stage: &Stage, rng: &mut Rng) -> SocketAddr {
     stage.tally.connections.add(1);

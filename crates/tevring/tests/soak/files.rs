@@ -8,7 +8,7 @@ use tevring::fs;
 use tevring::op::{self, Operation};
 use tevring::task::{spawn, submit, with_context, yield_now};
 
-use crate::world::Stage;
+use crate::stage::Stage;
 
 pub async fn by_operations(stage: Rc<Stage>, mut rng: Rng) {
     let (path, bytes) = (stage.new_path(), stage.message(&mut rng));

@@ -8,6 +8,7 @@ mod clients;
 mod files;
 mod gauge;
 mod servers;
+mod stage;
 mod tally;
 mod upsets;
 mod world;

@@ -11,7 +11,7 @@ use tevring::task::with_context;
 use tevring::{Context, Interest, Signal, op, time};
 use tevring_testkit::{Setup, in_child};
 
-use crate::world::Stage;
+use crate::stage::Stage;
 
 pub async fn timers(stage: Rc<Stage>, mut rng: Rng) {
     let set = |_| {

@@ -1,43 +1,17 @@
 //! One context with its servers, and the rounds of work that are played on it.
 
-use std::cell::Cell;
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::pin::Pin;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use tempfile::TempDir;
 use tevring::{Context, Signal};
 use tevring_testkit::Setup;
 
+use crate::stage::Stage;
 use crate::tally::Tally;
 use crate::{clients, files, servers, upsets};
 
 pub const WORKERS: u32 = 4;
-const LONGEST_MESSAGE: usize = 96 << 10;
-
-/// What all the work shares.
-pub struct Stage {
-    pub tally: Rc<Tally>,
-    pub servers: Vec<SocketAddr>,
-    folder: TempDir,
-    noise: Vec<u8>,
-    files_named: Cell<u64>,
-}
-
-impl Stage {
-    /// Random bytes: mostly a few, sometimes more than any buffer holds.
-    pub fn message(&self, rng: &mut Rng) -> &[u8] {
-        let most = LONGEST_MESSAGE >> rng.u32(..10);
-        let len = rng.usize(1..=most);
-        &self.noise[rng.usize(..LONGEST_MESSAGE)..][..len]
-    }
-
-    pub fn new_path(&self) -> PathBuf {
-        self.folder.path().join(self.files_named.replace(self.files_named.get() + 1).to_string())
-    }
-}
 
 type Job = fn(Rc<Stage>, Rng) -> Pin<Box<dyn Future<Output = ()>>>;
 
@@ -70,8 +44,6 @@ impl World {
     pub fn new(setup: &Setup, seed: u64) -> Self {
         let ctx = setup.builder().max_workers(WORKERS).build().unwrap();
         let mut rng = Rng::with_seed(seed);
-        let mut noise = vec![0; 2 * LONGEST_MESSAGE];
-        rng.fill(&mut noise);
         let tally = Rc::new(Tally::default());
         let seen = tally.clone();
         let signals = ctx.signal(Signal::realtime(0), move |_, event| {
@@ -79,8 +51,7 @@ impl World {
         });
         signals.unwrap().detach();
         let servers = servers::start(&ctx, &tally);
-        let folder = TempDir::new().unwrap();
-        let stage = Rc::new(Stage { tally, servers, folder, noise, files_named: Cell::new(0) });
+        let stage = Rc::new(Stage::new(tally, servers, &mut rng));
         Self { ctx, stage, setup: setup.clone(), rng, rounds: 0 }
     }
 

@@ -14,10 +14,9 @@ use fastrand::Rng;
 use tevring_testkit::{Setup, SetupTest};
 
 use crate::fixtures::holding::Variant;
+pub use watchdog::PATIENCE;
 use watchdog::Watchdog;
 
-/// How long anything that must happen may take.
-pub const PATIENCE: Duration = Duration::from_secs(10);
 /// A seed fixes the program but not its races, so a replay runs it this often.
 const REPLAYS: usize = 200;
 /// A variant that is not covered after this many programs never will be.

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
 
 use tevring_testkit::reset_hang_guard;
 
-use super::PATIENCE;
+/// How long anything that must happen may take.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A program's description, and how many of its steps are done.
 type Watched = (String, Arc<AtomicUsize>);

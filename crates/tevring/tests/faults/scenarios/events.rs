@@ -13,7 +13,7 @@ use rustix::process::{getpid, kill_process};
 use tevring::{Context, Interest, Pass, Signal, Watch, op};
 use tevring_testkit::{Setup, exit_child, fork};
 
-use super::{context, pair, read_all, rest_of};
+use super::common::{context, pair, read_all, rest_of};
 use crate::user::{checked, own, retry, run_until, start, until_given_up};
 
 const MOMENT: Duration = Duration::from_millis(1);

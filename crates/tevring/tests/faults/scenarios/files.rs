@@ -6,7 +6,7 @@ use std::io;
 use tevring::op::{self, Operation};
 use tevring_testkit::{Setup, skip};
 
-use super::{Scratch, close, context, pattern, read_all, rest_of, write_all};
+use super::common::{Scratch, close, context, pattern, read_all, rest_of, write_all};
 use crate::user::{achieve, complete, own, retry};
 
 const CREATE: i32 = libc::O_RDWR | libc::O_CREAT | libc::O_EXCL;

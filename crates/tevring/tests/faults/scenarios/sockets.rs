@@ -11,7 +11,7 @@ use tevring::op::{self, Multishot};
 use tevring::{Context, Pending, Shot};
 use tevring_testkit::Setup;
 
-use super::{close, context, pair, pattern, read_all, rest_of, write_all};
+use super::common::{close, context, pair, pattern, read_all, rest_of, write_all};
 use crate::user::{achieve, checked, complete, own, report, retry, run_until, start};
 
 fn listener() -> (TcpListener, std::net::SocketAddr) {

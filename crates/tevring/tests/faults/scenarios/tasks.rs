@@ -9,7 +9,7 @@ use tevring::net::{TcpListener, TcpStream};
 use tevring::{fs, process, task, time};
 use tevring_testkit::Setup;
 
-use super::{Scratch, context, pattern, rest_of};
+use super::common::{Scratch, context, pattern, rest_of};
 use crate::user::{block_on, checked, own, retry, retry_async};
 
 pub fn streams(setup: &Setup) {
