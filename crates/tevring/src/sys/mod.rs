@@ -8,6 +8,7 @@ pub(crate) mod epoll;
 pub(crate) mod file;
 pub(crate) mod fork;
 pub(crate) mod identity;
+pub(crate) mod job_queue;
 pub(crate) mod mailbox;
 pub(crate) mod memory;
 pub(crate) mod notice;
@@ -15,6 +16,7 @@ pub(crate) mod notifier;
 pub(crate) mod poll;
 pub(crate) mod ring;
 pub(crate) mod signal;
+pub(crate) mod thread_pool;
 
 use rustix::io::Errno;
 

@@ -6,7 +6,7 @@ use std::io::{IoSliceMut, pipe};
 use libc::{ECANCELED, O_RDONLY, O_RDWR};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use tevring::op::{Fsync, GetXattr, ListXattr, Mkdir, Open, Write};
-use tevring::{Context, Signal};
+use tevring::{Backend, Context, Feature, Signal};
 use tevring_testkit::{Lease, Setup};
 
 use crate::drive::{bytes, code, finish, short_read, start};
@@ -20,6 +20,7 @@ tests! {
         the_pool_starts_on_first_need_and_ends_with_its_context,
         the_loop_goes_on_while_every_worker_is_stuck,
         work_that_waits_for_a_worker_can_be_cancelled,
+        cancelling_most_of_a_long_queue_leaves_the_rest_to_run,
         workers_take_no_signals,
         row_20_stuck_workers_stay_under_the_cap,
         row_20_busy_workers_stay_under_the_cap,
@@ -99,6 +100,22 @@ fn work_that_waits_for_a_worker_can_be_cancelled(setup: &Setup) {
     first.wait(&ctx).unwrap();
     ctx.run().unwrap();
     assert!(!dir.path("a").exists() && !dir.path("b").exists());
+}
+
+fn cancelling_most_of_a_long_queue_leaves_the_rest_to_run(setup: &Setup) {
+    let builder = setup.builder().disable(Feature::IoUring).backend(Backend::Epoll);
+    let (ctx, dir) = (builder.max_workers(1).build().unwrap(), Scratch::new());
+    let lease = Lease::on_new_file(&dir.path("leased"));
+    let _first = start(&ctx, stuck(&dir));
+    let path = |number: usize| dir.path(&number.to_string());
+    let mut queue = Vec::from_iter((0..200).map(|n| Some(start(&ctx, Mkdir::new(path(n), 0o700)))));
+    assert_quiet(&ctx);
+    for number in (0..200).map(|n| n * 77 % 200).filter(|n| n % 10 != 0) {
+        queue[number] = None;
+    }
+    drop(lease);
+    ctx.run().unwrap();
+    assert!((0..200).all(|number| path(number).exists() == (number % 10 == 0)));
 }
 
 /// A program that blocks a signal in its own threads expects it to stay pending.
