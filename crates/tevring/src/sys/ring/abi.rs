@@ -1,49 +1,23 @@
-//! The records and numbers of io_uring's interface.
+//! What of io_uring's interface we do not take from rustix as it is.
+//!
+//! Its request is made of unions, which are unsafe to read and awkward to fill in, and its opcodes
+//! are an enum, which can hold neither a custom operation's nor those that a newer kernel reports.
 
+use std::mem::offset_of;
 use std::os::fd::RawFd;
 
-pub(super) const SETUP_IOPOLL: u32 = 1;
-pub(super) const SETUP_SQPOLL: u32 = 1 << 1;
-pub(super) const SETUP_CQSIZE: u32 = 1 << 3;
-pub(super) const SETUP_SUBMIT_ALL: u32 = 1 << 7;
-pub(super) const SETUP_COOP_TASKRUN: u32 = 1 << 8;
-pub(super) const SETUP_TASKRUN_FLAG: u32 = 1 << 9;
-pub(super) const SETUP_SINGLE_ISSUER: u32 = 1 << 12;
-pub(super) const SETUP_DEFER_TASKRUN: u32 = 1 << 13;
-pub(super) const SETUP_NO_SQARRAY: u32 = 1 << 16;
-pub(super) const SETUP_SQ_REWIND: u32 = 1 << 20;
+use rustix::io_uring::{
+    IoringCqeFlags, IoringEnterFlags, IoringFeatureFlags, IoringOp, IoringOpFlags,
+    IoringSetupFlags, IoringSqeFlags, io_uring_cqe, io_uring_probe, io_uring_probe_op,
+    io_uring_sqe,
+};
 
-pub(super) const FEAT_SINGLE_MMAP: u32 = 1;
-pub(super) const FEAT_NODROP: u32 = 1 << 1;
-pub(super) const FEAT_EXT_ARG: u32 = 1 << 8;
-pub(super) const FEAT_MIN_TIMEOUT: u32 = 1 << 15;
-pub(super) const FEAT_NO_IOWAIT: u32 = 1 << 17;
-
-pub(super) const ENTER_GETEVENTS: u32 = 1;
-pub(super) const ENTER_SQ_WAKEUP: u32 = 1 << 1;
-pub(super) const ENTER_SQ_WAIT: u32 = 1 << 2;
-pub(super) const ENTER_EXT_ARG: u32 = 1 << 3;
-pub(super) const ENTER_REGISTERED_RING: u32 = 1 << 4;
-pub(super) const ENTER_NO_IOWAIT: u32 = 1 << 7;
-
-pub(super) const SQ_NEED_WAKEUP: u32 = 1;
-pub(super) const SQ_CQ_OVERFLOW: u32 = 1 << 1;
-pub(super) const SQ_TASKRUN: u32 = 1 << 2;
-
-pub(super) const OFF_RINGS: u64 = 0;
-pub(super) const OFF_SQES: u64 = 0x1000_0000;
-
-pub(super) const REGISTER_EVENTFD: u32 = 4;
-pub(super) const REGISTER_PROBE: u32 = 8;
-pub(super) const REGISTER_RING_FDS: u32 = 20;
-pub(super) const UNREGISTER_RING_FDS: u32 = 21;
-
-const OP_POLL_ADD: u8 = 6;
-const OP_ASYNC_CANCEL: u8 = 14;
-const OP_CLOSE: u8 = 19;
-pub(super) const OP_SOCKET: u8 = 45;
-pub(super) const OP_SEND_ZC: u8 = 47;
-pub(super) const OP_FIXED_FD_INSTALL: u8 = 54;
+// These are newer than rustix.
+pub(super) const SETUP_SQ_REWIND: IoringSetupFlags = IoringSetupFlags::from_bits_retain(1 << 20);
+pub(super) const FEAT_MIN_TIMEOUT: IoringFeatureFlags =
+    IoringFeatureFlags::from_bits_retain(1 << 15);
+pub(super) const FEAT_NO_IOWAIT: IoringFeatureFlags = IoringFeatureFlags::from_bits_retain(1 << 17);
+pub(super) const ENTER_NO_IOWAIT: IoringEnterFlags = IoringEnterFlags::from_bits_retain(1 << 7);
 pub(super) const OP_EPOLL_WAIT: u8 = 59;
 
 /// A request: `struct io_uring_sqe`.
@@ -67,18 +41,17 @@ pub struct Sqe {
 }
 
 impl Sqe {
-    pub(crate) const FIXED_FILE: u8 = 1;
+    pub(crate) const FIXED_FILE: u8 = IoringSqeFlags::FIXED_FILE.bits();
     /// The next request starts when this one has ended, whatever its result.
-    pub(crate) const HARD_LINK: u8 = 1 << 3;
+    pub(crate) const HARD_LINK: u8 = IoringSqeFlags::IO_HARDLINK.bits();
     /// Go straight to a worker, without first trying not to block.
-    pub(crate) const ASYNC: u8 = 1 << 4;
-    pub(crate) const BUFFER_SELECT: u8 = 1 << 5;
-    const SKIP_SUCCESS: u8 = 1 << 6;
+    pub(crate) const ASYNC: u8 = IoringSqeFlags::ASYNC.bits();
+    pub(crate) const BUFFER_SELECT: u8 = IoringSqeFlags::BUFFER_SELECT.bits();
 
     pub(super) fn close_slot(slot: u32, user_data: u64) -> Self {
         Self {
-            opcode: OP_CLOSE,
-            flags: Self::SKIP_SUCCESS,
+            opcode: IoringOp::Close as u8,
+            flags: IoringSqeFlags::CQE_SKIP_SUCCESS.bits(),
             file_index: slot + 1,
             user_data,
             ..Self::default()
@@ -90,17 +63,23 @@ impl Sqe {
     }
 
     pub(crate) fn closes_a_slot(&self) -> bool {
-        self.opcode == OP_CLOSE && self.file_index != 0
+        self.opcode == IoringOp::Close as u8 && self.file_index != 0
     }
 
     #[inline]
     pub(crate) fn poll(fd: RawFd, mask: u32, user_data: u64) -> Self {
         let op_flags = if cfg!(target_endian = "big") { mask.rotate_left(16) } else { mask };
-        Self { opcode: OP_POLL_ADD, fd, op_flags, user_data, ..Self::default() }
+        Self { opcode: IoringOp::PollAdd as u8, fd, op_flags, user_data, ..Self::default() }
     }
 
     pub(crate) fn cancel(target: u64, user_data: u64) -> Self {
-        Self { opcode: OP_ASYNC_CANCEL, fd: -1, addr: target, user_data, ..Self::default() }
+        Self {
+            opcode: IoringOp::AsyncCancel as u8,
+            fd: -1,
+            addr: target,
+            user_data,
+            ..Self::default()
+        }
     }
 }
 
@@ -114,8 +93,8 @@ pub(crate) struct Cqe {
 }
 
 impl Cqe {
-    pub(crate) const MORE: u32 = 1 << 1;
-    pub(crate) const NOTIFICATION: u32 = 1 << 3;
+    pub(crate) const MORE: u32 = IoringCqeFlags::MORE.bits();
+    pub(crate) const NOTIFICATION: u32 = IoringCqeFlags::NOTIF.bits();
 
     #[inline]
     pub(crate) fn outcome(self) -> crate::sys::SysResult<usize> {
@@ -123,61 +102,6 @@ impl Cqe {
             rustix::io::Errno::from_raw_os_error(self.result.saturating_neg().min(4095))
         })
     }
-}
-
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct Params {
-    pub(super) sq_entries: u32,
-    pub(super) cq_entries: u32,
-    pub(super) flags: u32,
-    pub(super) sq_thread_cpu: u32,
-    pub(super) sq_thread_idle: u32,
-    pub(super) features: u32,
-    pub(super) wq_fd: u32,
-    pub(super) reserved: [u32; 3],
-    pub(super) sq: SqOffsets,
-    pub(super) cq: CqOffsets,
-}
-
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct SqOffsets {
-    pub(super) head: u32,
-    pub(super) tail: u32,
-    sizes: [u32; 2],
-    pub(super) flags: u32,
-    dropped: u32,
-    pub(super) array: u32,
-    reserved: [u32; 3],
-}
-
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct CqOffsets {
-    pub(super) head: u32,
-    pub(super) tail: u32,
-    sizes_and_overflow: [u32; 3],
-    pub(super) cqes: u32,
-    flags_and_reserved: [u32; 4],
-}
-
-/// `struct io_uring_getevents_arg`.
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct WaitArgs {
-    pub(super) sigmask: u64,
-    pub(super) sigmask_size: u32,
-    pub(super) min_wait_micros: u32,
-    pub(super) timeout: u64,
-}
-
-/// `struct io_uring_rsrc_update`.
-#[repr(C)]
-pub(super) struct ResourceUpdate {
-    pub(super) offset: u32,
-    pub(super) reserved: u32,
-    pub(super) data: u64,
 }
 
 /// `struct io_uring_probe`, with room for every opcode.
@@ -191,9 +115,25 @@ impl OpcodeTable {
     pub(super) const EMPTY: Self = Self { header: [0; 4], rows: [[0; 4]; 256] };
 
     pub(super) fn supports(&self, opcode: u8) -> bool {
-        self.rows[usize::from(opcode)][1] & 1 != 0
+        self.rows[usize::from(opcode)][1] & IoringOpFlags::SUPPORTED.bits() != 0
     }
 }
 
-const _: () =
-    assert!(size_of::<Sqe>() == 64 && size_of::<Cqe>() == 16 && size_of::<Params>() == 120);
+macro_rules! assert_same_layout {
+    ($ours:ty, $theirs:ty, $($field:ident: $their_field:ident),+) => {
+        const _: () = assert!(size_of::<$ours>() == size_of::<$theirs>()
+            $(&& offset_of!($ours, $field) == offset_of!($theirs, $their_field))+);
+    };
+}
+
+assert_same_layout! {
+    Sqe, io_uring_sqe,
+    opcode: opcode, flags: flags, ioprio: ioprio, fd: fd, off: off_or_addr2,
+    addr: addr_or_splice_off_in, len: len, op_flags: op_flags, user_data: user_data,
+    buf_index: buf, personality: personality, file_index: splice_fd_in_or_file_index_or_addr_len,
+    addr3: addr3_or_cmd
+}
+assert_same_layout!(Cqe, io_uring_cqe, user_data: user_data, result: res, flags: flags);
+const _: () = assert!(
+    size_of::<OpcodeTable>() == size_of::<io_uring_probe>() + 256 * size_of::<io_uring_probe_op>()
+);

@@ -12,6 +12,11 @@ use std::ptr::{self, NonNull};
 use std::time::Duration;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringRegisterOp::{self, RegisterEventfd, UnregisterRingFds};
+use rustix::io_uring::{
+    IoringEnterFlags as Enter, IoringSqFlags, io_uring_getevents_arg, io_uring_ptr,
+    io_uring_register, io_uring_rsrc_update,
+};
 
 pub(crate) use abi::{Cqe, Sqe};
 pub(crate) use refusal::{can_start_a_thread, no_workers};
@@ -20,11 +25,10 @@ pub(crate) use setup::LARGEST_RING;
 
 use super::epoll::EpollEvent;
 use super::fork::PrivateFd;
-use super::{SysResult, Timespec, check, pointer_or_null, syscall};
+use super::{SysResult, Timespec, pointer_or_null, syscall};
 use crate::clock::{NEVER, Nanos};
 use crate::config::{Feature, FeatureSet};
 use crate::error::Result;
-use abi::{ResourceUpdate, WaitArgs};
 use queues::Queues;
 
 /// The most events that one `EPOLL_WAIT` request returns.
@@ -60,7 +64,7 @@ pub(crate) struct Ring {
     submitted: usize,
     /// The descriptor, or its registered index.
     target: RawFd,
-    enter_flags: u32,
+    enter_flags: Enter,
     features: FeatureSet,
     opcodes: [u64; 4],
     has_submission_thread: bool,
@@ -78,7 +82,7 @@ impl Ring {
             backlog: Vec::new(),
             submitted: 0,
             target: fd.as_raw_fd(),
-            enter_flags: abi::ENTER_GETEVENTS,
+            enter_flags: Enter::GETEVENTS,
             features: FeatureSet::default(),
             opcodes: [0; 4],
             has_submission_thread: false,
@@ -167,7 +171,7 @@ impl Ring {
     }
 
     pub(crate) fn has_overflowed(&self) -> bool {
-        self.queues.flags() & abi::SQ_CQ_OVERFLOW != 0
+        self.queues.flags().contains(IoringSqFlags::CQ_OVERFLOW)
     }
 
     /// Keeps the kernel's side of the ring alive after this is dropped.
@@ -178,7 +182,7 @@ impl Ring {
     /// Whether another enter would post more completions at once.
     #[inline]
     pub(crate) fn is_holding_completions(&self) -> bool {
-        self.queues.flags() & (abi::SQ_TASKRUN | abi::SQ_CQ_OVERFLOW) != 0
+        self.queues.flags().intersects(IoringSqFlags::TASKRUN | IoringSqFlags::CQ_OVERFLOW)
     }
 
     #[inline]
@@ -205,7 +209,7 @@ impl Ring {
         } else {
             let offered = self.queues.offer(waiting);
             let timeout = if offered as usize == waiting.len() { timeout } else { 0 };
-            self.enter_once(offered, timeout, batch.filter(|_| timeout != 0), 0)
+            self.enter_once(offered, timeout, batch.filter(|_| timeout != 0), Enter::empty())
                 .map(|taken| self.submitted += taken.min(offered as usize))
         };
         match entered {
@@ -238,10 +242,10 @@ impl Ring {
     fn feed_submission_thread(&mut self, timeout: Nanos) -> SysResult<()> {
         let appended = self.queues.append(&self.backlog[self.submitted..]);
         self.submitted += appended;
-        let asleep = appended > 0 && self.queues.flags() & abi::SQ_NEED_WAKEUP != 0;
-        let wake = if asleep { abi::ENTER_SQ_WAKEUP } else { 0 };
+        let asleep = appended > 0 && self.queues.flags().contains(IoringSqFlags::NEED_WAKEUP);
+        let wake = if asleep { Enter::SQ_WAKEUP } else { Enter::empty() };
         if self.submitted < self.backlog.len() {
-            self.enter_once(0, 0, None, abi::ENTER_SQ_WAKEUP | abi::ENTER_SQ_WAIT)?;
+            self.enter_once(0, 0, None, Enter::SQ_WAKEUP | Enter::SQ_WAIT)?;
         } else if asleep || timeout != 0 || self.is_holding_completions() {
             self.enter_once(0, timeout, None, wake)?;
         }
@@ -254,18 +258,17 @@ impl Ring {
         count: u32,
         timeout: Nanos,
         batch: Option<Batch>,
-        extra_flags: u32,
+        extra_flags: Enter,
     ) -> SysResult<usize> {
         let timespec = Timespec::from_timeout(timeout);
-        let address = pointer_or_null(&timespec).expose_provenance();
-        let args = WaitArgs {
-            timeout: address as u64,
-            min_wait_micros: batch.map_or(0, |batch| batch.patience_micros),
-            ..WaitArgs::default()
+        let args = io_uring_getevents_arg {
+            ts: io_uring_ptr::new(pointer_or_null(&timespec).cast_mut().cast()),
+            min_wait_usec: batch.map_or(0, |batch| batch.patience_micros),
+            ..Default::default()
         };
         let (flags, args, size) = match timeout {
             0 | NEVER if batch.is_none() => (self.enter_flags, ptr::null(), 0),
-            _ => (self.enter_flags | abi::ENTER_EXT_ARG, &raw const args, size_of::<WaitArgs>()),
+            _ => (self.enter_flags | Enter::EXT_ARG, &raw const args, size_of_val(&args)),
         };
         let wanted = batch.map_or(usize::from(timeout != 0), |batch| batch.count as usize);
         // SAFETY: the arguments outlive the call, and whatever the requests point to outlives them.
@@ -276,7 +279,7 @@ impl Ring {
                     self.target as usize,
                     count as usize,
                     wanted,
-                    (flags | extra_flags) as usize,
+                    (flags | extra_flags).bits() as usize,
                     args.expose_provenance(),
                     size,
                 ],
@@ -288,17 +291,21 @@ impl Ring {
     pub(crate) fn announce_on(&self, counter: impl AsFd) -> Result<()> {
         let mut fd = counter.as_fd().as_raw_fd();
         // SAFETY: the argument is one descriptor number.
-        let registered = unsafe { self.register(abi::REGISTER_EVENTFD, (&raw mut fd).cast(), 1) };
+        let registered = unsafe { self.register(RegisterEventfd, (&raw mut fd).cast(), 1) };
         registered.map(drop).map_err(|errno| refusal::of("io_uring_register", errno))
     }
 
     /// # Safety
     ///
     /// `argument` and `count` must be what `opcode` expects.
-    unsafe fn register(&self, opcode: u32, argument: *mut c_void, count: u32) -> SysResult<usize> {
-        let fd = self.fd.as_raw_fd();
+    unsafe fn register(
+        &self,
+        opcode: IoringRegisterOp,
+        argument: *mut c_void,
+        count: u32,
+    ) -> SysResult<u32> {
         // SAFETY: the caller vouches for the argument.
-        check(unsafe { libc::syscall(libc::SYS_io_uring_register, fd, opcode, argument, count) })
+        unsafe { io_uring_register(&self.fd, opcode, argument, count) }
     }
 }
 
@@ -306,9 +313,10 @@ impl Drop for Ring {
     fn drop(&mut self) {
         let ours = self.fd.is_ours();
         if ours && self.has(Feature::RegisteredRing) {
-            let mut update = ResourceUpdate { offset: self.target as u32, reserved: 0, data: 0 };
+            let mut update = io_uring_rsrc_update::default();
+            update.offset = self.target as u32;
             // SAFETY: the argument is one update record.
-            let _ = unsafe { self.register(abi::UNREGISTER_RING_FDS, (&raw mut update).cast(), 1) };
+            let _ = unsafe { self.register(UnregisterRingFds, (&raw mut update).cast(), 1) };
         }
         // Teardown is asynchronous, so a buffer that the kernel still holds has to leak.
         let is_unsent = self.unsent().iter().any(|request| request.user_data == EPOLL_SET);

@@ -4,9 +4,12 @@ use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use rustix::io_uring::{
+    IORING_OFF_SQ_RING, IORING_OFF_SQES, IoringSetupFlags, IoringSqFlags, io_uring_params,
+};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use super::abi::{self, Cqe, Params, Sqe};
+use super::abi::{self, Cqe, Sqe};
 use crate::sys::SysResult;
 use crate::sys::fork::{self, Generation};
 
@@ -71,28 +74,28 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn map(ring: impl AsFd, params: &Params) -> SysResult<Self> {
+    pub(super) fn map(ring: impl AsFd, params: &io_uring_params) -> SysResult<Self> {
         let (sq_entries, cq_entries) = (params.sq_entries as usize, params.cq_entries as usize);
-        let array_end = params.sq.array as usize + sq_entries * size_of::<u32>();
-        let cqes_end = params.cq.cqes as usize + cq_entries * size_of::<Cqe>();
-        let rings = Mapping::new(&ring, abi::OFF_RINGS, array_end.max(cqes_end))?;
-        if params.flags & abi::SETUP_NO_SQARRAY == 0 {
+        let array_end = params.sq_off.array as usize + sq_entries * size_of::<u32>();
+        let cqes_end = params.cq_off.cqes as usize + cq_entries * size_of::<Cqe>();
+        let rings = Mapping::new(&ring, IORING_OFF_SQ_RING, array_end.max(cqes_end))?;
+        if !params.flags.contains(IoringSetupFlags::NO_SQARRAY) {
             for index in 0..params.sq_entries {
                 // SAFETY: the array has one word for each entry, and nothing is submitted yet.
-                unsafe { rings.at::<u32>(params.sq.array).add(index as usize).write(index) };
+                unsafe { rings.at::<u32>(params.sq_off.array).add(index as usize).write(index) };
             }
         }
         Ok(Self {
-            sq_head: Word(rings.at(params.sq.head)),
-            sq_tail: Word(rings.at(params.sq.tail)),
-            sq_flags: Word(rings.at(params.sq.flags)),
+            sq_head: Word(rings.at(params.sq_off.head)),
+            sq_tail: Word(rings.at(params.sq_off.tail)),
+            sq_flags: Word(rings.at(params.sq_off.flags)),
             sq_entries: params.sq_entries,
-            rewinds: params.flags & abi::SETUP_SQ_REWIND != 0,
-            cq_head: Word(rings.at(params.cq.head)),
-            cq_tail: Word(rings.at(params.cq.tail)),
+            rewinds: params.flags.contains(abi::SETUP_SQ_REWIND),
+            cq_head: Word(rings.at(params.cq_off.head)),
+            cq_tail: Word(rings.at(params.cq_off.tail)),
             cq_entries: params.cq_entries,
-            cqes: rings.at(params.cq.cqes),
-            sqes: Mapping::new(&ring, abi::OFF_SQES, sq_entries * size_of::<Sqe>())?,
+            cqes: rings.at(params.cq_off.cqes),
+            sqes: Mapping::new(&ring, IORING_OFF_SQES, sq_entries * size_of::<Sqe>())?,
             _rings: rings,
         })
     }
@@ -139,8 +142,8 @@ impl Queues {
     }
 
     #[inline]
-    pub(super) fn flags(&self) -> u32 {
-        self.sq_flags.get().load(Ordering::Acquire)
+    pub(super) fn flags(&self) -> IoringSqFlags {
+        IoringSqFlags::from_bits_retain(self.sq_flags.get().load(Ordering::Acquire))
     }
 
     #[inline]
