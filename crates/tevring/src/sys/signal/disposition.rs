@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
-use super::RawInfo;
+use super::info::RawInfo;
 use super::tally::Tally;
 use crate::sys::fork::ForkSafe;
 use crate::sys::{SysResult, check};

@@ -3,44 +3,20 @@
 //! We use `sigaction`, since signalfd needs the signal blocked in every thread and hides it from
 //! code that chains handlers.
 
-mod audience;
 mod disposition;
+mod info;
+mod listeners;
 mod tally;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-pub use audience::Listener;
+pub use info::RawInfo;
+pub use listeners::Listener;
 pub use tally::{INFO_BACKLOG, deliveries};
 
 use crate::error::{Error, ErrorKind, Result};
 use tally::{Detail, Tally};
-
-/// The bytes of a `siginfo_t`.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct RawInfo([u64; 16]);
-
-impl RawInfo {
-    fn native(&self) -> &libc::siginfo_t {
-        const { assert!(size_of::<libc::siginfo_t>() == size_of::<RawInfo>()) };
-        // SAFETY: the same size, at least its alignment, and any bits make a valid siginfo_t.
-        unsafe { &*std::ptr::from_ref(self).cast() }
-    }
-
-    pub(crate) fn code(&self) -> i32 {
-        self.native().si_code
-    }
-
-    /// The sender, its user, the value and the status. Which of them mean anything depends on the code.
-    pub(crate) fn fields(&self) -> (i32, u32, usize, i32) {
-        let info = self.native();
-        // SAFETY: these read plain integers from a union whose bytes are all initialised.
-        unsafe {
-            (info.si_pid(), info.si_uid(), info.si_value().sival_ptr.addr(), info.si_status())
-        }
-    }
-}
 
 /// One or more arrivals of a signal.
 #[derive(Clone, Copy, Debug)]

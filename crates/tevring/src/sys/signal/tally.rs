@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use super::{RawInfo, audience};
+use super::info::RawInfo;
+use super::listeners;
 use crate::sys::fork;
 
 /// With this many details unserved, the receiving thread blocks the signal until they are.
@@ -112,7 +113,7 @@ impl Tally {
             cell.arrival.store(arrival, SeqCst);
         }
         DELIVERIES.fetch_add(1, SeqCst);
-        audience::ring_all();
+        listeners::notify_all();
         throttle
     }
 }
