@@ -110,7 +110,9 @@ impl<M> Mailbox<M> {
 impl<M> Drop for Mailbox<M> {
     fn drop(&mut self) {
         if !self.is_ours() {
-            std::mem::forget(self.state.get_mut().unwrap_or_else(PoisonError::into_inner).take());
+            // The fork may have caught another thread half-way through a push.
+            let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+            std::mem::forget(state.map(|state| state.messages));
         }
     }
 }
