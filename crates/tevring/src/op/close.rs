@@ -11,7 +11,7 @@ use super::env::{Env, made};
 use super::{Facts, Operation, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::Care;
+use crate::sys::call::CallFlags;
 use crate::sys::ring::Sqe;
 
 pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool).unstoppable();
@@ -71,7 +71,7 @@ unsafe impl Describe for Close {
                 Plan::Ring(Sqe { fd: number, ..request })
             }
             None if may_block => Plan::Pool(call),
-            None => Plan::Inline(call, Care::default()),
+            None => Plan::Inline(call, CallFlags::default()),
         }
     }
 
@@ -116,7 +116,7 @@ unsafe impl Describe for Install {
         let in_table = env
             .in_ring(&INSTALL, &self.common, Sqe::default())
             .filter(|request| request.flags & Sqe::FIXED_FILE != 0);
-        in_table.map_or(Plan::Inline(call, Care::default()), Plan::Ring)
+        in_table.map_or(Plan::Inline(call, CallFlags::default()), Plan::Ring)
     }
 
     fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {

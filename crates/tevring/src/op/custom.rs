@@ -12,7 +12,7 @@ use super::env::Env;
 use super::{Facts, Fallback, Operation, SystemCall};
 use crate::interest::Interest;
 use crate::resource::descriptor::Descriptor;
-use crate::sys::call::Care;
+use crate::sys::call::CallFlags;
 use crate::sys::ring::Sqe;
 
 /// The fields of an `io_uring_sqe` that are an operation's to set. The context sets the rest.
@@ -202,7 +202,7 @@ unsafe impl<D: Definition> Describe for Custom<D> {
             match self.definition.with(|definition| definition.system_call(fd)) {
                 None => Plan::Fail(Errno::CANCELED),
                 Some(call) if self.interest.is_empty() => Plan::Pool(call),
-                Some(call) => Plan::Inline(call, Care::default()),
+                Some(call) => Plan::Inline(call, CallFlags::default()),
             }
         })
     }

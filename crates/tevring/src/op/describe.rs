@@ -16,7 +16,7 @@ use crate::clock::Nanos;
 use crate::interest::Interest;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
-use crate::sys::call::{Care, SystemCall};
+use crate::sys::call::{CallFlags, SystemCall};
 use crate::sys::ring::Sqe;
 
 /// The queue that an operation joins on its descriptor.
@@ -50,7 +50,7 @@ pub enum Plan {
     RingUntilShut(Sqe),
     /// For the `IOPOLL` ring.
     Polled(Sqe),
-    Inline(SystemCall, Care),
+    Inline(SystemCall, CallFlags),
     Pool(SystemCall),
     /// The pool opens a FIFO again and again while that gives `ENXIO`, and is free in between.
     PoolUntilReader(SystemCall),

@@ -13,7 +13,7 @@ use crate::resource::Hub;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::pool::Pool;
 use crate::resource::table::{Reservation, Table};
-use crate::sys::call::{Care, SystemCall};
+use crate::sys::call::{CallFlags, SystemCall};
 use crate::sys::ring::{Ring, Sqe};
 
 /// What has been registered with the present ring, or stands in for that.
@@ -86,7 +86,7 @@ impl Env<'_> {
         match self.in_ring(facts, common, request) {
             Some(request) => Plan::Ring(request),
             None if facts.fallback == Fallback::Pool => Plan::Pool(call),
-            None => Plan::Inline(call, Care::default()),
+            None => Plan::Inline(call, CallFlags::default()),
         }
     }
 

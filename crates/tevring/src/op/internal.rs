@@ -9,7 +9,7 @@ use super::describe::{Common, Describe, Lane, Plan, Wait, described_by, without_
 use super::env::Env;
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
-use crate::sys::call::Care;
+use crate::sys::call::CallFlags;
 
 const TURN: Facts = Facts::without_opcode("Turn", Readiness);
 const TRUNCATE: Facts = Facts::without_opcode("Truncate", Pool).refusing_direct().changing_files();
@@ -103,9 +103,11 @@ unsafe impl Describe for Seek {
             SystemCall::new(libc::SYS_lseek, [self.common.raw(), offset, whence as usize])
         };
         match self.to {
-            SeekFrom::Start(to) => Plan::Inline(call(to as usize, libc::SEEK_SET), Care::default()),
+            SeekFrom::Start(to) => {
+                Plan::Inline(call(to as usize, libc::SEEK_SET), CallFlags::default())
+            }
             SeekFrom::Current(by) => {
-                Plan::Inline(call(by as usize, libc::SEEK_CUR), Care::default())
+                Plan::Inline(call(by as usize, libc::SEEK_CUR), CallFlags::default())
             }
             // A network file system has to ask its server where the end is.
             SeekFrom::End(by) => Plan::Pool(call(by as usize, libc::SEEK_END)),

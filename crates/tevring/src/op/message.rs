@@ -17,7 +17,7 @@ use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::leftovers::{Leftover, Received};
-use crate::sys::call::{Care, address};
+use crate::sys::call::{CallFlags, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", 9, "5.11", Readiness);
@@ -75,7 +75,7 @@ impl Header {
             SystemCall::new(number, [common.raw(), place, (flags | libc::MSG_DONTWAIT) as usize]);
         // The oldest rings refuse control messages. Those with direct descriptors take them.
         if self.control_len > 0 && common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
-            return Plan::Inline(call, Care::default());
+            return Plan::Inline(call, CallFlags::default());
         }
         let request = Sqe { addr: place as u64, len: 1, op_flags: flags as u32, ..Sqe::default() };
         env.either(facts, common, request, call)

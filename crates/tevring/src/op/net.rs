@@ -15,7 +15,7 @@ use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::clock::Nanos;
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::{Care, address};
+use crate::sys::call::{CallFlags, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SOCKET: Facts =
@@ -225,7 +225,7 @@ unsafe impl Describe for Shutdown {
         let call = SystemCall::new(libc::SYS_shutdown, [self.common.raw(), self.how as usize]);
         // The ring would hand it to a worker, although it never blocks.
         if self.common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
-            return Plan::Inline(call, Care::default());
+            return Plan::Inline(call, CallFlags::default());
         }
         env.either(&SHUTDOWN, &self.common, Sqe { len: self.how as u32, ..Sqe::default() }, call)
     }

@@ -11,7 +11,7 @@ use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
 use crate::resource::descriptor::{Inner, Kind};
-use crate::sys::call::{Care, RWF_NOSIGNAL, address, has_rwf_nosignal};
+use crate::sys::call::{CallFlags, RWF_NOSIGNAL, address, has_rwf_nosignal};
 use crate::sys::ring::Sqe;
 
 const INLINE_SPANS: usize = 8;
@@ -132,7 +132,7 @@ impl Transfer {
             Sqe { off, addr: addr as u64, len: len as u32, flags, op_flags, ..Sqe::default() };
         let Some(request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
             let (call, care) = self.plain_call(direction, fd, spans, off, op_flags);
-            let care = Care { hide_sigpipe: may_signal && !quiet, ..care };
+            let care = CallFlags { hide_sigpipe: may_signal && !quiet, ..care };
             return if kind == Kind::File { Plan::Pool(call) } else { Plan::Inline(call, care) };
         };
         if env.config.io_poll && self.offset.is_some() && has_number && fd.is_unbuffered() {
@@ -159,7 +159,7 @@ impl Transfer {
         spans: &[Span],
         off: u64,
         flags: u32,
-    ) -> (SystemCall, Care) {
+    ) -> (SystemCall, CallFlags) {
         // An eventfd takes the flag for a write, and blocks all the same.
         let ignores_nowait =
             matches!(fd.kind(), Kind::Device | Kind::Anonymous) && direction.lane == Lane::Output;
@@ -167,7 +167,7 @@ impl Transfer {
         self.attempt = if nowait { Attempt::NoWait } else { Attempt::Plain };
         let flags = flags as usize | if nowait { libc::RWF_NOWAIT as usize } else { 0 };
         let arguments = [fd.raw() as usize, address(spans), spans.len(), off as usize, 0, flags];
-        let care = Care { unblock: (!nowait).then(|| fd.raw()), hide_sigpipe: false };
+        let care = CallFlags { unblock: (!nowait).then(|| fd.raw()), hide_sigpipe: false };
         (SystemCall::new(direction.call, arguments), care)
     }
 

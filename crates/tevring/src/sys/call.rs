@@ -43,30 +43,30 @@ impl SystemCall {
     ///
     /// As for [`SystemCall::make`]; and the descriptor to unblock must be open.
     #[inline(always)]
-    pub(crate) unsafe fn make_with(self, care: Care) -> SysResult<usize> {
+    pub(crate) unsafe fn make_with(self, flags: CallFlags) -> SysResult<usize> {
         // SAFETY: the caller vouches for the call.
         unsafe {
-            if care.unblock.is_none() && !care.hide_sigpipe {
+            if flags.unblock.is_none() && !flags.hide_sigpipe {
                 self.make()
             } else {
-                self.make_carefully(care)
+                self.make_with_precautions(flags)
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn make_carefully(self, care: Care) -> SysResult<usize> {
+    unsafe fn make_with_precautions(self, flags: CallFlags) -> SysResult<usize> {
         // SAFETY: the caller vouches for the descriptor and the call.
         unsafe {
             // The flag is shared with whoever else has the file, so we set it only for the moment.
-            let blocking = care.unblock.map(|fd| BorrowedFd::borrow_raw(fd)).and_then(|fd| {
-                let flags =
-                    fcntl_getfl(fd).ok().filter(|flags| !flags.contains(OFlags::NONBLOCK))?;
-                fcntl_setfl(fd, flags | OFlags::NONBLOCK).ok().map(|()| (fd, flags))
+            let blocking = flags.unblock.map(|fd| BorrowedFd::borrow_raw(fd)).and_then(|fd| {
+                let status =
+                    fcntl_getfl(fd).ok().filter(|status| !status.contains(OFlags::NONBLOCK))?;
+                fcntl_setfl(fd, status | OFlags::NONBLOCK).ok().map(|()| (fd, status))
             });
             let result =
-                if care.hide_sigpipe { without_sigpipe(|| self.make()) } else { self.make() };
-            blocking.map(|(fd, flags)| fcntl_setfl(fd, flags));
+                if flags.hide_sigpipe { without_sigpipe(|| self.make()) } else { self.make() };
+            blocking.map(|(fd, status)| fcntl_setfl(fd, status));
             result
         }
     }
@@ -74,7 +74,7 @@ impl SystemCall {
 
 /// What a call needs so that it neither blocks the loop nor ends the process.
 #[derive(Clone, Copy, Default)]
-pub struct Care {
+pub struct CallFlags {
     pub(crate) unblock: Option<RawFd>,
     pub(crate) hide_sigpipe: bool,
 }
