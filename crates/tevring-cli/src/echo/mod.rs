@@ -1,6 +1,7 @@
 //! `tevring echo`: a TCP echo server on completion operations.
 
 pub mod listener;
+mod options;
 pub mod service;
 mod worker;
 
@@ -9,10 +10,10 @@ use std::panic::resume_unwind;
 use std::sync::mpsc;
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-use clap::value_parser;
 use serde::Serialize;
 use tevring::{Backend, Context, Remote, Signal};
 
+pub use self::options::Options;
 use self::worker::Worker;
 use crate::failure::Failure;
 use crate::limits::raise_descriptor_limit;
@@ -32,37 +33,6 @@ Exit status:
   0  Stopped by SIGTERM or SIGINT
   1  The address or the back end cannot be had
   2  A bad argument or environment variable";
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// The IP address and port to listen on; port 0 picks a free one
-    #[arg(long, value_name = "ADDR")]
-    listen: SocketAddr,
-
-    /// auto, io_uring, epoll or poll [default: TEVRING_BACKEND, or auto]
-    #[arg(long, value_name = "NAME")]
-    backend: Option<Backend>,
-
-    /// Threads, each with a context and a listener of its own
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
-    threads: u16,
-
-    /// The most connections for each thread, within the hard descriptor limit; further clients wait
-    #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u32).range(1..=1_000_000))]
-    connections: u32,
-
-    /// Buffers in each thread's pool
-    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = value_parser!(u16).range(1..=32_768))]
-    buffers: u16,
-
-    /// The size of each buffer
-    #[arg(long, value_name = "BYTES", default_value_t = 8192, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    buffer_size: u32,
-
-    /// How long a busy server may let messages gather, which saves CPU; 0 for not at all
-    #[arg(long, value_name = "MICROSECONDS", default_value_t = 200, value_parser = value_parser!(u32).range(..=1_000_000))]
-    batch: u32,
-}
 
 /// The field names are those of the JSON output.
 #[derive(Serialize)]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tevring::op::AcceptMany;
 use tevring::{Context, Readiness, Shot};
 
-use super::Options;
+use super::options::Options;
 use super::service::Service;
 use crate::failure::Failure;
 
