@@ -1,125 +1,80 @@
-/* tevent-bench: the same work on stock libtevent and on the drop-in. */
-#include <getopt.h>
+/*
+ * with-tevent WORKLOAD MILLISECONDS LIBRARY: one turn of a workload, for the harness in bench/peers.
+ * It prints the CPU time of each operation, and fails unless LIBRARY is the libtevent that it loaded.
+ */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "compare.h"
-#include "host.h"
+#include "workloads/workload.h"
 
-enum { MAX_TURN_MS = 600000, ALONE_TURN_MS = 10000 };
+enum { WARM_UP_MS = 10, HANG_GUARD_SECONDS = 120 };
 
-struct options {
-    const char *stock, *ours;
-    /* NULL, "stock" or "ours". */
-    const char *alone;
-    /* 0 keeps each row's own. */
-    int pairs, turn_ms;
-    bool chosen[ROW_COUNT];
+static const struct {
+    const char *name;
+    const struct workload *workload;
+} workloads[] = {
+    {"one-pipe", &one_pipe}, {"many-pipes", &pipe_circle}, {"timers", &timers},
+    {"context", &contexts},  {"request", &requests},       {"threaded", &thread_pool},
 };
 
-static void print_help(void)
-{
-    puts("Usage: tevent-bench [OPTION...] [ROW...]\n"
-         "Compares two builds of libtevent.so.0 in interleaved pairs of turns.\n\n"
-         "  --pairs N           pairs of turns for each row\n"
-         "  --turn-ms N         length of a turn; smbd's is rounded up to whole seconds\n"
-         "  --skip ROW          leave a row out\n"
-         "  --alone ours|stock  one turn of 10 s on one library, for a profiler\n"
-         "  --ours DIR          default " DROPIN_DIR "\n"
-         "  --stock DIR         default " STOCK_DIR "\n\n"
-         "It uses the last two CPUs allowed to it, which taskset can choose. TEVRING_BACKEND is\n"
-         "passed on. The exit status is 1 if work goes wrong, but 0 if a target is missed.\n\n"
-         "Rows (all, unless some are named):");
-    for (const struct row *row = rows; row < rows + ROW_COUNT; row++)
-        printf("  %-18s  %s (%d pairs, %d ms)\n", row->name, row->description, row->pairs,
-               row->turn_ms);
-}
+struct sample {
+    uint64_t operations, cpu_ns;
+};
 
-static int number_up_to(int most, const char *option, const char *text)
+static const struct workload *workload_named(const char *name)
 {
-    char *end;
-    long number = strtol(text, &end, 10);
-    require(*end == '\0' && number >= 1 && number <= most,
-            "%s takes a whole number from 1 to %d, not '%s'", option, most, text);
-    return (int)number;
-}
-
-static struct options parse_options(int argc, char **argv)
-{
-    static const struct option known[] = {
-        {"pairs", required_argument, NULL, 'p'}, {"turn-ms", required_argument, NULL, 't'},
-        {"skip", required_argument, NULL, 'k'},  {"alone", required_argument, NULL, 'a'},
-        {"ours", required_argument, NULL, 'o'},  {"stock", required_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},        {0},
-    };
-    struct options options = {.stock = STOCK_DIR, .ours = DROPIN_DIR};
-    bool skipped[ROW_COUNT] = {0};
-    for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
-        switch (letter) {
-        case 'p': options.pairs = number_up_to(MAX_PAIRS, "--pairs", optarg); break;
-        case 't': options.turn_ms = number_up_to(MAX_TURN_MS, "--turn-ms", optarg); break;
-        case 'k': skipped[row_named(optarg) - rows] = true; break;
-        case 'a': options.alone = optarg; break;
-        case 'o': options.ours = optarg; break;
-        case 's': options.stock = optarg; break;
-        case 'h': print_help(); exit(EXIT_SUCCESS);
-        default: fail("--help lists the options");
-        }
+    for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++) {
+        if (strcmp(workloads[i].name, name) == 0)
+            return workloads[i].workload;
     }
-    for (int i = optind; i < argc; i++)
-        options.chosen[row_named(argv[i]) - rows] = true;
-    for (int i = 0; i < ROW_COUNT; i++)
-        options.chosen[i] = (options.chosen[i] || optind == argc) && !skipped[i];
-    return options;
+    fail("no workload is named '%s'", name);
 }
 
-static void run_alone(const struct options *options)
+static void require_library(const char *path)
 {
-    bool ours = strcmp(options->alone, "ours") == 0;
-    require(ours || strcmp(options->alone, "stock") == 0,
-            "--alone takes 'ours' or 'stock', not '%s'", options->alone);
-    struct row row;
-    int chosen = 0;
-    for (int i = 0; i < ROW_COUNT; i++) {
-        if (options->chosen[i]) {
-            row = rows[i];
-            chosen++;
-        }
-    }
-    require(chosen == 1, "--alone needs exactly one row");
-    require(!row.needs_two_cpus || host_cpus().second >= 0, "%s needs two CPUs", row.name);
-
-    row.turn_ms = options->turn_ms ?: ALONE_TURN_MS;
-    struct library library = library_in(ours ? options->ours : options->stock);
-    double rate = take_turn(&row, &library);
-    printf("%s on %s: %.0f %s per second of CPU time, %.1f ns each\n", row.name, library.file, rate,
-           row.unit, 1e9 / rate);
+    Dl_info info;
+    require(dladdr(dlsym(RTLD_DEFAULT, "_tevent_loop_once"), &info), "libtevent is not loaded");
+    char *wanted = realpath(path, NULL), *loaded = realpath(info.dli_fname, NULL);
+    require(wanted && loaded && strcmp(wanted, loaded) == 0, "loaded %s instead of %s",
+            info.dli_fname, path);
+    free(wanted);
+    free(loaded);
 }
 
-static void run_pairs(const struct options *options)
+static uint64_t cpu_ns(const struct workload *workload)
 {
-    struct library stock = library_in(options->stock), ours = library_in(options->ours);
-    print_heading(&stock, &ours);
-    for (int i = 0; i < ROW_COUNT; i++) {
-        struct row row = rows[i];
-        row.pairs = options->pairs ?: row.pairs;
-        row.turn_ms = options->turn_ms ?: row.turn_ms;
-        if (options->chosen[i])
-            compare(&row, &stock, &ours);
+    uint64_t other = workload->other_thread_ns ? workload->other_thread_ns() : 0;
+    return clock_ns(CLOCK_THREAD_CPUTIME_ID) + other;
+}
+
+static struct sample run_for(const struct workload *workload, uint64_t (*batch)(void), int ms)
+{
+    struct sample sample = {0};
+    uint64_t start = cpu_ns(workload);
+    while (sample.cpu_ns < ms * UINT64_C(1000000)) {
+        sample.operations += batch();
+        sample.cpu_ns = cpu_ns(workload) - start;
     }
+    return sample;
 }
 
 int main(int argc, char **argv)
 {
-    if (argc == 4 && strcmp(argv[1], TURN_ARGUMENT) == 0) {
-        play_turn(row_named(argv[2]), number_up_to(MAX_TURN_MS, TURN_ARGUMENT, argv[3]));
-        return EXIT_SUCCESS;
-    }
-    struct options options = parse_options(argc, argv);
-    if (options.alone != NULL)
-        run_alone(&options);
-    else
-        run_pairs(&options);
+    require(argc == 4 && atoi(argv[2]) > 0, "usage: with-tevent WORKLOAD MILLISECONDS LIBRARY");
+    const struct workload *workload = workload_named(argv[1]);
+    int turn_ms = atoi(argv[2]);
+    require_library(argv[3]);
+    alarm(turn_ms / 100 + HANG_GUARD_SECONDS);
+    pin_to(host_cpus().first);
+
+    workload->set_up();
+    run_for(workload, workload->warm_up_batch ?: workload->run_batch, WARM_UP_MS);
+    struct sample sample = run_for(workload, workload->run_batch, turn_ms);
+    workload->tear_down();
+    require(sample.operations > 0, "%s did no work", argv[1]);
+    printf("cpu=%f\n", (double)sample.cpu_ns / sample.operations);
     return EXIT_SUCCESS;
 }

@@ -3,8 +3,8 @@
 #
 #   smbd-turn.sh SERVER_LIBRARY_DIR CLIENT_LIBRARY_DIR SECONDS SERVER_CPU CLIENT_CPU
 #
-# Prints the requests served, the server's CPU time in nanoseconds, and the libtevent
-# that it loaded. Starting, connecting, logging in and stopping are not timed.
+# Prints the server's CPU time for each request, in nanoseconds, and fails if either side
+# loaded another libtevent. Starting, connecting, logging in and stopping are not timed.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 
@@ -87,8 +87,9 @@ measure() {
     loaded=$(libtevents_of "$client_pid")
     [[ $loaded -ef $client_library_dir/libtevent.so.0 ]] || fail "the client loaded $loaded"
     loaded=$(libtevents_of "${server_pids[@]}")
-    [[ -f $loaded ]] || fail "smbd did not keep to one libtevent: $loaded"
-    echo "$requests $((server_ns - start_ns)) $loaded"
+    [[ $loaded -ef $server_library_dir/libtevent.so.0 ]] || fail "smbd loaded $loaded"
+    ((requests > 0)) || fail "no request was served"
+    echo "cpu=$(((server_ns - start_ns) / requests))"
 }
 
 if [[ -v SMBD_TURN_LIBRARY_PATH ]]; then measure; else start_server "$@"; fi

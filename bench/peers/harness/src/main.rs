@@ -1,7 +1,6 @@
 //! `peers`: measures tevring beside other event loops, and writes docs/performance.md.
 
 mod contest;
-mod format;
 mod host;
 mod measure;
 mod page;
@@ -28,6 +27,8 @@ enum Command {
         #[command(flatten)]
         choice: Choice,
     },
+    /// Compare the drop-in with stock libtevent, or two builds of it
+    Tevent(measure::tevent::Options),
     /// Load an echo server that you started on loopback, for a profiler
     Load {
         address: SocketAddrV4,
@@ -45,6 +46,10 @@ fn main() -> Result<()> {
     match command {
         Command::Page(options) => options.run(),
         Command::Run { subject, choice } => subject.measure(&choice).map(drop),
+        Command::Tevent(options) => {
+            page::print_tevent_targets(&options.measure()?);
+            Ok(())
+        }
         Command::Load { address, workload, seconds } => {
             measure::echo::load_only(address, &workload, seconds)
         }

@@ -25,8 +25,8 @@ Examples:
   tevring bench files
   tevring bench files --workloads two-threads --rows registered --json";
 
-/// Reads on one descriptor run one at a time, so each lane has a duplicate of its own.
-const LANES: usize = 32;
+/// Reads on one descriptor run one at a time, so each slot has a duplicate of its own.
+const SLOTS: usize = 32;
 /// What every read of a semaphore gives.
 const ONE: [u8; 8] = 1u64.to_ne_bytes();
 
@@ -39,7 +39,7 @@ pub enum Access {
     SystemCall,
 }
 
-pub struct Stage {
+pub struct Fixture {
     counter: Arc<OwnedFd>,
     contended: bool,
 }
@@ -48,7 +48,7 @@ impl Benchmark for Files {
     /// Whether a second thread reads too.
     type Workload = Named<bool>;
     type Row = Named<Access>;
-    type Stage = Stage;
+    type Fixture = Fixture;
 
     const NAME: &str = "files";
     const WORKLOADS: &[Named<bool>] = &[
@@ -69,22 +69,26 @@ impl Benchmark for Files {
     )];
     const USES_SECOND_CPU: bool = true;
 
-    fn stage(&self, workload: &Named<bool>) -> Result<Stage, Problem> {
+    fn fixture(&self, workload: &Named<bool>) -> Result<Fixture, Problem> {
         if workload.spec && second_cpu().is_none() {
             return Err(Problem::unavailable("it needs two CPUs, and this process may use one"));
         }
         // Two rows, on two threads.
-        reserve_descriptors(4 * LANES as u64)?;
+        reserve_descriptors(4 * SLOTS as u64)?;
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
         let counter = eventfd(0, flags).map_err(Problem::cannot("make an eventfd"))?;
         rustix::io::write(&counter, &(u64::MAX - 1).to_ne_bytes())
             .map_err(Problem::cannot("fill the eventfd"))?;
-        Ok(Stage { counter: Arc::new(counter), contended: workload.spec })
+        Ok(Fixture { counter: Arc::new(counter), contended: workload.spec })
     }
 
-    fn contender(&self, stage: &Stage, row: &Named<Access>) -> Result<Box<dyn Contender>, Problem> {
-        let reader = Reader::new(row.spec, &stage.counter)?;
-        let rival = stage.contended.then(|| Rival::start(row.spec, Arc::clone(&stage.counter)));
+    fn contender(
+        &self,
+        fixture: &Fixture,
+        row: &Named<Access>,
+    ) -> Result<Box<dyn Contender>, Problem> {
+        let reader = Reader::new(row.spec, &fixture.counter)?;
+        let rival = fixture.contended.then(|| Rival::start(row.spec, Arc::clone(&fixture.counter)));
         Ok(Box::new(Readers { reader, rival: rival.transpose()? }))
     }
 }
@@ -123,7 +127,7 @@ impl Reader {
             return Ok(Self::SystemCall(Arc::clone(counter)));
         }
         let context = builder_for(Backend::IoUring).build().map_err(Problem::refused)?;
-        let copies: io::Result<Vec<_>> = (0..LANES).map(|_| counter.try_clone()).collect();
+        let copies: io::Result<Vec<_>> = (0..SLOTS).map(|_| counter.try_clone()).collect();
         let copies = copies.map_err(Problem::cannot("duplicate the eventfd"))?;
         let descriptors = if access == Access::Registered {
             require(&context, &[Feature::RegisteredFiles])?;
@@ -131,7 +135,7 @@ impl Reader {
         } else {
             copies.into_iter().map(|copy| context.descriptor(copy)).collect()
         };
-        Ok(Self::Ring(Repeater::new(context, RingReads(descriptors), vec![ONE.to_vec(); LANES])))
+        Ok(Self::Ring(Repeater::new(context, RingReads(descriptors), vec![ONE.to_vec(); SLOTS])))
     }
 
     /// Lends `turn` a way to make so many reads.
@@ -158,9 +162,9 @@ impl Repeated for RingReads {
     type Operation = Read<Vec<u8>>;
     type Buffer = Vec<u8>;
 
-    fn start(&self, lane: usize, mut buffer: Vec<u8>) -> Self::Operation {
+    fn start(&self, slot: usize, mut buffer: Vec<u8>) -> Self::Operation {
         buffer.fill(0);
-        Read::new(&self.0[lane], buffer)
+        Read::new(&self.0[slot], buffer)
     }
 
     fn finish(&self, (result, value): (io::Result<usize>, Vec<u8>)) -> Result<Vec<u8>, Problem> {
@@ -195,7 +199,7 @@ impl Rival {
                 reader.running(|read| {
                     let _ = report.send(Ok(()));
                     while !stopped.load(Relaxed) {
-                        read(LANES as u64)?;
+                        read(SLOTS as u64)?;
                     }
                     Ok(())
                 })?;

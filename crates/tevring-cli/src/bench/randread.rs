@@ -86,7 +86,7 @@ type Row = Named<(Route, Option<Backend>)>;
 impl Benchmark for RandRead {
     type Workload = Named<()>;
     type Row = Row;
-    type Stage = ();
+    type Fixture = ();
 
     const NAME: &str = "randread";
     const WORKLOADS: &[Named<()>] = &[Named::new("4k", (), "Reads of 4 KiB at random offsets")];
@@ -118,7 +118,7 @@ impl Benchmark for RandRead {
         ]
     }
 
-    fn stage(&self, _: &Named<()>) -> Result<(), Problem> {
+    fn fixture(&self, _: &Named<()>) -> Result<(), Problem> {
         let warm = || {
             let mut cached = File::open(&self.path)?.take(CACHED_BLOCKS * BLOCK as u64);
             io::copy(&mut cached, &mut io::sink())

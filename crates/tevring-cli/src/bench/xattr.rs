@@ -62,7 +62,7 @@ impl Benchmark for Xattr {
     type Workload = Named<Call>;
     /// The back end, unless it is the plain system call.
     type Row = Named<Option<Backend>>;
-    type Stage = (Call, File);
+    type Fixture = (Call, File);
 
     const NAME: &str = "xattr";
     const WORKLOADS: &[Named<Call>] = &[
@@ -84,7 +84,7 @@ impl Benchmark for Xattr {
         vec![("directory", self.directory.to_string_lossy().into())]
     }
 
-    fn stage(&self, workload: &Named<Call>) -> Result<Self::Stage, Problem> {
+    fn fixture(&self, workload: &Named<Call>) -> Result<Self::Fixture, Problem> {
         let file = self.temporary_file().map_err(|error| Problem::Unavailable {
             reason: format!(
                 "cannot make a file with an extended attribute in {}: {error}",
@@ -97,7 +97,7 @@ impl Benchmark for Xattr {
 
     fn contender(
         &self,
-        &(call, ref file): &Self::Stage,
+        &(call, ref file): &Self::Fixture,
         row: &Self::Row,
     ) -> Result<Box<dyn Contender>, Problem> {
         let file = file.try_clone().map_err(Problem::cannot("duplicate the file"))?;

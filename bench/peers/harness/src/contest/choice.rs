@@ -3,17 +3,18 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 
-use super::{Contender, Role, Schedule, Workload};
+use super::roster::{Contender, Role};
+use super::workload::{Schedule, Workload};
 
 #[derive(clap::Args, Default)]
 pub struct Choice {
     /// Workloads, separated by commas [default: all]
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    workloads: Vec<String>,
+    pub workloads: Vec<String>,
 
     /// Contenders, separated by commas. Speeds are relative to the first [default: all]
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    contenders: Vec<String>,
+    pub contenders: Vec<String>,
 
     /// One more contender: NAME=CONTENDER@ for a twin, NAME=CONTENDER@PROGRAM for another build, or
     /// NAME='PROGRAM ARGUMENT...', which may use {task}, {size} and {buffers}
@@ -26,9 +27,9 @@ pub struct Choice {
 
     /// Rounds for each start [default: the workload's own]
     #[arg(short = 'n', long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
-    rounds: Option<u32>,
+    pub rounds: Option<u32>,
 
-    /// Decides the order of starts and turns
+    /// Decides the order of starts, and so of turns
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
 }
@@ -41,7 +42,7 @@ impl Choice {
 
     pub(super) fn schedule(&self, usual: Schedule) -> Schedule {
         let starts = self.starts.unwrap_or(usual.starts);
-        Schedule { starts, rounds: self.rounds.unwrap_or(usual.rounds) }
+        Schedule { starts, rounds: self.rounds.unwrap_or(usual.rounds), ..usual }
     }
 
     pub(super) fn workloads<'a, T>(&self, all: &'a [Workload<T>]) -> Result<Vec<&'a Workload<T>>> {

@@ -1,44 +1,20 @@
-//! The method: contenders take short turns in shuffled order, and are compared round by round.
+//! A contest: programs that take turns at one workload, in the rounds of [`tevring_harness`].
 
 mod choice;
 mod results;
 mod roster;
-#[path = "../../../../../crates/tevring-cli/src/bench/harness/stats.rs"]
-#[allow(dead_code)]
-mod stats;
+mod workload;
+
+use std::time::Instant;
 
 use anyhow::{Context, Result};
+use tevring_harness::rounds;
 
 pub use self::choice::Choice;
 pub use self::results::{CPU, Contest, Entry, Figures, MEMORY};
 pub use self::roster::{Contender, Role, in_repository};
-pub use self::stats::Summary;
-
-pub struct Workload<Terms> {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub schedule: Schedule,
-    pub terms: Terms,
-}
-
-/// Where a process's memory and sockets happen to lie favours it or not for as long as it lives,
-/// so contenders are started several times.
-#[derive(Clone, Copy)]
-pub struct Schedule {
-    pub starts: u32,
-    /// For each start, after one round of warming up.
-    pub rounds: u32,
-}
-
-impl<Terms> Workload<Terms> {
-    pub const fn new(
-        [name, title]: [&'static str; 2],
-        [starts, rounds]: [u32; 2],
-        terms: Terms,
-    ) -> Self {
-        Self { name, title, schedule: Schedule { starts, rounds }, terms }
-    }
-}
+use self::workload::Schedule;
+pub use self::workload::Workload;
 
 /// A running contender.
 pub trait Player {
@@ -60,7 +36,7 @@ pub fn hold<Terms, P: Player>(
         let start = |contenders: &[&Contender]| start(&workload.terms, contenders);
         let entries = play(&roster, choice.schedule(workload.schedule), &mut random, start)
             .with_context(|| format!("in the workload {}", workload.name))?;
-        let contest = Contest { name: workload.name, title: workload.title, entries };
+        let contest = Contest { name: workload.name.into(), title: workload.title.into(), entries };
         println!("{contest}");
         Ok(contest)
     };
@@ -73,20 +49,21 @@ fn play<P: Player>(
     random: &mut fastrand::Rng,
     start: impl Fn(&[&Contender]) -> Result<Vec<P>>,
 ) -> Result<Vec<Entry>> {
-    let mut entries: Vec<Entry> = roster.iter().map(Entry::new).collect();
+    let mut entries: Vec<Entry> =
+        roster.iter().map(|each| Entry::new(&each.name, each.role)).collect();
     for _ in 0..schedule.starts {
         let mut order: Vec<usize> = (0..roster.len()).collect();
         random.shuffle(&mut order);
         let players = start(&order.iter().map(|&index| &roster[index]).collect::<Vec<_>>())?;
-        let mut players: Vec<(usize, P)> = order.into_iter().zip(players).collect();
-        for round in 0..=schedule.rounds {
-            random.shuffle(&mut players);
-            for (index, player) in &mut players {
-                let entry = &mut entries[*index];
-                let figures =
-                    player.take_turn().with_context(|| format!("{} failed", entry.name))?;
-                entry.turns.extend((round > 0).then_some(figures));
-            }
+        let began = Instant::now();
+        let go_on = |done, players: &[rounds::Entry<P, _, _>]| {
+            let in_time = done == 0 || began.elapsed() < schedule.time_limit;
+            done < schedule.rounds && in_time && players.iter().all(|each| each.contender.is_ok())
+        };
+        let (_, players) = rounds::run(players.into_iter().map(Ok), P::take_turn, go_on);
+        for (index, player) in order.into_iter().zip(players) {
+            player.contender.with_context(|| format!("{} failed", roster[index].name))?;
+            entries[index].turns.extend(player.samples);
         }
     }
     Ok(entries)
@@ -112,7 +89,7 @@ mod tests {
         let start = |contenders: &[&Contender]| {
             contenders.iter().map(|contender| Ok(Counter(contender.name.parse()?, 0.0))).collect()
         };
-        let schedule = Schedule { starts: 3, rounds: 2 };
+        let schedule = Schedule { starts: 3, rounds: 2, time_limit: std::time::Duration::MAX };
         let entries = play(&roster, schedule, &mut fastrand::Rng::with_seed(1), start).unwrap();
         for (index, entry) in entries.iter().enumerate() {
             assert_eq!(entry.series("name"), [index as f64; 6]);

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Contender, Role, Summary};
-use crate::format::{Table, amount, ratio};
+use tevring_harness::{Summary, Table, amount};
+
+use super::roster::Role;
 
 /// One turn's figures, by name.
 pub type Figures = BTreeMap<String, f64>;
@@ -27,8 +28,8 @@ const COLUMNS: [(&str, &str, bool); 8] = [
 ];
 
 pub struct Contest {
-    pub name: &'static str,
-    pub title: &'static str,
+    pub name: String,
+    pub title: String,
     pub entries: Vec<Entry>,
 }
 
@@ -40,8 +41,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(super) fn new(contender: &Contender) -> Self {
-        Self { name: contender.name.clone(), role: contender.role, turns: Vec::new() }
+    pub fn new(name: &str, role: Role) -> Self {
+        Self { name: name.into(), role, turns: Vec::new() }
     }
 
     pub fn series(&self, figure: &str) -> Vec<f64> {
@@ -83,20 +84,27 @@ impl fmt::Display for Contest {
         let headings = columns().flat_map(|&(figure, unit, is_cost)| {
             [format!("{figure}, {unit}")].into_iter().chain(is_cost.then(|| "speed".into()))
         });
-        let mut table = Table::new(self.name, headings);
+        let mut table = Table::new(&self.name, headings);
         for entry in &self.entries {
             let cells = columns().flat_map(|&(figure, _, is_cost)| {
-                let speed = is_cost.then(|| entry.speed(first, figure).map(ratio));
+                let speed =
+                    is_cost.then(|| entry.speed(first, figure).map(|speed| format!("{speed:.3}")));
                 [entry.median(figure).map(amount)].into_iter().chain(speed)
             });
             table.row(&entry.name, cells.map(Option::unwrap_or_default));
         }
-        writeln!(out, "{}; {} rounds\n{table:#}", self.title, first.turns.len())?;
+        writeln!(
+            out,
+            "{}; {} rounds\n{}",
+            self.title,
+            first.turns.len(),
+            table.aligned().join("\n")
+        )?;
         for ours in self.with_role(Role::Ours) {
             for (cost, ..) in columns().filter(|&&(.., is_cost)| is_cost) {
                 if let Some((peer, speed)) = self.best_peer(ours, cost) {
-                    let (ours, peer, speed) = (&ours.name, &peer.name, ratio(speed));
-                    writeln!(out, "{ours}, {cost}: {speed} times the best peer, {peer}")?;
+                    let (ours, peer) = (&ours.name, &peer.name);
+                    writeln!(out, "{ours}, {cost}: {speed:.3} times the best peer, {peer}")?;
                 }
             }
         }
@@ -120,7 +128,7 @@ mod tests {
             entry("closest", Role::Peer, [15.0, 30.0, 150.0]),
             entry("bare", Role::Yardstick, [1.0; 3]),
         ];
-        let contest = Contest { name: "", title: "", entries };
+        let contest = Contest { name: String::new(), title: String::new(), entries };
         let (peer, speed) = contest.best_peer(&contest.entries[0], CPU).unwrap();
         assert_eq!((peer.name.as_str(), speed.median), ("closest", 1.5));
     }

@@ -2,6 +2,8 @@
 
 pub mod echo;
 mod fio;
+pub mod growth;
+pub mod tevent;
 mod workers;
 
 use anyhow::Result;
@@ -16,6 +18,8 @@ pub enum Subject {
     Watches,
     Timers,
     Reads,
+    Growth,
+    Tevent,
 }
 
 impl Subject {
@@ -26,6 +30,8 @@ impl Subject {
             Self::Watches => workers::watches,
             Self::Timers => workers::timers,
             Self::Reads => fio::reads,
+            Self::Growth => return growth::measure(choice, cpus),
+            Self::Tevent => return tevent::measure(choice),
         };
         host::pinned(cpus.harness, || measure(choice, cpus.contenders))
     }

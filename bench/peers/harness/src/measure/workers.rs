@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::contest::{self, Choice, Contender, Contest, Figures, Player, Role, Workload};
+use crate::contest::{self, Choice, Contender, Contest, Figures, Player, Workload};
 use crate::host::Process;
 
 /// The terms are the task's words.
@@ -28,9 +28,7 @@ pub fn watches(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
 }
 
 pub fn timers(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
-    let mut roster = Contender::tevring_beside(&["libev", "libuv"]);
-    roster.push(Contender::built("tokio", Role::Yardstick, "tokio"));
-    hold(choice, cpu, TIMERS, roster)
+    hold(choice, cpu, TIMERS, Contender::tevring_beside(&["libev", "libuv", "tokio"]))
 }
 
 fn hold(
@@ -49,12 +47,16 @@ fn hold(
 impl Player for Process {
     fn take_turn(&mut self) -> Result<Figures> {
         self.prompt()?;
-        let figure = |word: &str| {
-            let (name, value) = word.split_once('=')?;
-            Some((name.into(), value.parse().ok()?))
-        };
-        let line = self.read_line()?;
-        let figures = line.split_whitespace().map(figure).collect::<Option<_>>();
-        figures.with_context(|| format!("it answered {line:?}"))
+        parse_figures(&self.read_line()?)
     }
+}
+
+/// Reads the `name=value` words that every contender reports a turn in.
+pub fn parse_figures(line: &str) -> Result<Figures> {
+    let figure = |word: &str| {
+        let (name, value) = word.split_once('=')?;
+        Some((name.into(), value.parse().ok()?))
+    };
+    let figures = line.split_whitespace().map(figure).collect::<Option<Figures>>();
+    figures.filter(|figures| !figures.is_empty()).with_context(|| format!("it answered {line:?}"))
 }

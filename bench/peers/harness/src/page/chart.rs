@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::contest::{Contest, Role, Summary};
-use crate::format::amount;
+use tevring_harness::{Summary, amount};
+
+use crate::contest::{Contest, Role};
 
 const PANEL_WIDTH: usize = 420;
 const NAME_WIDTH: usize = 135;

@@ -5,9 +5,8 @@ use std::{fs, thread};
 
 use anyhow::Result;
 use kit::meter::cpu_each;
+use tevring_harness::{Summary, amount};
 
-use crate::contest::Summary;
-use crate::format::amount;
 use crate::host::output_of;
 
 const CRATES: [&str; 4] = ["tokio", "monoio", "compio", "calloop"];

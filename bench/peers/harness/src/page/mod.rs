@@ -1,6 +1,7 @@
 //! docs/performance.md: measures its sections, and rewrites what stands between its markers.
 
 mod chart;
+mod findings;
 mod machine;
 mod markers;
 mod sections;
@@ -13,8 +14,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use self::sections::{Findings, Section};
-use crate::contest::in_repository;
+use self::findings::Findings;
+use self::sections::Section;
+use crate::contest::{Contest, in_repository};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -61,13 +63,22 @@ impl Options {
     }
 }
 
+/// The rows that `contests` would put in the table of targets.
+pub fn print_tevent_targets(contests: &[Contest]) {
+    let (name, targets) = (Section::Tevent.name(), sections::tevent(contests).targets);
+    if !targets.is_empty() {
+        print!("{}", targets::table("", std::slice::from_ref(&name), &name, &targets));
+    }
+}
+
 fn read(docs: &Path) -> Result<String> {
     let path = docs.join("performance.md");
     fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn save(docs: &Path, section: Section, findings: &Findings) -> Result<()> {
-    let (name, mut blocks) = (section.name(), findings.blocks.clone());
+    let name = section.name();
+    let mut blocks: Vec<String> = findings.tables.iter().map(|table| table.markdown()).collect();
     if let Some(chart) = &findings.chart {
         fs::create_dir_all(docs.join("charts"))?;
         fs::write(docs.join(format!("charts/{name}.svg")), chart.to_string())?;

@@ -25,7 +25,7 @@ impl Benchmark for Accept {
     /// How many clients connect together.
     type Workload = Named<usize>;
     type Row = Named<Way>;
-    type Stage = usize;
+    type Fixture = usize;
 
     const NAME: &str = "accept";
     const WORKLOADS: &[Named<usize>] = &[
@@ -50,7 +50,7 @@ impl Benchmark for Accept {
     const USES_SECOND_CPU: bool = true;
     const LEAST_WORK: u64 = 10_000;
 
-    fn stage(&self, workload: &Named<usize>) -> Result<usize, Problem> {
+    fn fixture(&self, workload: &Named<usize>) -> Result<usize, Problem> {
         // The limit also bounds the file table. Accepting into that is multishot only while it has
         // room for three backlogs, beside the connections and the quarter kept for registered files.
         reserve_descriptors(6 * u64::from(BACKLOG)).map(|()| workload.spec)

@@ -1,11 +1,11 @@
 //! What a benchmark supplies to the harness.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
 use tevring::{Backend, Context, Feature};
 
+use super::problem::Problem;
 use super::timing::{Clock, Sample};
 
 /// A set of rows to measure on a set of workloads.
@@ -13,7 +13,7 @@ pub trait Benchmark {
     type Workload: Labelled + 'static;
     type Row: Labelled + 'static;
     /// What the rows of one workload share, such as its descriptors.
-    type Stage;
+    type Fixture;
 
     /// The name of the subcommand.
     const NAME: &str;
@@ -37,10 +37,10 @@ pub trait Benchmark {
         Vec::new()
     }
 
-    fn stage(&self, workload: &Self::Workload) -> Result<Self::Stage, Problem>;
+    fn fixture(&self, workload: &Self::Workload) -> Result<Self::Fixture, Problem>;
     fn contender(
         &self,
-        stage: &Self::Stage,
+        fixture: &Self::Fixture,
         row: &Self::Row,
     ) -> Result<Box<dyn Contender>, Problem>;
 }
@@ -130,42 +130,5 @@ impl Setting {
     pub fn optional_ring_features() -> impl Iterator<Item = Feature> {
         let all = Feature::ALL.iter().copied();
         all.filter(|feature| !matches!(feature, Feature::IoUring | Feature::EpollPwait2))
-    }
-}
-
-/// Why a row has no figure.
-#[derive(Clone, Debug)]
-pub enum Problem {
-    /// It cannot run on this machine, which is no fault of the command.
-    Unavailable { reason: String, advice: Option<String> },
-    /// It ran and went wrong.
-    Failed(String),
-}
-
-impl Problem {
-    pub fn unavailable(reason: impl Into<String>) -> Self {
-        Self::Unavailable { reason: reason.into(), advice: None }
-    }
-
-    pub fn lacks(feature: Feature) -> Self {
-        let kernel = feature.first_kernel();
-        Self::unavailable(format!("{feature} is absent or disabled (it needs Linux {kernel})"))
-    }
-
-    pub fn failed(error: impl Display) -> Self {
-        Self::Failed(error.to_string())
-    }
-
-    /// For a system call that fails during set-up, as in `map_err(Problem::cannot("listen"))`.
-    pub fn cannot<E: Display>(action: &str) -> impl Fn(E) -> Self {
-        move |error| Self::unavailable(format!("cannot {action}: {error}"))
-    }
-
-    /// For an error during set-up.
-    pub fn refused(error: tevring::Error) -> Self {
-        Self::Unavailable {
-            reason: format!("{error:#}"),
-            advice: error.advice().map(str::to_owned),
-        }
     }
 }

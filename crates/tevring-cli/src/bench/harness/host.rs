@@ -7,7 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
 
-use super::contract::{Benchmark, Problem};
+use super::contract::Benchmark;
+use super::problem::Problem;
 use super::timing::Clock;
 use crate::limits::raise_descriptor_limit;
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tevring::op::Operation;
 use tevring::{Backend, Builder, Context, Feature, Readiness};
 
-use super::contract::{Contender, Problem, Setting};
+use super::contract::{Contender, Setting};
+use super::problem::Problem;
 use super::timing::{Sample, time_for};
 
 /// A builder that the environment's choice of back end and readiness does not reach.
@@ -21,12 +22,12 @@ pub fn require(context: &Context, features: &[Feature]) -> Result<(), Problem> {
     missing.map_or(Ok(()), |&feature| Err(Problem::lacks(feature)))
 }
 
-/// An operation to run again and again in each of several *lanes*, which have a buffer each.
+/// An operation to run again and again in each of several *slots*, which have a buffer each.
 pub trait Repeated: 'static {
     type Operation: Operation;
     type Buffer: 'static;
 
-    fn start(&self, lane: usize, buffer: Self::Buffer) -> Self::Operation;
+    fn start(&self, slot: usize, buffer: Self::Buffer) -> Self::Operation;
     /// Checks the result, and gives the buffer back.
     fn finish(
         &self,
@@ -34,13 +35,13 @@ pub trait Repeated: 'static {
     ) -> Result<Self::Buffer, Problem>;
 }
 
-/// Keeps one operation in flight in every lane during a turn, and none between turns.
+/// Keeps one operation in flight in every slot during a turn, and none between turns.
 pub struct Repeater<J: Repeated> {
     context: Context,
-    lanes: Rc<Lanes<J>>,
+    slots: Rc<Slots<J>>,
 }
 
-struct Lanes<J: Repeated> {
+struct Slots<J: Repeated> {
     job: J,
     idle: RefCell<Vec<J::Buffer>>,
     repeating: Cell<bool>,
@@ -50,47 +51,47 @@ struct Lanes<J: Repeated> {
 
 impl<J: Repeated> Repeater<J> {
     pub fn new(context: Context, job: J, buffers: Vec<J::Buffer>) -> Self {
-        let lanes = Lanes {
+        let slots = Slots {
             job,
             idle: RefCell::new(buffers),
             repeating: Cell::new(false),
             completed: Cell::new(0),
             problem: Cell::new(None),
         };
-        Self { context, lanes: Rc::new(lanes) }
+        Self { context, slots: Rc::new(slots) }
     }
 
-    /// Keeps the lanes busy during `turn`, which is lent a way to wait for so many completions.
+    /// Keeps the slots busy during `turn`, which is lent a way to wait for so many completions.
     pub fn running<T>(
         &self,
         turn: impl FnOnce(&dyn Fn(u64) -> Result<u64, Problem>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        self.lanes.repeating.set(true);
-        for (lane, buffer) in self.lanes.idle.take().into_iter().enumerate() {
-            Rc::clone(&self.lanes).submit(&self.context, lane, buffer);
+        self.slots.repeating.set(true);
+        for (slot, buffer) in self.slots.idle.take().into_iter().enumerate() {
+            Rc::clone(&self.slots).submit(&self.context, slot, buffer);
         }
         let outcome = turn(&|count| self.complete(count));
-        self.lanes.repeating.set(false);
+        self.slots.repeating.set(false);
         self.context.run().map_err(Problem::failed)?;
-        self.lanes.problem.take().map_or(outcome, Err)
+        self.slots.problem.take().map_or(outcome, Err)
     }
 
     fn complete(&self, count: u64) -> Result<u64, Problem> {
-        let lanes = &*self.lanes;
-        let before = lanes.completed.get();
-        let done = || lanes.completed.get() - before >= count || !lanes.repeating.get();
+        let slots = &*self.slots;
+        let before = slots.completed.get();
+        let done = || slots.completed.get() - before >= count || !slots.repeating.get();
         self.context.run_until(done).map_err(Problem::failed)?;
-        lanes.problem.take().map_or(Ok(lanes.completed.get() - before), Err)
+        slots.problem.take().map_or(Ok(slots.completed.get() - before), Err)
     }
 }
 
-impl<J: Repeated> Lanes<J> {
-    fn submit(self: Rc<Self>, ctx: &Context, lane: usize, buffer: J::Buffer) {
-        let operation = self.job.start(lane, buffer);
+impl<J: Repeated> Slots<J> {
+    fn submit(self: Rc<Self>, ctx: &Context, slot: usize, buffer: J::Buffer) {
+        let operation = self.job.start(slot, buffer);
         let pending = ctx.submit(operation, move |ctx, output| match self.job.finish(output) {
             Ok(buffer) if self.repeating.get() => {
                 self.completed.set(self.completed.get() + 1);
-                self.submit(ctx, lane, buffer);
+                self.submit(ctx, slot, buffer);
             }
             Ok(buffer) => self.idle.borrow_mut().push(buffer),
             Err(problem) => {

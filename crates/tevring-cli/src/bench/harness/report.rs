@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use tevring_harness::Summary;
 
-use super::contract::{Comparison, Label, Problem, Setting};
+use super::contract::{Comparison, Label, Setting};
 use super::host::Host;
-use super::stats::Summary;
+use super::problem::Problem;
 use super::timing::{Clock, Sample};
 
 #[derive(Serialize)]

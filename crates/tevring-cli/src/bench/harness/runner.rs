@@ -4,15 +4,19 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tevring::{Backend, Context, Readiness};
+use tevring_harness::rounds;
 
-use super::contract::{Benchmark, Contender, Label, Labelled, Problem};
+use super::contract::{Benchmark, Contender, Labelled};
 use super::host::Host;
 use super::options::{Options, select};
+use super::problem::Problem;
 use super::report::{Report, RowReport, Status, WorkloadReport};
-use super::table;
-use super::timing::{Clock, Sample};
+use super::text;
+use super::timing::Sample;
 use crate::failure::Failure;
 use crate::output::{self, Format, Screen};
+
+type Entry = rounds::Entry<Box<dyn Contender>, Sample, Problem>;
 
 /// Without `--rounds`, the workloads share this much time, within these numbers of rounds.
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
@@ -41,7 +45,7 @@ pub fn run<B: Benchmark>(benchmark: &B, options: &Options, format: Format) -> Re
         host: Host::prepare::<B>(),
         workloads: Vec::new(),
     };
-    show(table::heading(&report, B::USES_SECOND_CPU, screen))?;
+    show(text::heading(&report, B::USES_SECOND_CPU, screen))?;
 
     let schedule = Schedule {
         rounds: options.rounds,
@@ -50,12 +54,12 @@ pub fn run<B: Benchmark>(benchmark: &B, options: &Options, format: Format) -> Re
     };
     for workload in workloads {
         let measured = measure(benchmark, workload, &rows, schedule);
-        show(table::workload(&measured, B::UNIT, screen))?;
+        show(text::workload(&measured, B::UNIT, screen))?;
         report.workloads.push(measured);
     }
 
     match format {
-        Format::Text => output::print(&table::footer(&report, screen))?,
+        Format::Text => output::print(&text::footer(&report, screen))?,
         Format::Json => output::print_json(&report)?,
     }
     verdict(&report)
@@ -103,38 +107,26 @@ fn measure<B: Benchmark>(
 ) -> WorkloadReport {
     let start = Instant::now();
     let bar = progress_bar(workload.label().name);
-    let stage = benchmark.stage(workload);
-    let enter = |row: &&B::Row| Lane {
-        label: row.label(),
-        contender: stage
-            .as_ref()
-            .map_err(Problem::clone)
-            .and_then(|stage| benchmark.contender(stage, row)),
-        samples: Vec::new(),
+    let fixture = benchmark.fixture(workload);
+    let enter = |row: &&B::Row| benchmark.contender(fixture.as_ref().map_err(Problem::clone)?, row);
+    let owes_work = |entry: &Entry| {
+        let done: u64 = entry.samples.iter().map(|sample| sample.count).sum();
+        entry.contender.is_ok() && done < B::LEAST_WORK
     };
-    let mut lanes: Vec<Lane> = rows.iter().map(enter).collect();
-
-    // A round that does not count pays for whatever is made on first use.
-    for lane in &mut lanes {
-        lane.take_turn(schedule.round_length);
-    }
-    let mut rounds = 0;
-    while lanes.iter().any(|lane| lane.contender.is_ok()) {
+    let go_on = |rounds, entries: &[Entry]| {
         let progress = schedule.progress(rounds, start.elapsed());
-        let owes_work = |lane: &Lane| lane.has_done_less_than(B::LEAST_WORK);
-        if progress >= 1.0 && (schedule.rounds.is_some() || !lanes.iter().any(owes_work)) {
-            break;
-        }
         bar.set_position((progress * 100.0) as u64);
-        for index in turn_order(rounds as usize, lanes.len()) {
-            let sample = lanes[index].take_turn(schedule.round_length);
-            lanes[index].samples.extend(sample);
-        }
-        rounds += 1;
-    }
+        progress < 1.0 || (schedule.rounds.is_none() && entries.iter().any(owes_work))
+    };
+    let (rounds, entries) =
+        rounds::run(rows.iter().map(enter), |row| row.take_turn(schedule.round_length), go_on);
     bar.finish_and_clear();
 
-    let rows = lanes.into_iter().map(|lane| lane.into_report(B::CLOCK)).collect();
+    let report = |(row, entry): (&&B::Row, Entry)| match entry.contender {
+        Ok(ran) => RowReport::measured(row.label(), ran.setting(), &entry.samples, B::CLOCK),
+        Err(problem) => RowReport::unmeasured(row.label(), problem),
+    };
+    let rows = rows.iter().zip(entries).map(report).collect();
     WorkloadReport::new(workload.label(), rounds, rows, B::BASELINE, B::COMPARISONS)
 }
 
@@ -147,68 +139,9 @@ fn progress_bar(name: &'static str) -> ProgressBar {
     ProgressBar::new(100).with_style(style).with_message(name)
 }
 
-/// Rotates, so that every row gets every place, and alternates direction, so that no row
-/// always follows the same neighbour and a steady drift cancels out.
-fn turn_order(round: usize, rows: usize) -> impl Iterator<Item = usize> {
-    (0..rows).map(move |turn| {
-        let place = if round.is_multiple_of(2) { turn } else { rows - 1 - turn };
-        (place + round / 2) % rows
-    })
-}
-
-/// One row's progress through a workload.
-struct Lane {
-    label: Label,
-    contender: Result<Box<dyn Contender>, Problem>,
-    samples: Vec<Sample>,
-}
-
-impl Lane {
-    /// The first problem retires the row.
-    fn take_turn(&mut self, length: Duration) -> Option<Sample> {
-        match self.contender.as_mut().ok()?.take_turn(length) {
-            Ok(sample) => Some(sample),
-            Err(problem) => {
-                self.contender = Err(problem);
-                None
-            }
-        }
-    }
-
-    fn has_done_less_than(&self, units: u64) -> bool {
-        self.contender.is_ok()
-            && self.samples.iter().map(|sample| sample.count).sum::<u64>() < units
-    }
-
-    fn into_report(self, clock: Clock) -> RowReport {
-        match self.contender {
-            Ok(contender) => {
-                RowReport::measured(self.label, contender.setting(), &self.samples, clock)
-            }
-            Err(problem) => RowReport::unmeasured(self.label, problem),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_row_gets_every_place_equally_often() {
-        for rows in 1..=6 {
-            let mut visits = vec![vec![0; rows]; rows];
-            for round in 0..2 * rows {
-                let mut order: Vec<usize> = turn_order(round, rows).collect();
-                for (place, &row) in order.iter().enumerate() {
-                    visits[row][place] += 1;
-                }
-                order.sort_unstable();
-                assert!(order.into_iter().eq(0..rows));
-            }
-            assert_eq!(visits, vec![vec![2; rows]; rows]);
-        }
-    }
 
     #[test]
     fn the_time_limit_applies_only_without_a_round_count() {

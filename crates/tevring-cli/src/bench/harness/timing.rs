@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 
-use super::contract::Problem;
+use super::problem::Problem;
 
 const MOST_RETAKES: usize = 1000;
 

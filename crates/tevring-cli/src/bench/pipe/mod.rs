@@ -32,7 +32,7 @@ const WORKLOADS: &[Workload] = &[
 impl Benchmark for Pipe {
     type Workload = Workload;
     type Row = Row;
-    type Stage = Rc<Traffic>;
+    type Fixture = Rc<Traffic>;
 
     const NAME: &str = "pipe";
     const WORKLOADS: &[Workload] = WORKLOADS;
@@ -41,7 +41,7 @@ impl Benchmark for Pipe {
     const BASELINE: &str = "epoll-fresh";
     const COMPARISONS: &[Comparison] = rows::COMPARISONS;
 
-    fn stage(&self, workload: &Workload) -> Result<Rc<Traffic>, Problem> {
+    fn fixture(&self, workload: &Workload) -> Result<Rc<Traffic>, Problem> {
         Traffic::open(workload.spec).map(Rc::new)
     }
 

@@ -4,12 +4,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use tevring_harness::{Table, amount};
 
-use super::Findings;
-use crate::contest::{Summary, in_repository};
-use crate::format::{Table, amount, short_ratio};
+use crate::contest::{CPU, Contest, Entry, Figures, Role, in_repository};
 use crate::host::output_of;
 use crate::measure::cached_file;
+use crate::page::findings::{Findings, entry, named};
 use crate::page::targets::{Goal, Target};
 
 #[derive(Deserialize)]
@@ -80,50 +80,49 @@ fn measure(arguments: &[&str], rounds: u32, quick: bool, aims: &[Aim]) -> Result
     let mut command = Command::new(in_repository("target/release/tevring"));
     command.arg("bench").args(arguments).args(["--json", "--rounds", &rounds]);
     let report: Report = serde_json::from_str(&output_of(&mut command)?)?;
-    let targets = aims.iter().map(|&aim| report.target(aim)).collect::<Result<_>>()?;
-    Ok(Findings { blocks: vec![report.table()?], targets, chart: None })
+    let contests: Vec<Contest> = report.workloads.into_iter().map(Workload::into_contest).collect();
+
+    let target = |&(workload, row, against, goal): &Aim| {
+        let contest = named(&contests, workload)?;
+        let pair = [entry(contest, row)?, entry(contest, against)?];
+        Ok(Target::speed(&format!("{workload}: {row}"), pair, CPU, goal))
+    };
+    let mut table = Table::new("Speed", contests.iter().map(|contest| &contest.name));
+    for Entry { name, .. } in &contests.first().context("the report is empty")?.entries {
+        let cells = contests
+            .iter()
+            .map(|each| Ok(cell(entry(each, name)?, entry(each, &report.baseline)?)));
+        table.row(name, cells.collect::<Result<Vec<_>>>()?);
+    }
+    let targets = aims.iter().map(target).collect::<Result<_>>()?;
+    Ok(Findings { tables: vec![table], targets, chart: None })
 }
 
 impl Workload {
-    fn row(&self, name: &str) -> Result<&Row> {
-        let row = self.rows.iter().find(|row| row.name == name);
-        row.with_context(|| format!("tevring bench has no row {name}"))
-    }
-
-    fn speed(&self, row: &str, against: &str) -> Result<Option<Summary>> {
-        Ok(Summary::of_ratios(&self.row(row)?.rate_by_round, &self.row(against)?.rate_by_round))
-    }
-
-    fn cell(&self, name: &str, baseline: &str) -> Result<String> {
-        let row = self.row(name)?;
-        let speed = if name == baseline {
-            let rate = Summary::of(row.rate_by_round.iter().copied());
-            rate.map(|rate| format!("1, at {} a second", amount(rate.median)))
-        } else {
-            self.speed(name, baseline)?.map(short_ratio)
+    fn into_contest(self) -> Contest {
+        let enter = |row: Row| {
+            let turn = |rate: &f64| -> Figures {
+                let hold_up =
+                    row.hold_up_seconds.as_ref().map(|time| ("hold-up".into(), time.median));
+                [(CPU.into(), 1e9 / rate)].into_iter().chain(hold_up).collect()
+            };
+            let turns = row.rate_by_round.iter().map(turn).collect();
+            Entry { name: row.name, role: Role::Ours, turns }
         };
-        let speed = speed.unwrap_or("unavailable here".into());
-        Ok(match &row.hold_up_seconds {
-            Some(time) => format!("{speed}; holds the loop for {} µs", amount(time.median * 1e6)),
-            None => speed,
-        })
+        let entries = self.rows.into_iter().map(enter).collect();
+        Contest { title: self.name.clone(), name: self.name, entries }
     }
 }
 
-impl Report {
-    fn target(&self, (name, row, against, goal): Aim) -> Result<Target> {
-        let workload = self.workloads.iter().find(|workload| workload.name == name);
-        let workload = workload.with_context(|| format!("tevring bench has no workload {name}"))?;
-        let speed = workload.speed(row, against)?;
-        Ok(Target { work: format!("{name}: {row}"), against: against.into(), speed, goal })
-    }
-
-    fn table(&self) -> Result<String> {
-        let mut table = Table::new("Speed", self.workloads.iter().map(|workload| &workload.name));
-        for Row { name, .. } in &self.workloads.first().context("the report is empty")?.rows {
-            let cells = self.workloads.iter().map(|workload| workload.cell(name, &self.baseline));
-            table.row(name, cells.collect::<Result<Vec<_>>>()?);
-        }
-        Ok(table.to_string())
+fn cell(row: &Entry, baseline: &Entry) -> String {
+    let speed = if row.name == baseline.name {
+        row.median(CPU).map(|cost| format!("1, at {} a second", amount(1e9 / cost)))
+    } else {
+        row.speed(baseline, CPU).map(|speed| speed.to_string())
+    };
+    let speed = speed.unwrap_or("unavailable here".into());
+    match row.median("hold-up") {
+        Some(time) => format!("{speed}; holds the loop for {} µs", amount(time * 1e6)),
+        None => speed,
     }
 }

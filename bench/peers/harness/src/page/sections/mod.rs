@@ -2,13 +2,12 @@
 
 mod command;
 mod contests;
-mod tevent;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::chart::Chart;
-use super::targets::Target;
+pub use self::contests::tevent;
+use super::findings::Findings;
 use crate::contest::Choice;
 use crate::measure::Subject;
 
@@ -17,6 +16,7 @@ pub enum Section {
     Echo,
     Watches,
     Timers,
+    Growth,
     Reads,
     Backends,
     Tevent,
@@ -24,13 +24,6 @@ pub enum Section {
     Files,
     Randread,
     Xattr,
-}
-
-pub struct Findings {
-    /// Paragraphs and tables, each of which ends its last line.
-    pub blocks: Vec<String>,
-    pub targets: Vec<Target>,
-    pub chart: Option<Chart>,
 }
 
 impl Section {
@@ -45,9 +38,10 @@ impl Section {
             Self::Echo => contests::echo(&results(Subject::Echo)?),
             Self::Watches => contests::watches(&results(Subject::Watches)?),
             Self::Timers => contests::timers(&results(Subject::Timers)?),
+            Self::Growth => contests::growth(&results(Subject::Growth)?),
             Self::Reads => contests::reads(&results(Subject::Reads)?),
             Self::Backends => command::backends(quick),
-            Self::Tevent => tevent::measure(quick),
+            Self::Tevent => Ok(tevent(&results(Subject::Tevent)?)),
             Self::Accept => command::accept(quick),
             Self::Files => command::files(quick),
             Self::Randread => command::randread(quick),

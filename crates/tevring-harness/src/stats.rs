@@ -1,12 +1,17 @@
 //! Medians and quartiles, which a few disturbed rounds do not move.
 
+use std::fmt;
+
 use serde::Serialize;
 
 /// The middle of a set of figures, and the bounds of its middle half.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Summary {
+    /// Half of the figures are below this.
     pub median: f64,
+    /// A quarter are below this.
     pub lower_quartile: f64,
+    /// A quarter are above this.
     pub upper_quartile: f64,
 }
 
@@ -36,6 +41,15 @@ impl Summary {
     /// Half the distance between the quartiles, as a share of the median.
     pub fn spread(self) -> f64 {
         (self.upper_quartile - self.lower_quartile) / 2.0 / self.median
+    }
+}
+
+/// The median, then the quartiles, with two decimals unless the format gives a precision.
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { median, lower_quartile, upper_quartile } = self;
+        let decimals = out.precision().unwrap_or(2);
+        write!(out, "{median:.decimals$} ({lower_quartile:.decimals$}-{upper_quartile:.decimals$})")
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use tevring_harness::{Table, short_amount};
+
 use super::report::{Report, RowReport, Status, WorkloadReport};
-use super::stats::Summary;
 use super::timing::Clock;
 use crate::output::Screen;
 
@@ -52,33 +53,36 @@ pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String
     let plural = if *rounds == 1 { "" } else { "s" };
     text += &screen.paragraph(&lead, &format!("{} ({rounds} round{plural})", label.description));
 
-    let width = rows.iter().map(|row| row.label.name.len()).max().unwrap_or(0);
-    let per_second = format!("{unit}/s");
-    let rate_width = per_second.len().max(7);
     let shows_hold_up = rows.iter().any(|row| row.hold_up_seconds.is_some());
-    let columns = |name: &str, rate: &str, spread: &str, hold_up: &str, ratio: &str| {
-        let hold_up = if shows_hold_up { format!("{hold_up:>8}  ") } else { String::new() };
-        format!("  {name:width$}  {rate:>rate_width$}  {spread:>6}  {hold_up}{ratio:17}")
+    let cells = |rate: String, spread: String, hold_up: String, ratio: String| {
+        [Some(rate), Some(spread), shows_hold_up.then_some(hold_up), Some(ratio)]
+            .into_iter()
+            .flatten()
     };
-    text += &columns("row", &per_second, "spread", "hold-up", "ratio (quartiles)");
-    text += "\n";
+    let per_second = format!("{:>7}", format!("{unit}/s"));
+    let headings =
+        cells(per_second, "spread".into(), " hold-up".into(), "ratio (quartiles)".into());
+    let mut table = Table::new("row", headings);
+    for row in rows {
+        let figures = row.rate.map(|rate| {
+            let spread = format!("{:.1}%", rate.spread() * 100.0);
+            let hold_up = row.hold_up_seconds.map(|time| short_amount(time.median * 1e6) + " us");
+            let ratio = row.ratio_to_baseline.map_or_else(|| "-".into(), |ratio| ratio.to_string());
+            cells(short_amount(rate.median), spread, hold_up.unwrap_or_default(), ratio)
+        });
+        table.row(row.label.name, figures.into_iter().flatten());
+    }
+    let lines = table.aligned();
+    text += &format!("{}\n", lines[0].trim_end());
 
     let fastest = rows.iter().filter_map(|row| Some(row.rate?.median)).fold(0.0, f64::max);
-    for (index, row) in rows.iter().enumerate() {
+    for (index, (row, line)) in rows.iter().zip(&lines[1..]).enumerate() {
         let Some(rate) = row.rate else {
-            let lead = format!("  {:width$}  ", row.label.name);
-            text += &screen.paragraph(&lead, &excuse(row, &rows[..index]));
+            text += &screen.paragraph(&format!("{line}  "), &excuse(row, &rows[..index]));
             continue;
         };
-        let spread = format!("{:.1}%", rate.spread() * 100.0);
-        let ratio = row.ratio_to_baseline.map_or_else(|| "-".into(), |summary| ratio(summary, 2));
-        let hold_up = row.hold_up_seconds.map(|time| short_number(time.median * 1e6) + " us");
-        let hold_up = hold_up.unwrap_or_default();
-        let figures =
-            columns(row.label.name, &short_number(rate.median), &spread, &hold_up, &ratio);
-        let room = screen.width.saturating_sub(figures.len() + 2);
-        text +=
-            format!("{figures} {}", bar(rate.median / fastest, room, screen.unicode)).trim_end();
+        let room = screen.width.saturating_sub(line.len() + 2);
+        text += format!("{line} {}", bar(rate.median / fastest, room, screen.unicode)).trim_end();
         text += "\n";
     }
 
@@ -86,7 +90,7 @@ pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String
         text += "\n";
     }
     for compared in comparisons {
-        let lead = format!("  {}  ", ratio(compared.ratio, 3));
+        let lead = format!("  {:.3}  ", compared.ratio);
         text += &screen.paragraph(&lead, compared.comparison.label.description);
     }
     text
@@ -135,22 +139,6 @@ fn excuse(row: &RowReport, above: &[RowReport]) -> String {
     }
 }
 
-fn ratio(summary: Summary, decimals: usize) -> String {
-    let Summary { median, lower_quartile, upper_quartile } = summary;
-    format!("{median:.decimals$} ({lower_quartile:.decimals$}-{upper_quartile:.decimals$})")
-}
-
-/// Three significant digits and a metric prefix.
-fn short_number(value: f64) -> String {
-    let (scale, prefix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
-        .into_iter()
-        .find(|(scale, _)| value >= scale * 0.9995)
-        .unwrap_or((1.0, ""));
-    let scaled = value / scale;
-    let decimals = usize::from(scaled < 99.95) + usize::from(scaled < 9.995);
-    format!("{scaled:.decimals$}{prefix}")
-}
-
 /// A bar that fills `share` of `room` columns, and is never invisible.
 fn bar(share: f64, room: usize, unicode: bool) -> String {
     const NARROWEST: usize = 4;
@@ -168,15 +156,6 @@ fn bar(share: f64, room: usize, unicode: bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_keep_three_digits_across_prefixes() {
-        let values = [7.0, 812.4, 9_996.0, 45_670.0, 999_400.0, 999_600.0, 2.5e9];
-        assert_eq!(
-            values.map(short_number),
-            ["7.00", "812", "10.0k", "45.7k", "999k", "1.00M", "2.50G"]
-        );
-    }
 
     #[test]
     fn bars_are_proportional_and_fit_their_room() {
