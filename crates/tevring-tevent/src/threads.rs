@@ -9,12 +9,12 @@ use std::sync::Arc;
 use tevring::engine::Mailbox;
 
 use crate::event::immediate::{_tevent_create_immediate, _tevent_schedule_immediate};
-use crate::support::alive_flag::Presence;
+use crate::support::alive_flag::AliveFlag;
 use crate::support::log::hard_abort;
 use crate::support::process::{errno_of, fail};
 use crate::support::talloc::{self, Object, Parent};
 use crate::types::{
-    Call, Context, Core, Immediate, ImmediateHandler, Mail, Message, Parcel, Proxy,
+    Call, Context, Core, Immediate, ImmediateHandler, Message, Proxy, ProxyCall, Receiver,
 };
 
 impl Message {
@@ -22,26 +22,28 @@ impl Message {
         // SAFETY: the caller vouches that the message has not been acted on.
         unsafe {
             match self {
-                Self::Immediate { immediate, .. } => (*immediate).arrive(),
-                Self::Parcel { parcel, .. } => drop(talloc::free(parcel)),
+                Self::Immediate { immediate, .. } => (*immediate).mark_received(),
+                Self::ProxyCall { proxy_call, .. } => drop(talloc::free(proxy_call)),
             }
         }
     }
 }
 
-impl Mail {
+impl Receiver {
     fn of(core: &Core) -> Option<Rc<Self>> {
-        if let Some(mail) = core.mail.borrow().as_ref().filter(|mail| mail.mailbox.is_ours()) {
-            return Some(mail.clone());
+        if let Some(receiver) =
+            core.receiver.borrow().as_ref().filter(|receiver| receiver.mailbox.is_ours())
+        {
+            return Some(receiver.clone());
         }
         let notifier = core.engine.notifier().map_err(|error| fail(errno_of(&error), ())).ok()?;
-        let mail = Rc::new(Self {
+        let receiver = Rc::new(Self {
             mailbox: Arc::new(Mailbox::new(notifier)),
             spare: Cell::default(),
             proxies: Cell::new(0),
         });
-        core.mail.replace(Some(mail.clone()));
-        Some(mail)
+        core.receiver.replace(Some(receiver.clone()));
+        Some(receiver)
     }
 
     #[inline]
@@ -53,18 +55,19 @@ impl Mail {
         self.proxies.get() > 0
     }
 
-    /// Schedules what has arrived: immediates in order, and parcels newest first, as tevent does.
+    /// Schedules what has arrived: immediates in order, and proxy calls newest first, as tevent does.
     pub(crate) fn deliver(&self, core: &Core) {
-        let (mut messages, mut parcels, mut strays) = (self.spare.take(), Vec::new(), Vec::new());
+        let (mut messages, mut proxy_calls, mut orphans) =
+            (self.spare.take(), Vec::new(), Vec::new());
         self.mailbox.collect(usize::MAX, &mut messages);
-        // SAFETY: each message is acted on once, and its context or proxy is present.
+        // SAFETY: each message is acted on once, and its context or proxy is alive.
         unsafe {
             for message in messages.drain(..) {
                 match message {
                     Message::Immediate { immediate, handler, call, ev, ref wrapper }
-                        if wrapper.as_ref().is_none_or(Presence::holds) =>
+                        if wrapper.as_ref().is_none_or(AliveFlag::is_set) =>
                     {
-                        (*immediate).arrive();
+                        (*immediate).mark_received();
                         _tevent_schedule_immediate(
                             immediate,
                             ev,
@@ -74,27 +77,27 @@ impl Mail {
                             call.location,
                         );
                     }
-                    Message::Parcel { parcel, proxy, ref presence } if presence.holds() => {
-                        talloc::steal(proxy.cast(), parcel);
-                        parcels.push(parcel);
+                    Message::ProxyCall { proxy_call, proxy, ref alive } if alive.is_set() => {
+                        talloc::steal(proxy.cast(), proxy_call);
+                        proxy_calls.push(proxy_call);
                     }
                     Message::Immediate { .. } => message.discard(),
-                    Message::Parcel { .. } => strays.push(message),
+                    Message::ProxyCall { .. } => orphans.push(message),
                 }
             }
-            for parcel in parcels.into_iter().rev() {
-                Parcel::schedule(parcel, core.ev.get(), Parcel::open);
+            for proxy_call in proxy_calls.into_iter().rev() {
+                ProxyCall::schedule(proxy_call, core.ev.get(), ProxyCall::open);
             }
             // Last, because their destructors may free a proxy or the context.
-            strays.into_iter().for_each(|message| message.discard());
+            orphans.into_iter().for_each(|message| message.discard());
         }
         self.spare.set(messages);
     }
 
     pub(crate) fn close(&self) {
         let mut messages = self.mailbox.close();
-        // A parcel's destructor may free an immediate, so those are let go first.
-        messages.sort_by_key(|message| matches!(message, Message::Parcel { .. }));
+        // A proxy call's destructor may free an immediate, so those are let go first.
+        messages.sort_by_key(|message| matches!(message, Message::ProxyCall { .. }));
         // SAFETY: these were still in the mailbox.
         messages.into_iter().for_each(|message| unsafe { message.discard() });
     }
@@ -104,7 +107,7 @@ impl Mail {
 struct Threaded {
     mailbox: Arc<Mailbox<Message>>,
     ev: *mut Context,
-    wrapper: Option<Presence>,
+    wrapper: Option<AliveFlag>,
 }
 
 impl Object for Threaded {
@@ -127,9 +130,10 @@ unsafe extern "C" fn tevent_threaded_context_create(
         if scope.main().is_none() {
             return fail(libc::EINVAL, ptr::null_mut());
         }
-        let Some(mail) = Mail::of(&scope.core) else { return ptr::null_mut() };
-        let wrapper = scope.wrapper.as_ref().map(|wrapper| wrapper.presence.clone());
-        let threaded = talloc::new(parent, Threaded { mailbox: mail.mailbox.clone(), ev, wrapper });
+        let Some(receiver) = Receiver::of(&scope.core) else { return ptr::null_mut() };
+        let wrapper = scope.wrapper.as_ref().map(|wrapper| wrapper.alive.clone());
+        let threaded =
+            talloc::new(parent, Threaded { mailbox: receiver.mailbox.clone(), ev, wrapper });
         if !threaded.is_null() {
             talloc::set_destructor(threaded, Some(destroy));
         }
@@ -150,14 +154,14 @@ unsafe extern "C" fn _tevent_threaded_schedule_immediate(
     // we keep the mailbox alive ourselves.
     let (mailbox, ev, wrapper) =
         unsafe { ((*threaded).mailbox.clone(), (*threaded).ev, (*threaded).wrapper.clone()) };
-    if wrapper.as_ref().is_none_or(Presence::holds) {
+    if wrapper.as_ref().is_none_or(AliveFlag::is_set) {
         let _ = mailbox.send((), |()| {
             // SAFETY: the C contract; the immediate is this thread's until it has been sent.
             let sent = unsafe { &*immediate };
             let Some(handler) = handler.filter(|_| sent.is_idle()) else {
                 hard_abort("a thread scheduled an immediate that is in use, or gave it no handler");
             };
-            sent.depart();
+            sent.mark_sent();
             Message::Immediate {
                 immediate,
                 handler,
@@ -169,30 +173,37 @@ unsafe extern "C" fn _tevent_threaded_schedule_immediate(
     }
 }
 
-impl Parcel {
-    unsafe fn schedule(parcel: *mut Self, ev: *mut Context, step: ImmediateHandler) {
+impl ProxyCall {
+    unsafe fn schedule(proxy_call: *mut Self, ev: *mut Context, step: ImmediateHandler) {
         let name = Self::NAME.as_ptr();
-        // SAFETY: the caller vouches for the parcel and the context.
+        // SAFETY: the caller vouches for the proxy call and the context.
         unsafe {
-            _tevent_schedule_immediate((*parcel).carrier, ev, Some(step), parcel.cast(), name, name)
+            _tevent_schedule_immediate(
+                (*proxy_call).trigger,
+                ev,
+                Some(step),
+                proxy_call.cast(),
+                name,
+                name,
+            )
         };
     }
 
-    unsafe extern "C" fn open(ev: *mut Context, carrier: *mut Immediate, parcel: *mut c_void) {
-        // SAFETY: the carrier is the parcel's child, and outlasts this call. While it is attached,
-        // neither the parcel nor the context has been freed.
+    unsafe extern "C" fn open(ev: *mut Context, trigger: *mut Immediate, proxy_call: *mut c_void) {
+        // SAFETY: the trigger is the proxy call's child, and outlasts this call. While it is attached,
+        // neither the proxy call nor the context has been freed.
         unsafe {
-            let Self { immediate, handler, data, .. } = *parcel.cast();
+            let Self { immediate, handler, data, .. } = *proxy_call.cast();
             handler(ev, immediate, data);
-            if (*carrier).is_attached() {
-                Self::schedule(parcel.cast(), ev, Self::dispose);
+            if (*trigger).is_attached() {
+                Self::schedule(proxy_call.cast(), ev, Self::dispose);
             }
         }
     }
 
-    unsafe extern "C" fn dispose(_: *mut Context, _: *mut Immediate, parcel: *mut c_void) {
-        // SAFETY: the carrier is the parcel's child, so the parcel is live.
-        unsafe { talloc::free(parcel) };
+    unsafe extern "C" fn dispose(_: *mut Context, _: *mut Immediate, proxy_call: *mut c_void) {
+        // SAFETY: the trigger is the proxy call's child, so the proxy call is live.
+        unsafe { talloc::free(proxy_call) };
     }
 }
 
@@ -200,9 +211,9 @@ impl Parcel {
 unsafe extern "C" fn tevent_thread_proxy_create(ev: *mut Context) -> *mut Proxy {
     unsafe extern "C" fn destroy(proxy: *mut Proxy) -> c_int {
         // SAFETY: talloc calls this once, and then frees the memory.
-        let Proxy { presence, mail, .. } = unsafe { proxy.read() };
-        presence.withdraw();
-        mail.proxies.set(mail.proxies.get() - 1);
+        let Proxy { alive, receiver, .. } = unsafe { proxy.read() };
+        alive.clear();
+        receiver.proxies.set(receiver.proxies.get() - 1);
         0
     }
     // SAFETY: the C contract.
@@ -211,13 +222,17 @@ unsafe extern "C" fn tevent_thread_proxy_create(ev: *mut Context) -> *mut Proxy 
         if scope.wrapper.is_some() {
             return fail(libc::EINVAL, ptr::null_mut());
         }
-        let Some(mail) = Mail::of(&scope.core) else { return ptr::null_mut() };
+        let Some(receiver) = Receiver::of(&scope.core) else { return ptr::null_mut() };
         let proxy = talloc::new(
             ev.cast(),
-            Proxy { mailbox: mail.mailbox.clone(), presence: Presence::new(), mail: mail.clone() },
+            Proxy {
+                mailbox: receiver.mailbox.clone(),
+                alive: AliveFlag::new(),
+                receiver: receiver.clone(),
+            },
         );
         if !proxy.is_null() {
-            mail.proxies.set(mail.proxies.get() + 1);
+            receiver.proxies.set(receiver.proxies.get() + 1);
             talloc::set_destructor(proxy, Some(destroy));
         }
         proxy
@@ -231,31 +246,31 @@ unsafe extern "C" fn tevent_thread_proxy_schedule(
     handler: ImmediateHandler,
     data: *mut *mut c_void,
 ) {
-    // SAFETY: the C contract. The parcel has no parent, so it is this thread's until it is sent.
+    // SAFETY: the C contract. The proxy call has no parent, so it is this thread's until it is sent.
     unsafe {
-        let (mailbox, presence) = ((*proxy).mailbox.clone(), (*proxy).presence.clone());
+        let (mailbox, alive) = ((*proxy).mailbox.clone(), (*proxy).alive.clone());
         let null = ptr::null_mut();
-        let parcel = talloc::new(
+        let proxy_call = talloc::new(
             ptr::null(),
-            Parcel { carrier: null, immediate: null, handler, data: null.cast() },
+            ProxyCall { trigger: null, immediate: null, handler, data: null.cast() },
         );
-        let carrier = if parcel.is_null() {
+        let trigger = if proxy_call.is_null() {
             null
         } else {
-            _tevent_create_immediate(parcel.cast(), Parcel::NAME.as_ptr())
+            _tevent_create_immediate(proxy_call.cast(), ProxyCall::NAME.as_ptr())
         };
-        if carrier.is_null() {
+        if trigger.is_null() {
             // The caller's pointers are left as they were, which is the only way to tell it.
-            talloc::free(parcel);
+            talloc::free(proxy_call);
             return;
         }
-        (*parcel).carrier = carrier;
-        (*parcel).immediate = talloc::take(parcel.cast(), immediate);
+        (*proxy_call).trigger = trigger;
+        (*proxy_call).immediate = talloc::take(proxy_call.cast(), immediate);
         if !data.is_null() {
-            (*parcel).data = talloc::take(parcel.cast(), data);
+            (*proxy_call).data = talloc::take(proxy_call.cast(), data);
         }
-        if mailbox.send((), |()| Message::Parcel { parcel, proxy, presence }).is_err() {
-            talloc::free(parcel);
+        if mailbox.send((), |()| Message::ProxyCall { proxy_call, proxy, alive }).is_err() {
+            talloc::free(proxy_call);
         }
     }
 }

@@ -60,7 +60,7 @@ unsafe extern "C" fn tevent_set_debug(
 ) -> c_int {
     let Some(core) = ev.main_only("tevent_set_debug") else { return fail(libc::EINVAL, -1) };
     core.logger.sink.set(log.map(|log| (log, context)));
-    core.logger.most_verbose.set(if log.is_some() { WARNING } else { FATAL });
+    core.logger.max_level.set(if log.is_some() { WARNING } else { FATAL });
     0
 }
 
@@ -72,7 +72,7 @@ unsafe extern "C" fn tevent_set_debug_stderr(ev: &Context) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn tevent_set_max_debug_level(ev: &Context, level: c_int) -> c_int {
-    ev.scope.core.logger.most_verbose.replace(level)
+    ev.scope.core.logger.max_level.replace(level)
 }
 
 /// Logs a misuse, and reports it to the program's abort function, which may return.

@@ -10,14 +10,14 @@ use std::sync::atomic::Ordering;
 use tevring::Backend;
 use tevring::engine::{Host, Nanos};
 
-use crate::support::settings::Flavour;
+use crate::support::settings::BackendKind;
 use crate::types::Core;
-use crate::types::waiting::Sleep;
+use crate::types::waiting::ActiveWait;
 
 impl Core {
     #[inline(always)]
-    fn wake_if(&self, is_needed: impl FnOnce(&Sleep) -> bool) {
-        if let Some(sleep) = &*self.waiting.under_way.borrow()
+    fn wake_if(&self, is_needed: impl FnOnce(&ActiveWait) -> bool) {
+        if let Some(sleep) = &*self.waiting.in_progress.borrow()
             && !self.waiting.is_over.load(Ordering::Relaxed)
             && is_needed(sleep)
         {
@@ -28,7 +28,7 @@ impl Core {
     /// Makes a thread that waits in `poll_mt` take in a change of any kind.
     #[inline]
     pub(crate) fn changed(&self) {
-        self.wake_if(|_| self.flavour.get() == Flavour::PollMt);
+        self.wake_if(|_| self.backend_kind.get() == BackendKind::PollMt);
     }
 
     /// Ends the wait that is under way, because there is work.

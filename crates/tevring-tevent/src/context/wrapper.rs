@@ -10,11 +10,11 @@ use super::abort_with;
 use crate::support::talloc;
 use crate::types::{Context, Data, Ev, Scope, Text, Wrapper};
 
-const MOST_IN_USE: usize = 32;
+const MAX_IN_USE: usize = 32;
 
 /// What a handler is about to be given, beyond its event.
 #[derive(Clone, Copy)]
-pub(crate) enum Occasion {
+pub(crate) enum HandlerArgs {
     Fd { flags: u16 },
     Timer { requested: timeval, now: timeval },
     Immediate,
@@ -29,13 +29,13 @@ pub(crate) enum Side {
 
 /// The contexts in use, innermost last. With no destructor, it still works while a thread exits.
 struct Stack {
-    contexts: [Cell<Ev>; MOST_IN_USE],
+    contexts: [Cell<Ev>; MAX_IN_USE],
     depth: Cell<usize>,
 }
 
 thread_local! {
     static IN_USE: Stack = const {
-        Stack { contexts: [const { Cell::new(ptr::null_mut()) }; MOST_IN_USE], depth: Cell::new(0) }
+        Stack { contexts: [const { Cell::new(ptr::null_mut()) }; MAX_IN_USE], depth: Cell::new(0) }
     };
 }
 
@@ -62,7 +62,7 @@ impl Stack {
 impl Wrapper {
     /// The wrapper's context, or null once it has been freed.
     pub(crate) fn ev(&self) -> Ev {
-        if self.presence.holds() { self.object.get() } else { ptr::null_mut() }
+        if self.alive.is_set() { self.object.get() } else { ptr::null_mut() }
     }
 
     /// Marks the wrapper as in use for a handler, and returns its context.
@@ -83,7 +83,7 @@ impl Wrapper {
 
     unsafe fn release(&self) {
         self.in_use.set(false);
-        if !self.presence.holds() {
+        if !self.alive.is_set() {
             // SAFETY: the caller vouches that the object is allocated; its free was put off until now.
             unsafe { talloc::free(self.object.get()) };
         }
@@ -94,7 +94,7 @@ impl Wrapper {
         side: Side,
         main: Ev,
         event: Data,
-        occasion: Occasion,
+        args: HandlerArgs,
         name: Text,
         location: Text,
     ) {
@@ -102,16 +102,16 @@ impl Wrapper {
         // SAFETY: the C contract, and the caller vouches for the event.
         unsafe {
             let ops = &*self.ops;
-            match occasion {
-                Occasion::Fd { flags } => {
+            match args {
+                HandlerArgs::Fd { flags } => {
                     ops.fd[side].map(|hook| hook(ev, state, main, event, flags, name, location))
                 }
-                Occasion::Timer { requested, now } => ops.timer[side]
+                HandlerArgs::Timer { requested, now } => ops.timer[side]
                     .map(|hook| hook(ev, state, main, event, requested, now, name, location)),
-                Occasion::Immediate => {
+                HandlerArgs::Immediate => {
                     ops.immediate[side].map(|hook| hook(ev, state, main, event, name, location))
                 }
-                Occasion::Signal { number, count, info } => ops.signal[side]
+                HandlerArgs::Signal { number, count, info } => ops.signal[side]
                     .map(|hook| hook(ev, state, main, event, number, count, info, name, location)),
             };
         }

@@ -10,15 +10,15 @@ use crate::event::fd;
 use crate::event::immediate;
 use crate::event::signal;
 use crate::event::timer;
-use crate::support::settings::Flavour;
+use crate::support::settings::BackendKind;
 use crate::support::talloc::{self, Parent};
 use crate::types::{Ev, Ops, Text};
 
 macro_rules! built_in {
-    ($name:literal, $flavour:expr) => {{
+    ($name:literal, $backend_kind:expr) => {{
         unsafe extern "C" fn context_init(ev: Ev) -> c_int {
             // SAFETY: the C contract.
-            unsafe { &*ev }.scope.core.configure($flavour);
+            unsafe { &*ev }.scope.core.configure($backend_kind);
             0
         }
         let ops = Ops {
@@ -40,11 +40,11 @@ macro_rules! built_in {
 const STANDARD: &CStr = c"standard";
 
 static BUILT_IN: [(&CStr, Ops); 5] = [
-    built_in!(c"standard", Flavour::standard()),
-    built_in!(c"epoll", Flavour::Epoll),
-    built_in!(c"poll_mt", Flavour::PollMt),
-    built_in!(c"poll", Flavour::Poll),
-    built_in!(c"io_uring", Flavour::IoUring),
+    built_in!(c"standard", BackendKind::standard()),
+    built_in!(c"epoll", BackendKind::Epoll),
+    built_in!(c"poll_mt", BackendKind::PollMt),
+    built_in!(c"poll", BackendKind::Poll),
+    built_in!(c"io_uring", BackendKind::IoUring),
 ];
 
 struct Registry {

@@ -9,12 +9,12 @@ use tevring::engine::Engine;
 
 use super::backends::tevent_find_ops_byname;
 use crate::event;
-use crate::event::common::put_off_free;
-use crate::support::alive_flag::Presence;
+use crate::event::common::defer_free;
+use crate::support::alive_flag::AliveFlag;
 use crate::support::log::Logger;
-use crate::support::passed_fds::close_unlocked_spares;
+use crate::support::passed_fds::close_unlocked_fds;
 use crate::support::process::fail;
-use crate::support::settings::Flavour;
+use crate::support::settings::BackendKind;
 use crate::support::talloc::{self, Parent};
 use crate::types::tracers::Tracers;
 use crate::types::waiting::Waiting;
@@ -31,11 +31,11 @@ impl Core {
     /// Detaches every event and threaded context, and closes the kernel objects.
     fn reset(&self) {
         self.wake();
-        if let Some(mail) = self.mail.take() {
-            mail.close();
+        if let Some(receiver) = self.receiver.take() {
+            receiver.close();
         }
         event::detach_all(self);
-        close_unlocked_spares();
+        close_unlocked_fds();
         self.nesting.reset();
     }
 }
@@ -62,8 +62,8 @@ unsafe extern "C" fn tevent_context_init_ops(
     ops: Option<&'static Ops>,
     _: *mut c_void,
 ) -> *mut Context {
-    let flavour = Flavour::default();
-    let config = flavour.config();
+    let backend_kind = BackendKind::default();
+    let config = backend_kind.config();
     let waiting = Waiting::new(config.backend);
     let (Some(ops), Ok(engine)) = (ops, Engine::new(config)) else {
         return ptr::null_mut();
@@ -74,10 +74,10 @@ unsafe extern "C" fn tevent_context_init_ops(
         ops,
         logger: Logger::default(),
         tracers: Tracers::default(),
-        mail: RefCell::new(None),
+        receiver: RefCell::new(None),
         signal_events: Cell::new(0),
         signals_seen: Cell::new(None),
-        flavour: Cell::new(flavour),
+        backend_kind: Cell::new(backend_kind),
         waiting,
         nesting: Nesting::default(),
         wrappers: Cell::new(0),
@@ -103,15 +103,15 @@ unsafe extern "C" fn destroy(ev: *mut Context) -> c_int {
     // SAFETY: talloc calls this once, with the context still whole, and then frees it.
     unsafe {
         let core = &(*ev).scope.core;
-        let quieten = || {
+        let reset = || {
             core.reset();
             core.tracers.clear();
             core.logger.silence();
         };
-        quieten();
+        reset();
         // talloc would free them after the state is gone, and their destructors may use the context.
         talloc::talloc_free_children(ev.cast());
-        quieten();
+        reset();
         core.ev.set(ptr::null_mut());
         ev.drop_in_place();
     }
@@ -158,7 +158,7 @@ unsafe extern "C" fn _tevent_context_wrapper_create(
             ops,
             state,
             in_use: Cell::new(false),
-            presence: Presence::new(),
+            alive: AliveFlag::new(),
         };
         (*ev).scope.wrapper = Some(Rc::new(wrapper));
         core.wrappers.set(core.wrappers.get() + 1);
@@ -176,13 +176,13 @@ unsafe extern "C" fn destroy_wrapper(ev: Ev) -> c_int {
     // SAFETY: talloc calls this with the wrapper still whole, and frees it only if we return 0.
     unsafe {
         let Scope { core, wrapper: Some(wrapper) } = Scope::new(ev) else { return 0 };
-        let first_attempt = wrapper.presence.withdraw();
+        let first_attempt = wrapper.alive.clear();
         if first_attempt {
             core.wrappers.set(core.wrappers.get() - 1);
             event::detach_wrapped(&core, &wrapper);
         }
         if wrapper.in_use.get() {
-            return put_off_free(ev.cast(), first_attempt, "tevent_context wrapper");
+            return defer_free(ev.cast(), first_attempt, "tevent_context wrapper");
         }
         // Their destructors may use the wrapper, so they go before its state does.
         talloc::talloc_free_children(ev.cast());

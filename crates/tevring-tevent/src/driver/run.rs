@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use tevring::engine::{Event, Outlook};
 
-use super::wait::Waited;
+use super::wait::WaitEnd;
 use crate::context::abort_with;
 use crate::event;
 use crate::event::signal;
@@ -65,7 +65,7 @@ unsafe fn nested(
 
 #[inline(always)]
 unsafe fn traced_pass(core: &Core, location: *const c_char) -> c_int {
-    core.tracers.note(LoopPoint::BeforeLoopOnce);
+    core.tracers.trace_loop(LoopPoint::BeforeLoopOnce);
     let ev = core.ev.get();
     let ours = ptr::fn_addr_eq(core.ops.loop_once, one_pass as unsafe extern "C" fn(_, _) -> _);
     let result = if ev.is_null() {
@@ -76,7 +76,7 @@ unsafe fn traced_pass(core: &Core, location: *const c_char) -> c_int {
         // SAFETY: the C contract.
         unsafe { (core.ops.loop_once)(ev, location) }
     };
-    core.tracers.note(LoopPoint::AfterLoopOnce);
+    core.tracers.trace_loop(LoopPoint::AfterLoopOnce);
     call_depth::reset(c"_tevent_loop_once");
     result
 }
@@ -150,42 +150,42 @@ pub(crate) unsafe extern "C" fn one_pass(ev: *mut Context, _location: *const c_c
 
 #[inline(always)]
 fn pass(core: &Core) -> c_int {
-    if signal::serve(core) {
+    if signal::dispatch(core) {
         return 0;
     }
-    let mail = core.mail.borrow().as_ref().filter(|mail| mail.has_any()).cloned();
-    if let Some(mail) = mail {
-        mail.deliver(core);
+    let receiver = core.receiver.borrow().as_ref().filter(|receiver| receiver.has_any()).cloned();
+    if let Some(receiver) = receiver {
+        receiver.deliver(core);
         if core.ev.get().is_null() {
             return 0;
         }
     }
     let mut found = core.engine.begin_pass();
-    if !core.tracers.follow_passes() {
+    if !core.tracers.has_loop_callback() {
         if found.is_none() {
             found = core.engine.look();
         }
     } else if matches!(found, Some(Event::Watch(..) | Event::Shot(_) | Event::Completion(_))) {
         // An earlier wait found it. Callers still expect their chance to let go of a lock.
-        core.tracers.note(LoopPoint::BeforeWait);
-        core.tracers.note(LoopPoint::AfterWait);
+        core.tracers.trace_loop(LoopPoint::BeforeWait);
+        core.tracers.trace_loop(LoopPoint::AfterWait);
     }
-    // Detaching or parking an event is news enough: the caller may have nothing left to wait for.
-    let (mut news, mut waited) = (false, false);
+    // Detaching or parking an event is progress enough: the caller may have nothing left to wait for.
+    let (mut progress, mut waited) = (false, false);
     loop {
         match found {
             Some(event) if event::dispatch(core, event) => return 0,
-            Some(_) => news = true,
-            None if !waited => match core.wait(!news) {
-                Ok(_) if signal::serve(core) => return 0,
-                Ok(Waited::PartWay) => {}
-                Ok(how) => (news, waited) = (news || how == Waited::News, true),
+            Some(_) => progress = true,
+            None if !waited => match core.wait(!progress) {
+                Ok(_) if signal::dispatch(core) => return 0,
+                Ok(WaitEnd::Resume) => {}
+                Ok(how) => (progress, waited) = (progress || how == WaitEnd::Ready, true),
                 Err(error) => {
                     core.logger.log(ERROR, || error.to_string());
                     return fail(errno_of(&error), -1);
                 }
             },
-            None if news || core.waiting.may_block() => return 0,
+            None if progress || core.waiting.may_block() => return 0,
             None => return fail(libc::EAGAIN, -1),
         }
         found = core.engine.watch_or_timer();
@@ -196,7 +196,7 @@ impl Core {
     fn has_events(&self) -> bool {
         self.engine.outlook() != Outlook::Empty
             || self.signal_events.get() > 0
-            || self.mail.borrow().as_ref().is_some_and(|mail| mail.has_proxies())
+            || self.receiver.borrow().as_ref().is_some_and(|receiver| receiver.has_proxies())
     }
 }
 

@@ -9,7 +9,7 @@ use tevring::engine::Token;
 
 use super::signal_list;
 use crate::context::abort_with;
-use crate::context::wrapper::{Occasion, Side};
+use crate::context::wrapper::{HandlerArgs, Side};
 use crate::support::process::fail;
 use crate::support::talloc::{self, Object, Parent};
 use crate::types::tracers::{EventPoint, Kind};
@@ -39,7 +39,7 @@ impl Event {
 
     #[inline]
     pub(super) fn trace(&self, core: &Core, point: EventPoint) {
-        core.tracers.note_event(self.kind, ptr::from_ref(self).cast(), point);
+        core.tracers.trace_event(self.kind, ptr::from_ref(self).cast(), point);
     }
 
     #[inline]
@@ -56,7 +56,7 @@ impl Event {
         let Some(Scope { core, .. }) = self.scope.take() else { return };
         match self.token.take() {
             Some(token) => drop(core.engine.remove(token)),
-            None if self.kind == Kind::Signal => signal_list::unlist(&core, self),
+            None if self.kind == Kind::Signal => signal_list::deregister(&core, self),
             None => {}
         }
         core.changed();
@@ -89,13 +89,13 @@ impl Event {
             return 0;
         }
         // SAFETY: the caller vouches that this is the start of a talloc object.
-        unsafe { put_off_free(ptr::from_ref(self).cast(), first_attempt, noun) }
+        unsafe { defer_free(ptr::from_ref(self).cast(), first_attempt, noun) }
     }
 }
 
 /// Refuses to free an object that is in use. It leaves its parent, so a further attempt is a mistake.
 #[cold]
-pub(crate) unsafe fn put_off_free(object: *const c_void, first_attempt: bool, noun: &str) -> c_int {
+pub(crate) unsafe fn defer_free(object: *const c_void, first_attempt: bool, noun: &str) -> c_int {
     // SAFETY: the caller vouches for the object, and talloc lets a destructor move it.
     unsafe {
         if first_attempt {
@@ -146,7 +146,7 @@ pub(super) unsafe fn add_through<T>(
 pub(super) unsafe fn run(
     this: *const Event,
     core: &Core,
-    occasion: Occasion,
+    args: HandlerArgs,
     handler: impl FnOnce(*mut Context, *mut c_void),
     finish: impl FnOnce() -> bool,
 ) {
@@ -163,7 +163,7 @@ pub(super) unsafe fn run(
                     side,
                     core.ev.get(),
                     this.cast_mut().cast(),
-                    occasion,
+                    args,
                     name,
                     location,
                 );

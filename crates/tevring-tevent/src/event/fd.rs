@@ -8,7 +8,7 @@ use tevring::Interest;
 use tevring::engine::{Condition, Ownership};
 
 use super::common;
-use crate::context::wrapper::Occasion;
+use crate::context::wrapper::HandlerArgs;
 use crate::support::log::ERROR;
 use crate::support::process::{errno_of, fail};
 use crate::support::talloc::{self, Parent};
@@ -141,7 +141,7 @@ pub(super) unsafe fn ready(this: *const Fd, core: &Core, condition: Condition) -
         }
         if flags != 0 {
             let handler = |ev, data| ((*this).handler)(ev, this.cast_mut(), flags, data);
-            common::run(this.cast(), core, Occasion::Fd { flags }, handler, || false);
+            common::run(this.cast(), core, HandlerArgs::Fd { flags }, handler, || false);
         }
         flags != 0
     }

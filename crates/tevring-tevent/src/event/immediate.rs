@@ -9,7 +9,7 @@ use tevring::engine::generation;
 
 use super::common;
 use crate::context::abort_with;
-use crate::context::wrapper::Occasion;
+use crate::context::wrapper::HandlerArgs;
 use crate::support::log::hard_abort;
 use crate::support::talloc::{self, Parent};
 use crate::types::tracers::Kind;
@@ -21,7 +21,7 @@ impl Immediate {
         Self { event, handler: Cell::new(None), sent_in: AtomicU32::new(0) }
     }
 
-    fn is_in_transit(&self) -> bool {
+    fn is_in_mailbox(&self) -> bool {
         let sent_in = self.sent_in.load(Ordering::Relaxed);
         sent_in != 0 && sent_in == generation()
     }
@@ -33,18 +33,18 @@ impl Immediate {
 
     /// Whether another thread may send it.
     pub(crate) fn is_idle(&self) -> bool {
-        !self.event.is_attached() && self.event.busy.get() == 0 && !self.is_in_transit()
+        !self.event.is_attached() && self.event.busy.get() == 0 && !self.is_in_mailbox()
     }
 
     /// Marks it as being in a mailbox.
-    pub(crate) fn depart(&self) {
+    pub(crate) fn mark_sent(&self) {
         self.event.tag.set(0);
         self.sent_in.store(generation(), Ordering::Relaxed);
         // SAFETY: an immediate is a talloc object.
         unsafe { talloc::set_destructor(self, Some(destroy)) };
     }
 
-    pub(crate) fn arrive(&self) {
+    pub(crate) fn mark_received(&self) {
         self.sent_in.store(0, Ordering::Relaxed);
     }
 
@@ -68,7 +68,7 @@ pub(crate) unsafe extern "C" fn _tevent_create_immediate(
 unsafe extern "C" fn destroy(immediate: *mut Immediate) -> c_int {
     // SAFETY: talloc calls this with the immediate still whole.
     unsafe {
-        if (*immediate).is_in_transit() {
+        if (*immediate).is_in_mailbox() {
             hard_abort("an immediate was freed on its way from another thread");
         }
         (*immediate).cancel();
@@ -142,7 +142,7 @@ pub(super) unsafe fn due(this: *const Immediate, core: &Core) {
         common::run(
             this.cast(),
             core,
-            Occasion::Immediate,
+            HandlerArgs::Immediate,
             |ev, data| handler(ev, this.cast_mut(), data),
             finish,
         );

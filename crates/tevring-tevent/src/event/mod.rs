@@ -36,7 +36,7 @@ pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
 
 /// Detaches all of a context's events, and closes its kernel objects.
 pub(crate) fn detach_all(core: &Core) {
-    if core.tracers.follow_events() {
+    if core.tracers.has_event_callback() {
         detach_each(core, |_| true);
     } else if core.signal_events.get() > 0 {
         signal::detach_each(core, |_| true);

@@ -10,19 +10,19 @@ use tevring::engine::{Engine, Event as Found, Finished, Host, Token};
 use tevring::op::Multishot;
 
 use super::common;
-use crate::context::wrapper::Occasion;
+use crate::context::wrapper::HandlerArgs;
 use crate::support::talloc::{self, Object, Parent};
 use crate::types::{Call, Core, Event, Immediate, Scope};
 
 /// Why a handler runs.
 #[derive(Clone, Copy)]
-pub(crate) enum News {
+pub(crate) enum Progress {
     /// [`Operation::claim`] has an item.
     Item,
     End,
 }
 
-pub(crate) type Handler = unsafe fn(*mut c_void, News);
+pub(crate) type Handler = unsafe fn(*mut c_void, Progress);
 
 #[repr(C)]
 pub(crate) struct Operation {
@@ -79,7 +79,7 @@ impl Operation {
     }
 
     /// Cancels it, and waits until the kernel has let go of its socket.
-    pub(crate) fn settle(&self) {
+    pub(crate) fn cancel_and_wait(&self) {
         self.cancel();
         self.with_engine(|engine, _| engine.tidy(true));
     }
@@ -106,7 +106,7 @@ impl Operation {
     }
 
     /// Keeps items from piling up while nobody claims them. One that is being stopped goes on.
-    fn hold_back(&self) {
+    fn pause_if_unclaimed(&self) {
         if self.unclaimed.get() > 0 {
             self.with_engine(|engine, token| engine.pause_operation(token, true));
         }
@@ -136,20 +136,20 @@ pub(super) unsafe fn report(this: *const Operation, core: &Core, found: Found) {
     // its parent, which is the handler's data, is live.
     unsafe {
         let operation = &*this;
-        let news = if matches!(found, Found::Shot(_)) { News::Item } else { News::End };
-        if let News::Item = news {
+        let progress = if matches!(found, Found::Shot(_)) { Progress::Item } else { Progress::End };
+        if let Progress::Item = progress {
             // An earlier one is unclaimed only if its handler is running this pass.
-            operation.hold_back();
+            operation.pause_if_unclaimed();
             operation.unclaimed.set(operation.unclaimed.get() + 1);
         }
-        let handler = |_, data| (operation.handler)(data, news);
+        let handler = |_, data| (operation.handler)(data, progress);
         let finish = || {
-            match news {
-                News::Item => operation.hold_back(),
-                News::End => operation.abandon(),
+            match progress {
+                Progress::Item => operation.pause_if_unclaimed(),
+                Progress::End => operation.abandon(),
             }
             false
         };
-        common::run(this.cast(), core, Occasion::Immediate, handler, finish);
+        common::run(this.cast(), core, HandlerArgs::Immediate, handler, finish);
     }
 }

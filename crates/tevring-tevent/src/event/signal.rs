@@ -8,8 +8,8 @@ use std::ptr;
 use tevring::engine::{Delivery, INFO_BACKLOG, SignalReader, deliveries};
 
 use super::common;
-use super::signal_list::{LIST, Listed, each, find};
-use crate::context::wrapper::Occasion;
+use super::signal_list::{LIST, Registration, each, find};
+use crate::context::wrapper::HandlerArgs;
 use crate::support::process::{errno_of, fail};
 use crate::support::talloc::{self, Parent};
 use crate::types::tracers::Kind;
@@ -94,7 +94,7 @@ pub(crate) unsafe extern "C" fn add(
             let at = list.events.partition_point(|other| other.number < number);
             list.events.insert(
                 at,
-                Listed { id: list.last_id, number, event, core, thread: this_thread() },
+                Registration { id: list.last_id, number, event, core, thread: this_thread() },
             );
         });
         (*signal).event.attach(scope, None);
@@ -111,7 +111,7 @@ unsafe extern "C" fn destroy(signal: *mut SignalEvent) -> c_int {
 }
 
 pub(super) fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
-    for signal in each(|listed| listed.core == ptr::from_ref(core).addr()).filter_map(find) {
+    for signal in each(|entry| entry.core == ptr::from_ref(core).addr()).filter_map(find) {
         // SAFETY: a listed event is live.
         let event = unsafe { &(*signal).event };
         if chosen(event) {
@@ -122,21 +122,21 @@ pub(super) fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
 
 /// Runs the handlers of all pending signals, and returns whether there were any.
 #[inline(always)]
-pub(crate) fn serve(core: &Core) -> bool {
+pub(crate) fn dispatch(core: &Core) -> bool {
     core.signal_events.get() > 0
         && core.signals_seen.get() != Some((this_thread(), deliveries()))
-        && serve_all(core)
+        && dispatch_all(core)
 }
 
 #[cold]
-fn serve_all(core: &Core) -> bool {
+fn dispatch_all(core: &Core) -> bool {
     let (thread, mut served) = (this_thread(), false);
     core.signals_seen.set(Some((thread, deliveries())));
-    let ours = each(|listed| {
-        if listed.core == ptr::from_ref(core).addr() {
-            listed.thread = thread;
+    let ours = each(|entry| {
+        if entry.core == ptr::from_ref(core).addr() {
+            entry.thread = thread;
         }
-        listed.thread == thread
+        entry.thread == thread
     });
     for id in ours {
         // Bounded, so that one handler cannot run so far ahead that the next loses details.
@@ -180,7 +180,7 @@ unsafe fn deliver(this: *const SignalEvent, delivery: Delivery) {
         let call = |ev, data| {
             handler.map_or((), |handler| handler(ev, this.cast_mut(), number, count, info, data))
         };
-        common::run(this.cast(), &core, Occasion::Signal { number, count, info }, call, || {
+        common::run(this.cast(), &core, HandlerArgs::Signal { number, count, info }, call, || {
             flags & libc::SA_RESETHAND != 0
         });
     }

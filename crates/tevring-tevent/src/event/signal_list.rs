@@ -8,7 +8,7 @@ use tevring::engine::ForkSafe;
 use crate::types::{Core, Event, SignalEvent};
 
 /// An attached event. Addresses are kept as numbers, as they mean something to one thread only.
-pub(super) struct Listed {
+pub(super) struct Registration {
     pub(super) id: u64,
     pub(super) number: c_int,
     pub(super) event: usize,
@@ -18,16 +18,16 @@ pub(super) struct Listed {
 
 /// By rising number, and then newest first.
 pub(super) struct List {
-    pub(super) events: Vec<Listed>,
+    pub(super) events: Vec<Registration>,
     pub(super) last_id: u64,
 }
 
 pub(super) static LIST: ForkSafe<List> = ForkSafe::new(List { events: Vec::new(), last_id: 0 });
 
 /// Stops a signal event from being served, and restores the disposition if it was the last.
-pub(super) fn unlist(core: &Core, event: &Event) {
+pub(super) fn deregister(core: &Core, event: &Event) {
     let address = ptr::from_ref(event).addr();
-    LIST.with(|list| list.events.retain(|listed| listed.event != address));
+    LIST.with(|list| list.events.retain(|entry| entry.event != address));
     // SAFETY: this is the first field of a signal event, whose address `add` exposed.
     unsafe { &*ptr::with_exposed_provenance::<SignalEvent>(address) }.reader.take();
     core.signal_events.set(core.signal_events.get() - 1);
@@ -37,9 +37,9 @@ pub(super) fn unlist(core: &Core, event: &Event) {
 }
 
 /// The ids of the events that `chosen` picks. A callback may free one before its turn comes.
-pub(super) fn each(mut chosen: impl FnMut(&mut Listed) -> bool) -> impl Iterator<Item = u64> {
+pub(super) fn each(mut chosen: impl FnMut(&mut Registration) -> bool) -> impl Iterator<Item = u64> {
     let ids: Vec<u64> = LIST.with(|list| {
-        list.events.iter_mut().filter_map(|listed| chosen(listed).then_some(listed.id)).collect()
+        list.events.iter_mut().filter_map(|entry| chosen(entry).then_some(entry.id)).collect()
     });
     ids.into_iter()
 }
@@ -48,7 +48,7 @@ pub(super) fn find(id: u64) -> Option<*const SignalEvent> {
     LIST.with(|list| {
         list.events
             .iter()
-            .find(|listed| listed.id == id)
-            .map(|listed| ptr::with_exposed_provenance(listed.event))
+            .find(|entry| entry.id == id)
+            .map(|entry| ptr::with_exposed_provenance(entry.event))
     })
 }

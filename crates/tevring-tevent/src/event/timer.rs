@@ -8,7 +8,7 @@ use libc::timeval;
 use tevring::engine::{NEVER, Nanos, TimeBase, Token};
 
 use super::common;
-use crate::context::wrapper::Occasion;
+use crate::context::wrapper::HandlerArgs;
 use crate::support::talloc::Parent;
 use crate::support::timeval::{tevent_timeval_current, to_nanos};
 use crate::types::tracers::{EventPoint, Kind};
@@ -131,6 +131,6 @@ pub(super) unsafe fn due(this: *const Timer, core: &Core, token: Token) {
             }
             !updated
         };
-        common::run(this.cast(), core, Occasion::Timer { requested, now }, handler, finish);
+        common::run(this.cast(), core, HandlerArgs::Timer { requested, now }, handler, finish);
     }
 }

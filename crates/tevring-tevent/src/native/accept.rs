@@ -9,12 +9,14 @@ use tevring::op::{Accept, AcceptMany, Address};
 use tevring::{Descriptor, Shot};
 
 use super::arguments::to_sockaddr;
-use super::buffer::Room;
+use super::buffer::Reservation;
 use super::file::{File, descriptor_of};
-use super::request::{Family, Single, Value, Work, receive, receive_object, send, send_multishot};
+use super::request::{
+    Family, RequestState, Single, Value, receive, receive_object, send, send_multishot,
+};
 use crate::event::operation::Operation;
 use crate::request::types::Request;
-use crate::support::process::{errno_in, give};
+use crate::support::process::{errno_in, write_out};
 use crate::support::talloc::Parent;
 use crate::types::Context;
 
@@ -55,8 +57,8 @@ unsafe extern "C" fn tevring_accept_recv(
     unsafe {
         receive_object::<Accept, _>(request, parent, connection, |(fd, address), core| {
             let (storage, length) = to_sockaddr(&address);
-            give(peer, storage);
-            give(peer_length, length);
+            write_out(peer, storage);
+            write_out(peer_length, length);
             File::new(core, fd)
         })
     }
@@ -86,7 +88,8 @@ unsafe extern "C" fn tevring_accept_multishot_recv(
 ) -> c_int {
     // SAFETY: the C contract.
     unsafe {
-        let going_on = Work::<AcceptMany>::of(request).filter(|_| (*request).is_in_progress());
+        let going_on =
+            RequestState::<AcceptMany>::of(request).filter(|_| (*request).is_in_progress());
         let Some(work) = going_on else {
             return receive::<AcceptMany>(request, |never, _| match never {});
         };
@@ -94,7 +97,10 @@ unsafe extern "C" fn tevring_accept_multishot_recv(
             Some(Shot::Item(fd)) => {
                 // Keeping it would hold accepting back until a call that need never come.
                 let file = File::new(&work.core, fd);
-                Room::reserve(parent, connection).map(|room| room.fill(file)).err().unwrap_or(0)
+                Reservation::reserve(parent, connection)
+                    .map(|room| room.fill(file))
+                    .err()
+                    .unwrap_or(0)
             }
             Some(Shot::Stalled(shortage)) => errno_in(shortage),
             _ => libc::EAGAIN,

@@ -36,7 +36,7 @@ pub(super) fn allocate(size: usize) -> Outcome<Vec<u8>> {
     buffer.try_reserve_exact(size).map(|()| buffer).or(Err(libc::ENOMEM))
 }
 
-pub(super) fn room_to_read(size: usize) -> Outcome<Vec<u8>> {
+pub(super) fn read_buffer(size: usize) -> Outcome<Vec<u8>> {
     allocate(size.min(LARGEST_READ))
 }
 
@@ -54,7 +54,7 @@ fn allocate_aligned(size: usize) -> Outcome<tevring::Buffer> {
     tevring::Buffer::aligned(size, ALIGNMENT).ok_or(libc::ENOMEM)
 }
 
-pub(super) fn aligned_room_to_read(size: usize) -> Outcome<tevring::Buffer> {
+pub(super) fn aligned_read_buffer(size: usize) -> Outcome<tevring::Buffer> {
     allocate_aligned(size.min(LARGEST_READ))
 }
 

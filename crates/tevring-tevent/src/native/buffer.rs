@@ -11,11 +11,11 @@ use crate::support::talloc::{self, Object, Parent};
 pub(super) struct Buffer {
     data: *mut u8,
     length: usize,
-    home: Home,
+    storage: Storage,
 }
 
 /// Keeps the bytes in place.
-enum Home {
+enum Storage {
     Plain { _bytes: Vec<u8> },
     Aligned { _bytes: tevring::Buffer },
 }
@@ -26,7 +26,11 @@ impl Object for Buffer {
 
 impl From<Vec<u8>> for Buffer {
     fn from(mut bytes: Vec<u8>) -> Self {
-        Self { data: bytes.as_mut_ptr(), length: bytes.len(), home: Home::Plain { _bytes: bytes } }
+        Self {
+            data: bytes.as_mut_ptr(),
+            length: bytes.len(),
+            storage: Storage::Plain { _bytes: bytes },
+        }
     }
 }
 
@@ -35,20 +39,20 @@ impl From<tevring::Buffer> for Buffer {
         Self {
             data: bytes.as_mut_ptr(),
             length: bytes.len(),
-            home: Home::Aligned { _bytes: bytes },
+            storage: Storage::Aligned { _bytes: bytes },
         }
     }
 }
 
 /// The talloc object for a result. It is made first, so that a shortage does not cost the result.
 #[must_use]
-pub(super) struct Room<T> {
+pub(super) struct Reservation<T> {
     /// Null if the caller does not want the result.
     object: *mut T,
     place: *mut *mut T,
 }
 
-impl<T: Object> Room<T> {
+impl<T: Object> Reservation<T> {
     /// A child of `parent` whose address goes to `place`, unless that is null. It must be filled.
     pub(super) unsafe fn reserve(parent: Parent, place: *mut *mut T) -> Outcome<Self> {
         if place.is_null() {

@@ -11,8 +11,8 @@ use tevring::engine::Host;
 use tevring::op::Open;
 
 use super::arguments::{array, text};
-use super::buffer::Room;
-use super::request::{Family, Single, Work, create, receive, receive_object, send};
+use super::buffer::Reservation;
+use super::request::{Family, RequestState, Single, create, receive, receive_object, send};
 use crate::event::operation::host;
 use crate::request::types::Request;
 use crate::support::process::{Outcome, errno_of, fail};
@@ -59,10 +59,10 @@ unsafe extern "C" fn tevring_file_new(parent: Parent, ev: &Context, fd: c_int) -
         if libc::fcntl(fd, libc::F_GETFD) < 0 {
             return fail(libc::EBADF, file);
         }
-        let Ok(room) = Room::reserve(parent, &raw mut file) else {
+        let Ok(reservation) = Reservation::reserve(parent, &raw mut file) else {
             return fail(libc::ENOMEM, file);
         };
-        room.fill(File::new(
+        reservation.fill(File::new(
             core,
             core.engine.adopt_descriptor(host(core), OwnedFd::from_raw_fd(fd)),
         ));
@@ -121,7 +121,7 @@ unsafe extern "C" fn tevring_register_files_send(
 ) -> *mut Request {
     // SAFETY: the C contract.
     unsafe {
-        create(parent, ev, c"tevring_register_files_send", |work: &Work<Registering>, _| {
+        create(parent, ev, c"tevring_register_files_send", |work: &RequestState<Registering>, _| {
             register_all(&work.core, array(files, count)?).map(|()| work.keep(()))
         })
     }

@@ -7,17 +7,17 @@ use std::os::fd::{IntoRawFd, RawFd};
 use libc::{cmsghdr, iovec, msghdr, sockaddr_storage, socklen_t};
 use tevring::op::{self, Address, RecvMsg, SendMsg};
 
-use super::arguments::{allocate, array, room_to_read, to_sockaddr};
+use super::arguments::{allocate, array, read_buffer, to_sockaddr};
 use super::file::{File, descriptor_of};
 use super::request::{Family, Single, Value, receive, receive_object, send};
 use crate::request::types::Request;
 use crate::support::passed_fds::Duplicates;
-use crate::support::process::{Outcome, give};
+use crate::support::process::{Outcome, write_out};
 use crate::support::talloc::{Object, Parent};
 use crate::types::Context;
 
 /// The kernel's limit on descriptors in one message.
-const MOST_FDS: usize = 253;
+const MAX_FDS: usize = 253;
 
 /// `struct tevring_message`, and behind it what owns the bytes and the numbers.
 #[repr(C)]
@@ -94,7 +94,7 @@ unsafe extern "C" fn tevring_recvmsg_send(
 ) -> *mut Request {
     let describe = || {
         no_flags(flags)?;
-        let plain = RecvMsg::new(&descriptor_of(socket)?, room_to_read(size)?);
+        let plain = RecvMsg::new(&descriptor_of(socket)?, read_buffer(size)?);
         Ok(if max_fds == 0 { plain } else { plain.max_fds(max_fds) })
     };
     // SAFETY: the C contract.
@@ -151,7 +151,7 @@ fn passed_numbers(mut control: &[u8]) -> Outcome<Vec<RawFd>> {
         if (header.cmsg_level, header.cmsg_type) != (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
             return Err(libc::EOPNOTSUPP);
         }
-        if numbers.len() + data.len() / size_of::<RawFd>() > MOST_FDS {
+        if numbers.len() + data.len() / size_of::<RawFd>() > MAX_FDS {
             return Err(libc::EINVAL);
         }
         numbers.extend(data.as_chunks().0.iter().map(|number| RawFd::from_ne_bytes(*number)));
@@ -200,5 +200,5 @@ unsafe extern "C" fn tevring_sendmsg_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_sendmsg_recv(request: *mut Request, sent: *mut usize) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<SendMsg<_>>(request, |count, _| give(sent, count)) }
+    unsafe { receive::<SendMsg<_>>(request, |count, _| write_out(sent, count)) }
 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use tevring::engine::Token;
 use tevring::op;
 
-use super::buffer::Room;
-use crate::event::operation::{Handler, News, Operation, host};
+use super::buffer::Reservation;
+use crate::event::operation::{Handler, Operation, Progress, host};
 use crate::request::finish::{
     _tevent_req_done, _tevent_req_error, _tevent_req_notify_callback, tevent_req_post,
 };
@@ -43,7 +43,7 @@ pub(super) trait Single: op::Operation {
 pub(super) type Value<O> = <<O as Single>::Family as Family>::Value;
 
 /// A native request's state.
-pub(super) struct Work<F: Family> {
+pub(super) struct RequestState<F: Family> {
     request: *mut Request,
     pub(super) core: Rc<Core>,
     /// A talloc child, or null if there has been no operation.
@@ -53,7 +53,7 @@ pub(super) struct Work<F: Family> {
     failure: Cell<Option<c_int>>,
 }
 
-impl<F: Family> Work<F> {
+impl<F: Family> RequestState<F> {
     /// The state of a request, if it is of this kind and has not been received.
     pub(super) unsafe fn of<'a>(request: *mut Request) -> Option<&'a Self> {
         // SAFETY: the caller vouches for the request, and the name tells the type.
@@ -83,9 +83,9 @@ pub(super) unsafe fn create<F: Family>(
     parent: Parent,
     ev: *mut Context,
     name: &'static CStr,
-    begin: impl FnOnce(&Work<F>, &Scope) -> Outcome<()>,
+    begin: impl FnOnce(&RequestState<F>, &Scope) -> Outcome<()>,
 ) -> *mut Request {
-    const { assert!(align_of::<Work<F>>() <= 16) };
+    const { assert!(align_of::<RequestState<F>>() <= 16) };
     // SAFETY: the C contract. The state has this size, and is written before it is read. A new
     // request has no callback that could free it.
     unsafe {
@@ -93,11 +93,11 @@ pub(super) unsafe fn create<F: Family>(
         if scope.main().is_none() {
             return fail(libc::EINVAL, ptr::null_mut());
         }
-        let request = create_own(parent, size_of::<Work<F>>(), F::STATE, name);
+        let request = create_own(parent, size_of::<RequestState<F>>(), F::STATE, name);
         let Some(made) = request.as_ref() else { return fail(libc::ENOMEM, request) };
-        let work = made.data_named(F::STATE).cast::<Work<F>>();
+        let work = made.data_named(F::STATE).cast::<RequestState<F>>();
         let (core, operation) = (scope.core.clone(), Cell::new(ptr::null()));
-        work.write(Work {
+        work.write(RequestState {
             request,
             core,
             operation,
@@ -124,7 +124,7 @@ pub(super) unsafe fn send<O: Single>(
     let add =
         |core: &Rc<Core>, event| Ok(core.engine.add_operation(host(core), describe()?, event));
     // SAFETY: the C contract.
-    unsafe { start::<O::Family>(parent, ev, name, complete::<O>, wind_up::<O>, add) }
+    unsafe { start::<O::Family>(parent, ev, name, complete::<O>, clean_up::<O>, add) }
 }
 
 /// Like [`send`], for an operation whose items each notify the caller.
@@ -137,7 +137,7 @@ pub(super) unsafe fn send_multishot<M: Family + op::Multishot>(
     let add =
         |core: &Rc<Core>, event| Ok(core.engine.add_operation(host(core), describe()?, event));
     // SAFETY: the C contract.
-    unsafe { start::<M>(parent, ev, name, announce::<M>, abandon::<M>, add) }
+    unsafe { start::<M>(parent, ev, name, notify::<M>, abandon::<M>, add) }
 }
 
 /// Makes a request with an event, for which `add` gives the engine an operation.
@@ -151,10 +151,10 @@ unsafe fn start<F: Family>(
 ) -> *mut Request {
     // SAFETY: the C contract. The state is a talloc object, and the event is checked for null.
     unsafe {
-        create(parent, ev, name, |work: &Work<F>, scope| {
+        create(parent, ev, name, |work: &RequestState<F>, scope| {
             let event = Operation::new(ptr::from_ref(work).cast(), handler, name.as_ptr());
             work.operation.set(event);
-            (*work.request).set_stoppers(cancel::<F>, cleanup, name);
+            (*work.request).set_cancel_and_cleanup(cancel::<F>, cleanup, name);
             (*work.request).depend_on(event.cast());
             event.as_ref().ok_or(libc::ENOMEM)?.attach(scope, add(&scope.core, event.cast())?);
             Ok(())
@@ -163,15 +163,15 @@ unsafe fn start<F: Family>(
 }
 
 /// The result of an operation, if it has ended.
-fn collect<O: Single>(work: &Work<O::Family>) -> Option<Outcome<()>> {
+fn collect<O: Single>(work: &RequestState<O::Family>) -> Option<Outcome<()>> {
     let operation = work.operation()?.finish()?.into_inner::<O>()?;
     Some(O::value(operation.into_output()).map(|value| work.keep(value)).map_err(errno_in))
 }
 
-unsafe fn complete<O: Single>(work: *mut c_void, _: News) {
+unsafe fn complete<O: Single>(work: *mut c_void, _: Progress) {
     // SAFETY: `start` passed the state. The callback, which may free it, comes last.
     unsafe {
-        let work = &*work.cast::<Work<O::Family>>();
+        let work = &*work.cast::<RequestState<O::Family>>();
         let (request, location) = (work.request, O::Family::STATE.as_ptr());
         // It has ended already only if the program replaced our cleanup function.
         if (*request).is_in_progress() {
@@ -183,15 +183,15 @@ unsafe fn complete<O: Single>(work: *mut c_void, _: News) {
     }
 }
 
-unsafe fn announce<F: Family>(work: *mut c_void, news: News) {
+unsafe fn notify<F: Family>(work: *mut c_void, progress: Progress) {
     // SAFETY: as in `complete`.
     unsafe {
-        let work = &*work.cast::<Work<F>>();
+        let work = &*work.cast::<RequestState<F>>();
         let (request, location) = (work.request, F::STATE.as_ptr());
-        match news {
+        match progress {
             _ if !(*request).is_in_progress() => {}
-            News::Item => _tevent_req_notify_callback(request, location),
-            News::End => {
+            Progress::Item => _tevent_req_notify_callback(request, location),
+            Progress::End => {
                 let errno = work.operation().and_then(Operation::error).unwrap_or(libc::ECANCELED);
                 _tevent_req_error(request, errno as u64, location);
             }
@@ -201,22 +201,26 @@ unsafe fn announce<F: Family>(work: *mut c_void, news: News) {
 
 unsafe extern "C" fn cancel<F: Family>(request: *mut Request) -> bool {
     // SAFETY: the C contract.
-    unsafe { Work::<F>::of(request) }.and_then(Work::operation).is_some_and(Operation::cancel)
+    unsafe { RequestState::<F>::of(request) }
+        .and_then(RequestState::operation)
+        .is_some_and(Operation::cancel)
 }
 
 unsafe extern "C" fn abandon<F: Family>(request: *mut Request, _: State) {
     // SAFETY: the C contract.
-    unsafe { Work::<F>::of(request) }.and_then(Work::operation).inspect(|event| event.abandon());
+    unsafe { RequestState::<F>::of(request) }
+        .and_then(RequestState::operation)
+        .inspect(|event| event.abandon());
 }
 
-unsafe extern "C" fn wind_up<O: Single>(request: *mut Request, state: State) {
+unsafe extern "C" fn clean_up<O: Single>(request: *mut Request, state: State) {
     // SAFETY: the C contract.
     unsafe {
         if O::REPORTS_PROGRESS
             && state == State::TIMED_OUT
-            && let Some(work) = Work::<O::Family>::of(request)
+            && let Some(work) = RequestState::<O::Family>::of(request)
         {
-            work.operation().inspect(|operation| operation.settle());
+            work.operation().inspect(|operation| operation.cancel_and_wait());
             let failure = collect::<O>(work).and_then(Result::err);
             work.failure.set(failure.filter(|&errno| errno != libc::ECANCELED));
         }
@@ -231,7 +235,7 @@ pub(super) unsafe fn receive<F: Family>(
 ) -> c_int {
     // SAFETY: the C contract.
     unsafe {
-        let Some(work) = Work::<F>::of(request) else { return libc::EINVAL };
+        let Some(work) = RequestState::<F>::of(request) else { return libc::EINVAL };
         let errno = match work.value.take() {
             Some(value) => {
                 deliver(value, &work.core);
@@ -255,9 +259,11 @@ pub(super) unsafe fn receive_object<F: Family, T: Object>(
 ) -> c_int {
     // SAFETY: the C contract. There is an object to fill only if there is a value to fill it with.
     unsafe {
-        let has_value = Work::<F>::of(request).is_some_and(Work::has_value);
-        match Room::reserve(parent, if has_value { place } else { ptr::null_mut() }) {
-            Ok(room) => receive::<F>(request, |value, core| room.fill(make(value, core))),
+        let has_value = RequestState::<F>::of(request).is_some_and(RequestState::has_value);
+        match Reservation::reserve(parent, if has_value { place } else { ptr::null_mut() }) {
+            Ok(reservation) => {
+                receive::<F>(request, |value, core| reservation.fill(make(value, core)))
+            }
             Err(errno) => errno,
         }
     }

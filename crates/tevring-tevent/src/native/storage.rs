@@ -5,12 +5,12 @@ use std::io;
 
 use tevring::op::{Fsync, Read, Sink, Source, Write};
 
-use super::arguments::{aligned_copy, aligned_room_to_read, copy, room_to_read};
+use super::arguments::{aligned_copy, aligned_read_buffer, copy, read_buffer};
 use super::buffer::Buffer;
 use super::file::{File, descriptor_of, tevring_file_fd};
 use super::request::{Family, Single, receive, receive_object, send};
 use crate::request::types::Request;
-use crate::support::process::{Outcome, give};
+use crate::support::process::{Outcome, write_out};
 use crate::support::talloc::Parent;
 use crate::types::Context;
 
@@ -43,8 +43,8 @@ impl<B: Sink + Into<Buffer>> Single for Read<B> {
     }
 }
 
-fn read<B: Sink>(file: Option<&File>, room: Outcome<B>, offset: i64) -> Outcome<Read<B>> {
-    Ok(Read::new(&descriptor_of(file)?, room?).at(position(offset)?))
+fn read<B: Sink>(file: Option<&File>, buffer: Outcome<B>, offset: i64) -> Outcome<Read<B>> {
+    Ok(Read::new(&descriptor_of(file)?, buffer?).at(position(offset)?))
 }
 
 #[unsafe(no_mangle)]
@@ -59,9 +59,9 @@ unsafe extern "C" fn tevring_pread_send(
     // SAFETY: the C contract.
     unsafe {
         if needs_alignment(file, size) {
-            send(parent, ev, name, || read(file, aligned_room_to_read(size), offset))
+            send(parent, ev, name, || read(file, aligned_read_buffer(size), offset))
         } else {
-            send(parent, ev, name, || read(file, room_to_read(size), offset))
+            send(parent, ev, name, || read(file, read_buffer(size), offset))
         }
     }
 }
@@ -118,7 +118,7 @@ unsafe extern "C" fn tevring_pwrite_send(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevring_pwrite_recv(request: *mut Request, written: *mut usize) -> c_int {
     // SAFETY: the C contract.
-    unsafe { receive::<Writing>(request, |count, _| give(written, count)) }
+    unsafe { receive::<Writing>(request, |count, _| write_out(written, count)) }
 }
 
 impl Family for Fsync {

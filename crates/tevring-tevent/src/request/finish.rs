@@ -189,7 +189,7 @@ unsafe extern "C" fn tevent_req_poll(request: *mut Request, context: *mut Contex
             if scope.get_or_insert_with(|| Scope::new(context)).is_freed() {
                 return fail(libc::EINVAL, false);
             }
-            if (*request).is_stranded() {
+            if (*request).is_orphaned() {
                 return fail(libc::ECANCELED, false);
             }
             if _tevent_loop_once(context, c"tevent_req_poll".as_ptr()) != 0 {

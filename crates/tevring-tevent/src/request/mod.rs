@@ -21,7 +21,7 @@ use self::finish::{_tevent_req_error, _tevent_req_nomem};
 use self::types::{CallbackFn, CancelFn, CleanupFn, Named, Request, State, free_event, survives};
 use crate::event::immediate::_tevent_create_immediate;
 use crate::support::call_depth::Step;
-use crate::support::process::give;
+use crate::support::process::write_out;
 use crate::support::talloc::{self, Parent};
 use crate::types::Immediate;
 
@@ -172,9 +172,9 @@ unsafe extern "C" fn tevent_req_is_error(
     // SAFETY: the C contract.
     unsafe {
         if state == State::USER_ERROR {
-            give(error_out, request.error.get());
+            write_out(error_out, request.error.get());
         }
-        give(state_out, state);
+        write_out(state_out, state);
     }
     true
 }

@@ -40,7 +40,12 @@ impl Request {
         if matches { self.data.get() } else { ptr::null_mut() }
     }
 
-    pub(crate) fn set_stoppers(&self, cancel: CancelFn, cleanup: CleanupFn, name: &'static CStr) {
+    pub(crate) fn set_cancel_and_cleanup(
+        &self,
+        cancel: CancelFn,
+        cleanup: CleanupFn,
+        name: &'static CStr,
+    ) {
         _tevent_req_set_cancel_fn(self, Some(cancel), name.as_ptr());
         _tevent_req_set_cleanup_fn(self, Some(cleanup), name.as_ptr());
     }

@@ -10,8 +10,8 @@ use std::ptr;
 use libc::{pid_t, timeval};
 
 use super::list::{Links, List};
-use super::types::{Moment, Profile, Request, State};
-use crate::support::process::give;
+use super::types::{Profile, Request, State, Timestamp};
+use crate::support::process::write_out;
 use crate::support::talloc::{self, Parent};
 use crate::support::timeval::{ZERO, tevent_timeval_current};
 
@@ -26,7 +26,7 @@ impl Profile {
     }
 }
 
-impl Moment {
+impl Timestamp {
     const fn unset() -> Self {
         Self { location: Cell::new(ptr::null()), time: Cell::new(ZERO) }
     }
@@ -36,11 +36,11 @@ impl Moment {
         self.time.set(time);
     }
 
-    unsafe fn give(&self, location_out: *mut *const c_char, time_out: *mut timeval) {
+    unsafe fn write_out(&self, location_out: *mut *const c_char, time_out: *mut timeval) {
         // SAFETY: the caller vouches for both places.
         unsafe {
-            give(location_out, self.location.get());
-            give(time_out, self.time.get());
+            write_out(location_out, self.location.get());
+            write_out(time_out, self.time.get());
         }
     }
 }
@@ -49,8 +49,8 @@ impl Moment {
 unsafe extern "C" fn tevent_req_profile_create(owner: Parent) -> *mut Profile {
     let empty = Profile {
         name: Cell::new(ptr::null()),
-        start: Moment::unset(),
-        stop: Moment::unset(),
+        start: Timestamp::unset(),
+        stop: Timestamp::unset(),
         pid: Cell::new(0),
         state: Cell::new(State::INIT),
         error: Cell::new(0),
@@ -172,7 +172,7 @@ extern "C" fn tevent_req_profile_next(profile: &Profile) -> *const Profile {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tevent_req_profile_get_name(profile: &Profile, name: *mut *const c_char) {
     // SAFETY: the C contract.
-    unsafe { give(name, profile.name.get()) }
+    unsafe { write_out(name, profile.name.get()) }
 }
 
 #[unsafe(no_mangle)]
@@ -182,7 +182,7 @@ unsafe extern "C" fn tevent_req_profile_get_start(
     time: *mut timeval,
 ) {
     // SAFETY: the C contract.
-    unsafe { profile.start.give(location, time) }
+    unsafe { profile.start.write_out(location, time) }
 }
 
 #[unsafe(no_mangle)]
@@ -192,7 +192,7 @@ unsafe extern "C" fn tevent_req_profile_get_stop(
     time: *mut timeval,
 ) {
     // SAFETY: the C contract.
-    unsafe { profile.stop.give(location, time) }
+    unsafe { profile.stop.write_out(location, time) }
 }
 
 #[unsafe(no_mangle)]
@@ -204,9 +204,9 @@ unsafe extern "C" fn tevent_req_profile_get_status(
 ) {
     // SAFETY: the C contract.
     unsafe {
-        give(pid, profile.pid.get());
-        give(state, profile.state.get());
-        give(error, profile.error.get());
+        write_out(pid, profile.pid.get());
+        write_out(state, profile.state.get());
+        write_out(error, profile.error.get());
     }
 }
 

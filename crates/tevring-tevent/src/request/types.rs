@@ -81,7 +81,7 @@ impl Request {
     }
 
     /// Whether it is in progress, and those events went with a context or a wrapper.
-    pub(super) fn is_stranded(&self) -> bool {
+    pub(super) fn is_orphaned(&self) -> bool {
         // SAFETY: each is null or a child that stays while the request is in progress.
         unsafe {
             self.is_in_progress()
@@ -121,8 +121,8 @@ pub(super) unsafe fn free_event<T>(place: &Cell<*mut T>) {
 
 pub(super) struct Profile {
     pub(super) name: Cell<*const c_char>,
-    pub(super) start: Moment,
-    pub(super) stop: Moment,
+    pub(super) start: Timestamp,
+    pub(super) stop: Timestamp,
     pub(super) pid: Cell<pid_t>,
     pub(super) state: Cell<State>,
     pub(super) error: Cell<u64>,
@@ -141,7 +141,7 @@ impl Member for Profile {
     }
 }
 
-pub(super) struct Moment {
+pub(super) struct Timestamp {
     pub(super) location: Cell<*const c_char>,
     pub(super) time: Cell<timeval>,
 }

@@ -5,19 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Tells any thread whether an object has been freed.
 #[derive(Clone)]
-pub(crate) struct Presence(Arc<AtomicBool>);
+pub(crate) struct AliveFlag(Arc<AtomicBool>);
 
-impl Presence {
+impl AliveFlag {
     pub(crate) fn new() -> Self {
         Self(Arc::new(AtomicBool::new(true)))
     }
 
-    pub(crate) fn holds(&self) -> bool {
+    pub(crate) fn is_set(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Returns whether it held until now.
-    pub(crate) fn withdraw(&self) -> bool {
+    /// Returns whether it was set until now.
+    pub(crate) fn clear(&self) -> bool {
         self.0.swap(false, Ordering::Relaxed)
     }
 }

@@ -28,12 +28,12 @@ unsafe extern "C" {
 #[derive(Default)]
 pub(crate) struct Logger {
     pub(crate) sink: Cell<Option<(LogFn, *mut c_void)>>,
-    pub(crate) most_verbose: Cell<c_int>,
+    pub(crate) max_level: Cell<c_int>,
 }
 
 impl Logger {
     pub(crate) fn log(&self, level: c_int, text: impl FnOnce() -> String) {
-        if let Some((log, context)) = self.sink.get().filter(|_| level <= self.most_verbose.get()) {
+        if let Some((log, context)) = self.sink.get().filter(|_| level <= self.max_level.get()) {
             let text = CString::new(text()).unwrap_or_default();
             // SAFETY: the C contract; the format takes one string.
             unsafe { tevring_log_through(log, context, level, c"%s\n".as_ptr(), text.as_ptr()) };
@@ -64,12 +64,12 @@ pub(crate) fn call_abort_fn(text: &str) {
 /// For a misuse after which memory would be corrupted.
 #[cold]
 pub(crate) fn hard_abort(text: &str) -> ! {
-    tell_operator(text);
+    print_warning(text);
     std::process::abort()
 }
 
 /// Writes a line to standard error, which Samba's daemons point at their logs.
-pub(crate) fn tell_operator(text: &str) {
+pub(crate) fn print_warning(text: &str) {
     let _ = std::io::stderr().write_all(format!("tevring: {}\n", text.trim_end()).as_bytes());
 }
 

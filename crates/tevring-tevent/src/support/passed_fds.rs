@@ -15,21 +15,21 @@ use tevring::engine::{Generation, generation};
 
 use super::process::{Outcome, errno_in};
 
-/// How many threads have spares, so that a wait need not look for its own.
-static THREADS_WITH_SPARES: AtomicUsize = AtomicUsize::new(0);
+/// How many threads have deferred a close, so that a wait need not look for its own.
+static THREADS_WITH_DEFERRED: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// Another thread could close one just as this thread takes the lock again.
-    static SPARES: RefCell<Vec<Spare>> = const { RefCell::new(Vec::new()) };
+    static DEFERRED: RefCell<Vec<DeferredFd>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A duplicate that has been put aside. Only [`Spare::into_fd`] leads to its close.
-struct Spare {
+/// A duplicate that has been put aside. Only [`DeferredFd::into_fd`] leads to its close.
+struct DeferredFd {
     number: RawFd,
     generation: Generation,
 }
 
-impl Spare {
+impl DeferredFd {
     /// A forked child may have reused the number.
     fn is_ours(&self) -> bool {
         self.generation == generation()
@@ -42,30 +42,31 @@ impl Spare {
 }
 
 /// `None` if the thread is ending.
-fn with_spares<T>(work: impl FnOnce(&mut Vec<Spare>) -> T) -> Option<T> {
-    let counted = |spares: &RefCell<Vec<Spare>>| {
-        let spares = &mut *spares.borrow_mut();
-        let (had_none, answer) = (spares.is_empty(), work(spares));
-        match (had_none, spares.is_empty()) {
-            (true, false) => _ = THREADS_WITH_SPARES.fetch_add(1, Ordering::Relaxed),
-            (false, true) => _ = THREADS_WITH_SPARES.fetch_sub(1, Ordering::Relaxed),
+fn with_deferred<T>(work: impl FnOnce(&mut Vec<DeferredFd>) -> T) -> Option<T> {
+    let counted = |list: &RefCell<Vec<DeferredFd>>| {
+        let list = &mut *list.borrow_mut();
+        let (had_none, answer) = (list.is_empty(), work(list));
+        match (had_none, list.is_empty()) {
+            (true, false) => _ = THREADS_WITH_DEFERRED.fetch_add(1, Ordering::Relaxed),
+            (false, true) => _ = THREADS_WITH_DEFERRED.fetch_sub(1, Ordering::Relaxed),
             _ => {}
         }
         answer
     };
-    SPARES.try_with(counted).ok()
+    DEFERRED.try_with(counted).ok()
 }
 
-/// Closes this thread's spares whose locks are gone.
+/// Closes this thread's deferred descriptors whose locks are gone.
 #[inline(always)]
-pub(crate) fn close_unlocked_spares() {
+pub(crate) fn close_unlocked_fds() {
     #[cold]
-    fn sweep(spares: &mut Vec<Spare>) {
-        let is_spent = |spare: &mut Spare| !spare.is_ours() || !is_locked_by_us(spare.number);
-        spares.extract_if(.., is_spent).for_each(|spare| drop(spare.into_fd()));
+    fn sweep(list: &mut Vec<DeferredFd>) {
+        let is_spent =
+            |deferred: &mut DeferredFd| !deferred.is_ours() || !is_locked_by_us(deferred.number);
+        list.extract_if(.., is_spent).for_each(|deferred| drop(deferred.into_fd()));
     }
-    if THREADS_WITH_SPARES.load(Ordering::Relaxed) > 0 {
-        with_spares(sweep);
+    if THREADS_WITH_DEFERRED.load(Ordering::Relaxed) > 0 {
+        with_deferred(sweep);
     }
 }
 
@@ -76,7 +77,7 @@ impl Duplicates {
     pub(crate) fn of(numbers: &[RawFd]) -> Outcome<Self> {
         let mut copies = Self(Vec::new());
         for &number in numbers {
-            copies.0.push(spare_for(number).map_or_else(|| duplicate(number), Ok)?);
+            copies.0.push(reuse_deferred(number).map_or_else(|| duplicate(number), Ok)?);
         }
         // A copy can have a number only if the program did not.
         if copies.0.iter().any(|copy| numbers.contains(&copy.as_raw_fd())) {
@@ -93,8 +94,8 @@ impl Duplicates {
 impl Drop for Duplicates {
     fn drop(&mut self) {
         for copy in self.0.drain(..).filter(|copy| is_locked_by_us(copy.as_raw_fd())) {
-            let spare = Spare { number: copy.into_raw_fd(), generation: generation() };
-            with_spares(|spares| spares.push(spare));
+            let deferred = DeferredFd { number: copy.into_raw_fd(), generation: generation() };
+            with_deferred(|list| list.push(deferred));
         }
     }
 }
@@ -110,9 +111,9 @@ fn duplicate(number: RawFd) -> Outcome<OwnedFd> {
 }
 
 /// Without this, each send of a file that stays locked would cost a descriptor.
-fn spare_for(number: RawFd) -> Option<OwnedFd> {
-    let fits = |spare: &Spare| spare.is_ours() && is_duplicate(spare.number, number);
-    with_spares(|spares| spares.iter().position(fits).map(|at| spares.swap_remove(at)))??.into_fd()
+fn reuse_deferred(number: RawFd) -> Option<OwnedFd> {
+    let fits = |deferred: &DeferredFd| deferred.is_ours() && is_duplicate(deferred.number, number);
+    with_deferred(|list| list.iter().position(fits).map(|at| list.swap_remove(at)))??.into_fd()
 }
 
 fn is_duplicate(first: RawFd, second: RawFd) -> bool {

@@ -38,7 +38,7 @@ pub(crate) fn errno_in(error: io::Error) -> c_int {
 }
 
 /// Fills in a result, unless the caller passed null for it.
-pub(crate) unsafe fn give<T>(place: *mut T, value: T) {
+pub(crate) unsafe fn write_out<T>(place: *mut T, value: T) {
     if !place.is_null() {
         // SAFETY: the caller vouches for the place.
         unsafe { place.write(value) };

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tevring::engine::{Config, FeatureSet, environment};
 use tevring::{Backend, Error, Readiness};
 
-use super::log::tell_operator;
+use super::log::print_warning;
 
 /// One of our back ends.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
-pub(crate) enum Flavour {
+pub(crate) enum BackendKind {
     #[default]
     Auto,
     Epoll,
@@ -35,10 +35,10 @@ static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| Environment {
 static RING_IS_BLOCKED: AtomicBool = AtomicBool::new(false);
 
 fn or_default<T: Default>(setting: tevring::Result<T>, instead: &str) -> T {
-    setting.inspect_err(|error| tell_operator(&format!("{error}; {instead}"))).unwrap_or_default()
+    setting.inspect_err(|error| print_warning(&format!("{error}; {instead}"))).unwrap_or_default()
 }
 
-impl Flavour {
+impl BackendKind {
     /// What `standard` stands for.
     pub(crate) fn standard() -> Self {
         match ENVIRONMENT.backend {
@@ -65,7 +65,7 @@ impl Flavour {
 pub(crate) fn ring_was_refused(why: &Error) {
     static TOLD: AtomicBool = AtomicBool::new(false);
     if !TOLD.swap(true, Ordering::Relaxed) {
-        tell_operator(&format!("{why}; using the standard back end"));
+        print_warning(&format!("{why}; using the standard back end"));
     }
     if !matches!(
         why.raw_os_error(),

@@ -17,9 +17,9 @@ use tevring::engine::{Engine, Mailbox, SignalReader, Token};
 
 use self::tracers::{Kind, Tracers};
 use self::waiting::Waiting;
-use crate::support::alive_flag::Presence;
+use crate::support::alive_flag::AliveFlag;
 use crate::support::log::Logger;
-use crate::support::settings::Flavour;
+use crate::support::settings::BackendKind;
 use crate::support::talloc::{Object, Parent};
 
 pub(crate) type Text = *const c_char;
@@ -52,11 +52,11 @@ pub(crate) struct Core {
     pub(crate) ops: &'static Ops,
     pub(crate) logger: Logger,
     pub(crate) tracers: Tracers,
-    pub(crate) mail: RefCell<Option<Rc<Mail>>>,
+    pub(crate) receiver: RefCell<Option<Rc<Receiver>>>,
     pub(crate) signal_events: Cell<usize>,
     /// The thread on which this context last served signals, and the count of deliveries then.
     pub(crate) signals_seen: Cell<Option<(libc::pthread_t, u64)>>,
-    pub(crate) flavour: Cell<Flavour>,
+    pub(crate) backend_kind: Cell<BackendKind>,
     pub(crate) waiting: Waiting,
     pub(crate) nesting: Nesting,
     pub(crate) wrappers: Cell<usize>,
@@ -78,8 +78,8 @@ pub(crate) struct Wrapper {
     pub(crate) ops: *const WrapperOps,
     pub(crate) state: Data,
     pub(crate) in_use: Cell<bool>,
-    /// Withdrawn when the wrapper is freed.
-    pub(crate) presence: Presence,
+    /// Cleared when the wrapper is freed.
+    pub(crate) alive: AliveFlag,
 }
 
 // Events.
@@ -173,37 +173,37 @@ impl Object for SignalEvent {
 // Messages from other threads.
 
 /// The loop's end of the mailbox.
-pub(crate) struct Mail {
+pub(crate) struct Receiver {
     pub(crate) mailbox: Arc<Mailbox<Message>>,
     pub(crate) spare: Cell<Vec<Message>>,
     pub(crate) proxies: Cell<usize>,
 }
 
 pub(crate) enum Message {
-    /// For a context or, while it is present, a wrapper.
+    /// For a context or, while it is alive, a wrapper.
     Immediate {
         immediate: *mut Immediate,
         handler: ImmediateHandler,
         call: Call,
         ev: *mut Context,
-        wrapper: Option<Presence>,
+        wrapper: Option<AliveFlag>,
     },
-    Parcel {
-        parcel: *mut Parcel,
+    ProxyCall {
+        proxy_call: *mut ProxyCall,
         proxy: *mut Proxy,
-        presence: Presence,
+        alive: AliveFlag,
     },
 }
 
 // SAFETY: the sender gives up what a message points to, and only the loop's thread follows `ev`
-// and `proxy`, after checking that they are present.
+// and `proxy`, after checking that they are alive.
 unsafe impl Send for Message {}
 
-/// `struct tevent_thread_proxy`. Other threads read only its mailbox and presence.
+/// `struct tevent_thread_proxy`. Other threads read only its mailbox and flag.
 pub(crate) struct Proxy {
     pub(crate) mailbox: Arc<Mailbox<Message>>,
-    pub(crate) presence: Presence,
-    pub(crate) mail: Rc<Mail>,
+    pub(crate) alive: AliveFlag,
+    pub(crate) receiver: Rc<Receiver>,
 }
 
 impl Object for Proxy {
@@ -212,15 +212,15 @@ impl Object for Proxy {
 
 /// Owns what was sent through a proxy. It runs on an immediate of its own, because the handler
 /// may send the caller's straight back to another thread.
-pub(crate) struct Parcel {
-    pub(crate) carrier: *mut Immediate,
+pub(crate) struct ProxyCall {
+    pub(crate) trigger: *mut Immediate,
     pub(crate) immediate: *mut Immediate,
     pub(crate) handler: ImmediateHandler,
     pub(crate) data: *mut c_void,
 }
 
-impl Object for Parcel {
-    const NAME: &CStr = c"struct tevring_parcel";
+impl Object for ProxyCall {
+    const NAME: &CStr = c"struct tevring_proxy_call";
 }
 
 // Tables of functions.

@@ -65,7 +65,7 @@ pub(crate) struct Tracers {
 
 impl Tracers {
     #[inline(always)]
-    pub(crate) fn note(&self, point: LoopPoint) {
+    pub(crate) fn trace_loop(&self, point: LoopPoint) {
         if let (Some(callback), data) = self.passes.0.get() {
             // SAFETY: the C contract.
             unsafe { callback(point, data) };
@@ -73,16 +73,16 @@ impl Tracers {
     }
 
     #[inline]
-    pub(crate) fn note_event(&self, kind: Kind, event: *const c_void, point: EventPoint) {
+    pub(crate) fn trace_event(&self, kind: Kind, event: *const c_void, point: EventPoint) {
         self.events[kind as usize].call(event, point);
     }
 
     #[inline(always)]
-    pub(crate) fn follow_passes(&self) -> bool {
+    pub(crate) fn has_loop_callback(&self) -> bool {
         self.passes.0.get().0.is_some()
     }
 
-    pub(crate) fn follow_events(&self) -> bool {
+    pub(crate) fn has_event_callback(&self) -> bool {
         self.events.iter().any(|callback| callback.0.get().0.is_some())
     }
 

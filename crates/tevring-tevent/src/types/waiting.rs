@@ -13,11 +13,11 @@ pub(crate) const FOR_EVER: u32 = i32::MAX as u32;
 
 pub(crate) struct Waiting {
     pub(crate) seconds: Cell<u32>,
-    /// What the engine was last told. The flavour's own answer changes once the ring is refused.
+    /// What the engine was last told. The kind's own answer changes once the ring is refused.
     pub(crate) backend: Cell<Backend>,
-    pub(crate) hears_clock_steps: Cell<bool>,
-    pub(crate) under_way: RefCell<Option<Sleep>>,
-    /// A ring after this would end the next wait. It is set before the program's lock is retaken.
+    pub(crate) watches_clock: Cell<bool>,
+    pub(crate) in_progress: RefCell<Option<ActiveWait>>,
+    /// A notification after this would end the next wait. It is set before the program's lock is retaken.
     pub(crate) is_over: AtomicBool,
 }
 
@@ -26,8 +26,8 @@ impl Waiting {
         Self {
             seconds: Cell::new(DEFAULT_SECONDS),
             backend: Cell::new(backend),
-            hears_clock_steps: Cell::new(false),
-            under_way: RefCell::new(None),
+            watches_clock: Cell::new(false),
+            in_progress: RefCell::new(None),
             is_over: AtomicBool::new(false),
         }
     }
@@ -39,7 +39,7 @@ impl Waiting {
 }
 
 /// A wait during which the program's code can change the context.
-pub(crate) struct Sleep {
+pub(crate) struct ActiveWait {
     pub(crate) notifier: Arc<Notifier>,
     pub(crate) first_timer: Nanos,
 }
