@@ -31,10 +31,8 @@ impl Message {
 
 impl Receiver {
     fn of(core: &Core) -> Option<Rc<Self>> {
-        if let Some(receiver) =
-            core.receiver.borrow().as_ref().filter(|receiver| receiver.mailbox.is_ours())
-        {
-            return Some(receiver.clone());
+        if let Some(receiver) = core.receiver.get().filter(|receiver| receiver.mailbox.is_ours()) {
+            return Some(receiver);
         }
         let notifier = core.engine.notifier().map_err(|error| fail(errno_of(&error), ())).ok()?;
         let receiver = Rc::new(Self {
@@ -42,7 +40,7 @@ impl Receiver {
             spare: Cell::default(),
             proxies: Cell::new(0),
         });
-        core.receiver.replace(Some(receiver.clone()));
+        core.receiver.set(Some(receiver.clone()));
         Some(receiver)
     }
 
@@ -56,6 +54,7 @@ impl Receiver {
     }
 
     /// Schedules what has arrived: immediates in order, and proxy calls newest first, as tevent does.
+    #[inline(never)]
     pub(crate) fn deliver(&self, core: &Core) {
         let (mut messages, mut proxy_calls, mut orphans) =
             (self.spare.take(), Vec::new(), Vec::new());

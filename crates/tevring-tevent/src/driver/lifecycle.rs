@@ -1,6 +1,6 @@
 //! Making, resetting and freeing contexts and wrappers.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
@@ -14,6 +14,7 @@ use crate::support::alive_flag::AliveFlag;
 use crate::support::log::Logger;
 use crate::support::passed_fds::close_unlocked_fds;
 use crate::support::process::fail;
+use crate::support::rc_cell::RcCell;
 use crate::support::settings::BackendKind;
 use crate::support::talloc::{self, Parent};
 use crate::types::tracers::Tracers;
@@ -74,7 +75,7 @@ unsafe extern "C" fn tevent_context_init_ops(
         ops,
         logger: Logger::default(),
         tracers: Tracers::default(),
-        receiver: RefCell::new(None),
+        receiver: RcCell::empty(),
         signal_events: Cell::new(0),
         signals_seen: Cell::new(None),
         backend_kind: Cell::new(backend_kind),

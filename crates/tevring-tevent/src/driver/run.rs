@@ -23,11 +23,25 @@ unsafe fn runnable(ev: *mut Context, function: &str) -> Option<Rc<Core>> {
     unsafe {
         let scope = &(*ev).scope;
         if scope.wrapper.is_some() {
-            abort_with(ev, &format!("tevent_wrapper_glue_{function}() called"));
-            return fail(libc::ENOSYS, None);
+            refuse_wrapper(ev, function);
+            return None;
         }
         Some(scope.core.clone())
     }
+}
+
+#[cold]
+unsafe fn refuse_wrapper(ev: *mut Context, function: &str) {
+    // SAFETY: the caller vouches for the context.
+    unsafe { abort_with(ev, &format!("tevent_wrapper_glue_{function}() called")) };
+    fail(libc::ENOSYS, ());
+}
+
+#[cold]
+unsafe fn refuse_nesting(ev: *mut Context, location: *const c_char) -> c_int {
+    // SAFETY: the caller vouches for the context and the string.
+    unsafe { abort_with(ev, &format!("tevent_loop_once() nesting at {}", show(location))) };
+    fail(libc::ELOOP, -1)
 }
 
 /// Runs `body` one level deeper, between the two calls of the nesting hook.
@@ -42,8 +56,7 @@ unsafe fn nested(
         let Some(core) = runnable(ev, "loop_once") else { return -1 };
         let outer = core.nesting.level.get();
         if outer > 0 && !core.nesting.allowed.get() {
-            abort_with(ev, &format!("tevent_loop_once() nesting at {}", show(location)));
-            return fail(libc::ELOOP, -1);
+            return refuse_nesting(ev, location);
         }
         core.nesting.level.set(outer + 1);
         let mut scratch = ptr::null_mut::<c_void>();
@@ -153,8 +166,9 @@ fn pass(core: &Core) -> c_int {
     if signal::dispatch(core) {
         return 0;
     }
-    let receiver = core.receiver.borrow().as_ref().filter(|receiver| receiver.has_any()).cloned();
-    if let Some(receiver) = receiver {
+    if let Some(receiver) = core.receiver.get()
+        && receiver.has_any()
+    {
         receiver.deliver(core);
         if core.ev.get().is_null() {
             return 0;
@@ -170,8 +184,20 @@ fn pass(core: &Core) -> c_int {
         core.tracers.trace_loop(LoopPoint::BeforeWait);
         core.tracers.trace_loop(LoopPoint::AfterWait);
     }
-    // Detaching or parking an event is progress enough: the caller may have nothing left to wait for.
-    let (mut progress, mut waited) = (false, false);
+    match found {
+        Some(event) if event::dispatch(core, event) => 0,
+        _ => wait_and_dispatch(core, found.is_some()),
+    }
+}
+
+/// The rest of a pass that has run no handler yet. It is out of line, or its preparations would be
+/// made in every pass.
+///
+/// Detaching or parking an event is `progress`: the caller may have nothing left to wait for.
+#[inline(never)]
+fn wait_and_dispatch(core: &Core, mut progress: bool) -> c_int {
+    let mut found = if progress { core.engine.watch_or_timer() } else { None };
+    let mut waited = false;
     loop {
         match found {
             Some(event) if event::dispatch(core, event) => return 0,
@@ -196,7 +222,7 @@ impl Core {
     fn has_events(&self) -> bool {
         self.engine.outlook() != Outlook::Empty
             || self.signal_events.get() > 0
-            || self.receiver.borrow().as_ref().is_some_and(|receiver| receiver.has_proxies())
+            || self.receiver.get().is_some_and(|receiver| receiver.has_proxies())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What all kinds of event have in common: attaching, running and being freed.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
@@ -11,6 +11,7 @@ use super::signal_list;
 use crate::context::abort_with;
 use crate::context::wrapper::{HandlerArgs, Side};
 use crate::support::process::fail;
+use crate::support::rc_cell::RcCell;
 use crate::support::talloc::{self, Object, Parent};
 use crate::types::tracers::{EventPoint, Kind};
 use crate::types::{Call, Context, Core, Event, Scope, Wrapper};
@@ -19,7 +20,8 @@ impl Event {
     pub(super) fn new(kind: Kind, call: Call) -> Self {
         Self {
             kind,
-            scope: RefCell::new(None),
+            core: RcCell::empty(),
+            wrapper: RcCell::empty(),
             token: Cell::new(None),
             call: Cell::new(call),
             tag: Cell::new(0),
@@ -30,11 +32,11 @@ impl Event {
 
     #[inline]
     pub(super) fn core(&self) -> Option<Rc<Core>> {
-        self.scope.borrow().as_ref().map(|scope| scope.core.clone())
+        self.core.get()
     }
 
     pub(crate) fn is_attached(&self) -> bool {
-        self.scope.borrow().is_some()
+        self.core.is_some()
     }
 
     #[inline]
@@ -44,7 +46,8 @@ impl Event {
 
     #[inline]
     pub(super) fn attach(&self, scope: &Scope, token: Option<Token>) {
-        self.scope.replace(Some(scope.clone()));
+        self.core.set(Some(scope.core.clone()));
+        self.wrapper.set(scope.wrapper.clone());
         self.token.set(token);
         scope.core.changed();
         self.trace(&scope.core, EventPoint::Attach);
@@ -53,7 +56,8 @@ impl Event {
     /// Stops the event for good, or an immediate until it is scheduled again.
     #[inline]
     pub(super) fn detach(&self) {
-        let Some(Scope { core, .. }) = self.scope.take() else { return };
+        let Some(core) = self.core.take() else { return };
+        self.wrapper.set(None);
         match self.token.take() {
             Some(token) => drop(core.engine.remove(token)),
             None if self.kind == Kind::Signal => signal_list::deregister(&core, self),
@@ -66,19 +70,13 @@ impl Event {
     /// Notes that the event was added through `scope`'s wrapper, if that is one.
     #[inline]
     pub(super) fn wrap(&self, scope: &Scope) {
-        if scope.wrapper.is_some()
-            && let Some(own) = &mut *self.scope.borrow_mut()
-        {
-            own.wrapper.clone_from(&scope.wrapper);
+        if scope.wrapper.is_some() && self.is_attached() {
+            self.wrapper.set(scope.wrapper.clone());
         }
     }
 
     pub(super) fn is_wrapped_by(&self, wrapper: &Rc<Wrapper>) -> bool {
-        self.scope
-            .borrow()
-            .as_ref()
-            .and_then(|scope| scope.wrapper.as_ref())
-            .is_some_and(|own| Rc::ptr_eq(own, wrapper))
+        self.wrapper.get().is_some_and(|own| Rc::ptr_eq(&own, wrapper))
     }
 
     /// The end of a destructor: 0 to let the memory go, or -1 until the handler has returned.
@@ -154,31 +152,11 @@ pub(super) unsafe fn run(
     unsafe {
         let event = &*this;
         event.busy.set(event.busy.get() + 1);
-        let Call { data, name, location } = event.call.get();
-        let wrapper = event.scope.borrow().as_ref().and_then(|scope| scope.wrapper.clone());
-        let entered = wrapper.and_then(|wrapper| wrapper.enter().map(|ev| (wrapper, ev)));
-        let hook = |side| {
-            if let Some((wrapper, _)) = &entered {
-                wrapper.call_hook(
-                    side,
-                    core.ev.get(),
-                    this.cast_mut().cast(),
-                    args,
-                    name,
-                    location,
-                );
-            }
+        let data = event.call.get().data;
+        let runs = match event.wrapper.get() {
+            None => call_handler(event, core, core.ev.get(), data, handler),
+            Some(wrapper) => call_wrapped(this, core, wrapper, args, handler),
         };
-        hook(Side::Before);
-        event.trace(core, EventPoint::BeforeHandler);
-        let runs = event.is_attached();
-        if runs {
-            handler(entered.as_ref().map_or(core.ev.get(), |(_, ev)| *ev), data);
-        }
-        hook(Side::After);
-        if let Some((wrapper, _)) = entered {
-            wrapper.leave();
-        }
         let spent = finish() && runs;
         event.busy.set(event.busy.get() - 1);
         if event.busy.get() == 0 && (spent || event.freed.get()) {
@@ -206,4 +184,44 @@ tag_accessors! {
     tevent_timer_set_tag, tevent_timer_get_tag;
     tevent_immediate_set_tag, tevent_immediate_get_tag;
     tevent_signal_set_tag, tevent_signal_get_tag;
+}
+
+/// Returns whether the event was still attached after the trace callback, and so ran.
+#[inline(always)]
+fn call_handler(
+    event: &Event,
+    core: &Core,
+    ev: *mut Context,
+    data: *mut c_void,
+    handler: impl FnOnce(*mut Context, *mut c_void),
+) -> bool {
+    event.trace(core, EventPoint::BeforeHandler);
+    event.is_attached().then(|| handler(ev, data)).is_some()
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn call_wrapped(
+    this: *const Event,
+    core: &Core,
+    wrapper: Rc<Wrapper>,
+    args: HandlerArgs,
+    handler: impl FnOnce(*mut Context, *mut c_void),
+) -> bool {
+    // SAFETY: the caller keeps the event allocated; the C contract.
+    unsafe {
+        let event = &*this;
+        let Call { data, name, location } = event.call.get();
+        let Some(ev) = wrapper.enter() else {
+            return call_handler(event, core, core.ev.get(), data, handler);
+        };
+        let hook = |side| {
+            wrapper.call_hook(side, core.ev.get(), this.cast_mut().cast(), args, name, location)
+        };
+        hook(Side::Before);
+        let runs = call_handler(event, core, ev, data, handler);
+        hook(Side::After);
+        wrapper.leave();
+        runs
+    }
 }

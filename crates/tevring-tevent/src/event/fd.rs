@@ -126,21 +126,26 @@ pub(super) fn closed(fde: &Fd, core: &Core) {
 
 /// Returns whether the handler ran.
 #[inline(always)]
-pub(super) unsafe fn ready(this: *const Fd, core: &Core, condition: Condition) -> bool {
+pub(super) unsafe fn ready(
+    this: *const Fd,
+    core: &Core,
+    ready: Interest,
+    condition: Condition,
+) -> bool {
     // SAFETY: the caller vouches for the event; the C contract.
     unsafe {
         let wanted = (*this).flags.get();
-        let mut flags = wanted & to_flags(condition.named());
+        let mut flags = wanted & to_flags(ready);
         if condition.is_broken() {
             // tevent tells a mere writer nothing of a hang-up, and its callers count on that.
             if wanted & (READ | FAILURE) == 0 {
                 set_flags(this.cast_mut(), wanted & !WRITE);
                 return false;
             }
-            flags |= wanted & (READ | FAILURE);
+            flags = wanted & (READ | FAILURE | to_flags(condition.named()));
         }
         if flags != 0 {
-            let handler = |ev, data| ((*this).handler)(ev, this.cast_mut(), flags, data);
+            let handler = move |ev, data| ((*this).handler)(ev, this.cast_mut(), flags, data);
             common::run(this.cast(), core, HandlerArgs::Fd { flags }, handler, || false);
         }
         flags != 0

@@ -128,7 +128,7 @@ pub(crate) unsafe extern "C" fn schedule(
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub(super) unsafe fn due(this: *const Immediate, core: &Core) {
     // SAFETY: the caller vouches for the immediate, which `run` keeps allocated; the C contract.
     unsafe {

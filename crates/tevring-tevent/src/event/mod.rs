@@ -12,26 +12,35 @@ use std::rc::Rc;
 
 use tevring::engine::{Event as Found, Host, prefetch_lines};
 
+use self::operation::Progress;
 use crate::types::{Core, Event, Wrapper};
 
 /// Acts on what the engine found. Returns whether a handler ran.
 #[inline(always)]
 pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
     core.engine.look_ahead(|&event| prefetch_lines(event, 3));
-    let token = found.token();
+    let Found::Watch(token, ready, condition) = found else { return dispatch_other(core, found) };
     let Some(event) = core.engine.peek(token, |event| *event) else { return false };
+    // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
+    unsafe { fd::ready(event.cast(), core, ready, condition) }
+}
+
+/// Out of line, which leaves the registers to descriptor events.
+#[inline(never)]
+fn dispatch_other(core: &Core, found: Found) -> bool {
+    let Some(event) = core.engine.peek(found.token(), |event| *event) else { return false };
     // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
     unsafe {
         match found {
-            Found::Watch(_, _, condition) => return fd::ready(event.cast(), core, condition),
             Found::Immediate(_) => immediate::due(event.cast(), core),
-            Found::Timer(..) => timer::due(event.cast(), core, token),
+            Found::Timer(token, _) => timer::due(event.cast(), core, token),
             Found::WatchEnded(_) => fd::closed(&*event.cast(), core),
-            Found::Shot(_) | Found::Completion(_) => operation::report(event.cast(), core, found),
-            Found::Signal(_) => {}
+            Found::Shot(_) => operation::report(event.cast(), core, Progress::Item),
+            Found::Completion(_) => operation::report(event.cast(), core, Progress::End),
+            Found::Watch(..) | Found::Signal(_) => {}
         }
     }
-    !matches!(found, Found::WatchEnded(_) | Found::Signal(_))
+    !matches!(found, Found::WatchEnded(_) | Found::Signal(_) | Found::Watch(..))
 }
 
 /// Detaches all of a context's events, and closes its kernel objects.
@@ -45,7 +54,8 @@ pub(crate) fn detach_all(core: &Core) {
         // SAFETY: an event leaves the engine before it is freed, and no callback runs here.
         let event = unsafe { &*event };
         event.token.set(None);
-        event.scope.take();
+        event.core.set(None);
+        event.wrapper.set(None);
     }
 }
 

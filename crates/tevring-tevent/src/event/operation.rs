@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::rc::{Rc, Weak};
 
 use tevring::Shot;
-use tevring::engine::{Engine, Event as Found, Finished, Host, Token};
+use tevring::engine::{Engine, Finished, Host, Token};
 use tevring::op::Multishot;
 
 use super::common;
@@ -131,12 +131,11 @@ unsafe extern "C" fn destroy(operation: *mut Operation) -> c_int {
 }
 
 #[inline(never)]
-pub(super) unsafe fn report(this: *const Operation, core: &Core, found: Found) {
+pub(super) unsafe fn report(this: *const Operation, core: &Core, progress: Progress) {
     // SAFETY: the caller vouches for the event, which `run` keeps allocated. While it is attached,
     // its parent, which is the handler's data, is live.
     unsafe {
         let operation = &*this;
-        let progress = if matches!(found, Found::Shot(_)) { Progress::Item } else { Progress::End };
         if let Progress::Item = progress {
             // An earlier one is unclaimed only if its handler is running this pass.
             operation.pause_if_unclaimed();

@@ -114,7 +114,7 @@ fn prefetch(timer: *const Timer) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub(super) unsafe fn due(this: *const Timer, core: &Core, token: Token) {
     core.engine.peek_first_timer(TimeBase::Wall, |&next| prefetch(next.cast()));
     // SAFETY: the caller vouches for the timer, which `run` keeps allocated; the C contract.

@@ -5,6 +5,7 @@ pub(crate) mod call_depth;
 pub(crate) mod log;
 pub(crate) mod passed_fds;
 pub(crate) mod process;
+pub(crate) mod rc_cell;
 pub(crate) mod settings;
 pub(crate) mod talloc;
 pub(crate) mod timeval;

@@ -59,14 +59,15 @@ fn with_deferred<T>(work: impl FnOnce(&mut Vec<DeferredFd>) -> T) -> Option<T> {
 /// Closes this thread's deferred descriptors whose locks are gone.
 #[inline(always)]
 pub(crate) fn close_unlocked_fds() {
+    // Out of line, or every wait would pay to find the thread-local.
     #[cold]
-    fn sweep(list: &mut Vec<DeferredFd>) {
-        let is_spent =
-            |deferred: &mut DeferredFd| !deferred.is_ours() || !is_locked_by_us(deferred.number);
-        list.extract_if(.., is_spent).for_each(|deferred| drop(deferred.into_fd()));
+    #[inline(never)]
+    fn sweep() {
+        let is_spent = |fd: &mut DeferredFd| !fd.is_ours() || !is_locked_by_us(fd.number);
+        with_deferred(|list| list.extract_if(.., is_spent).for_each(|fd| drop(fd.into_fd())));
     }
     if THREADS_WITH_DEFERRED.load(Ordering::Relaxed) > 0 {
-        with_deferred(sweep);
+        sweep();
     }
 }
 

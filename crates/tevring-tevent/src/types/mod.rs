@@ -19,6 +19,7 @@ use self::tracers::{Kind, Tracers};
 use self::waiting::Waiting;
 use crate::support::alive_flag::AliveFlag;
 use crate::support::log::Logger;
+use crate::support::rc_cell::RcCell;
 use crate::support::settings::BackendKind;
 use crate::support::talloc::{Object, Parent};
 
@@ -52,7 +53,7 @@ pub(crate) struct Core {
     pub(crate) ops: &'static Ops,
     pub(crate) logger: Logger,
     pub(crate) tracers: Tracers,
-    pub(crate) receiver: RefCell<Option<Rc<Receiver>>>,
+    pub(crate) receiver: RcCell<Receiver>,
     pub(crate) signal_events: Cell<usize>,
     /// The thread on which this context last served signals, and the count of deliveries then.
     pub(crate) signals_seen: Cell<Option<(libc::pthread_t, u64)>>,
@@ -95,8 +96,10 @@ pub(crate) struct Call {
 /// The first field of every event, so that a pointer to one is a pointer to the other.
 pub(crate) struct Event {
     pub(crate) kind: Kind,
-    /// `None` while the event is detached.
-    pub(crate) scope: RefCell<Option<Scope>>,
+    /// Empty while the event is detached.
+    pub(crate) core: RcCell<Core>,
+    /// The wrapper through which it was added, while it is attached.
+    pub(crate) wrapper: RcCell<Wrapper>,
     pub(crate) token: Cell<Option<Token>>,
     pub(crate) call: Cell<Call>,
     pub(crate) tag: Cell<u64>,
