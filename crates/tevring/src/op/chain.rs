@@ -93,6 +93,10 @@ unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
         self.link().second()
     }
 
+    fn second_lane(&self) -> Lane {
+        self.link().second_lane()
+    }
+
     fn blocked_on(&mut self) -> Option<Wait> {
         self.link_mut().blocked_on()
     }

@@ -167,6 +167,11 @@ pub unsafe trait Describe: Any {
         None
     }
 
+    /// Its queue on the second descriptor. On its own target, only [`Lane::Free`] will do.
+    fn second_lane(&self) -> Lane {
+        Lane::Free
+    }
+
     /// What to wait for after `EAGAIN`, or `None` to absorb it.
     fn blocked_on(&mut self) -> Option<Wait> {
         match self.lane() {

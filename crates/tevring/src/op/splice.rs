@@ -23,8 +23,8 @@ pub(super) const SPLICE: Facts = Facts::new("Splice", 30, "5.11", Pool).changing
 
 /// Moves bytes between a pipe and another descriptor, as `splice(2)` does. The count may be short.
 ///
-/// It takes its turn among the writes to its target. Bytes that an abandoned read left on its
-/// source go first.
+/// It takes its turn among the writes to its target, and at the position of a file that is its
+/// source. Bytes that an abandoned read left on its source go first.
 pub struct Splice {
     common: Common,
     from: Option<Descriptor>,
@@ -207,6 +207,14 @@ unsafe impl Describe for Splice {
 
     fn second(&self) -> Option<&Descriptor> {
         self.from.as_ref()
+    }
+
+    /// Only a pipe can be spliced to from a file.
+    fn second_lane(&self) -> Lane {
+        let kinds = self.ends().map(|end| end.map(|fd| fd.0.kind()));
+        let uses_position =
+            kinds == [Some(Kind::File), Some(Kind::Pipe)] && self.offsets[0].is_none();
+        if uses_position { Lane::Output } else { Lane::Free }
     }
 
     /// The kernel installs nothing under another identity.

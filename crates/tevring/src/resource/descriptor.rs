@@ -93,8 +93,6 @@ pub(crate) struct Inner {
     in_flight: Cell<u32>,
     /// For input, for output, and for the rest.
     pub(crate) lanes: [Cell<Ends>; 3],
-    /// Operations that have it as their second descriptor, and so are on none of its lists.
-    pub(crate) guests: Cell<u32>,
     /// The flags that it had before we made it non-blocking, or found that it was, and in which process.
     flags_before: Cell<Option<(OFlags, Generation)>>,
     /// Whether it is writable, and whether it has `O_DIRECT`.
@@ -148,7 +146,6 @@ impl Descriptor {
             closer: Cell::new(None),
             in_flight: Cell::new(0),
             lanes: Default::default(),
-            guests: Cell::new(0),
             flags_before: Cell::new(None),
             mode: Cell::new(None),
             refuses_nowait: Cell::new(false),
@@ -363,9 +360,7 @@ impl Inner {
 
     /// Whether no operation refers to it.
     pub(crate) fn is_idle(&self) -> bool {
-        self.in_flight.get() == 0
-            && self.guests.get() == 0
-            && self.lanes.iter().all(|lane| lane.get().is_none())
+        self.in_flight.get() == 0 && self.lanes.iter().all(|lane| lane.get().is_none())
     }
 
     /// Puts another file behind an idle descriptor, and returns the old one.

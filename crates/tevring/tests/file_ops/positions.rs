@@ -6,7 +6,7 @@ use std::path::Path;
 
 use libc::{ESPIPE, O_APPEND, O_DIRECT, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY};
 use rustix::event::{EventfdFlags, eventfd};
-use tevring::op::{Install, Read, Write};
+use tevring::op::{Install, Read, Splice, Write};
 use tevring::{Buffer, Context};
 use tevring_testkit::Setup;
 
@@ -18,6 +18,7 @@ tests! {
         unbuffered_writes_and_reads_move_the_position,
         an_unbuffered_append_leaves_the_position_at_the_end,
         reads_and_writes_share_the_position_in_order,
+        splices_take_their_turns_at_the_position,
         a_dropped_read_leaves_the_position_and_keeps_no_old_data,
         an_installed_descriptor_shares_the_position,
         writes_through_a_shared_position_overwrite_nothing,
@@ -164,5 +165,26 @@ fn an_eventfd_takes_no_offset(setup: &Setup) {
         assert_eq!(errno(finish(&ctx, short_read(&counter).at(0)).0), Some(ESPIPE));
         assert_eq!(errno(finish(&ctx, Write::new(&counter, &[1; 8]).at(0)).0), Some(ESPIPE));
         assert_eq!(bytes(finish(&ctx, short_read(&counter))).unwrap(), 1_u64.to_ne_bytes());
+    }
+}
+
+fn splices_take_their_turns_at_the_position(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    for held in Held::ALL {
+        let file = held.open(&ctx, &dir.file("file", "AABBCCDDEE"), O_RDONLY);
+        let pipes = [(); 2].map(|()| std::io::pipe().unwrap());
+        let [first, second] = pipes.map(|(reader, writer)| (reader, ctx.descriptor(writer)));
+        let splice = |to| start(&ctx, Splice::new(&file, to, 2));
+        let read = || start(&ctx, Read::new(&file, Vec::with_capacity(2)));
+        let (a, b, c, d) = (splice(&first.1), read(), splice(&second.1), splice(&first.1));
+        let (mark, e) = (start(&ctx, Write::new(&first.1, "!")), read());
+        assert_eq!([a, c, d].map(|splice| code(splice.wait(&ctx))), [Ok(2); 3], "{held:?}");
+        assert_eq!([b, e].map(|read| bytes(read.wait(&ctx)).unwrap()), [b"BB", b"EE"], "{held:?}");
+        mark.wait(&ctx).0.unwrap();
+        for ((mut reader, _writer), expected) in [(first, "AADD!"), (second, "CC")] {
+            let mut got = [0; 16];
+            let count = reader.read(&mut got).unwrap();
+            assert_eq!(&got[..count], expected.as_bytes(), "{held:?}");
+        }
     }
 }

@@ -115,12 +115,11 @@ impl Operations {
         self.await_source(key).or_else(|| self.await_change(key))
     }
 
-    /// An operation is in no queue of its second descriptor, where a read may yet put bytes back.
+    /// A splice does not queue behind a stream's reads, where one may yet put bytes back.
     fn await_source(&self, key: Key) -> Option<Plan> {
         const BRIEFLY: Nanos = 100_000;
         let source = &self.records[key.index()].second.as_ref()?.0;
-        let lane = if source.kind() == Kind::File { Lane::Output } else { Lane::Input };
-        let (first, _) = source.lanes[lane as usize].get()?;
+        let (first, _) = source.lanes[Lane::Input as usize].get()?;
         self.records[first].owner.is_none().then_some(Plan::Sleep(BRIEFLY))
     }
 

@@ -1,11 +1,14 @@
 //! Each descriptor's lists of operations: one for input, one for output, and one for the rest.
+//!
+//! An operation with a second descriptor is on a list of each. It joins both at once, so two
+//! operations never wait for each other.
 
 use std::rc::Rc;
 
 use super::{Operations, Record, Stage};
+use crate::arena::Key;
 use crate::backend::Poller;
-use crate::op::describe::{Describe, Lane};
-use crate::resource::Hub;
+use crate::op::describe::Lane;
 use crate::resource::descriptor::{Descriptor, Inner};
 
 #[inline]
@@ -13,84 +16,75 @@ fn same(first: Option<&Descriptor>, second: Option<&Descriptor>) -> bool {
     first.map(|fd| Rc::as_ptr(&fd.0)) == second.map(|fd| Rc::as_ptr(&fd.0))
 }
 
-/// The list on which an operation's present step belongs.
+/// Marks an entry on a list as that of the operation's second descriptor. The rest is its index.
+const SECOND: u32 = 1 << 31;
+
+/// An operation's place on one list.
+#[derive(Clone, Copy)]
 pub(super) struct Seat {
-    target: Option<Descriptor>,
-    second: Option<Descriptor>,
-    lane: Lane,
+    pub(super) lane: Lane,
+    previous: u32,
+    next: u32,
 }
 
 impl Seat {
-    /// `None` if its lists are another context's, so that it will fail without joining one.
-    #[inline(always)]
-    pub(super) fn of(op: &(impl Describe + ?Sized), hub: &Rc<Hub>) -> Option<Self> {
-        let (target, second) = (op.common().fd.as_ref(), op.second());
-        let is_ours = |fd: &Descriptor| Rc::ptr_eq(&fd.0.hub, hub);
-        (target.is_none_or(is_ours) && second.is_none_or(is_ours)).then(|| Self {
-            target: target.cloned(),
-            second: second.cloned(),
-            lane: op.lane(),
-        })
-    }
+    pub(super) const NONE: Self = Self { lane: Lane::Free, previous: NOBODY, next: NOBODY };
 }
 
-/// The operations before and after one on its list.
-type Neighbours = (Option<u32>, Option<u32>);
+/// In place of a neighbour's entry, since an `Option` would make each record larger.
+const NOBODY: u32 = u32::MAX;
+
+#[inline(always)]
+fn somebody(entry: u32) -> Option<u32> {
+    (entry != NOBODY).then_some(entry)
+}
 
 impl Record {
-    /// Joins the end of a list, and returns the operation that was there.
-    #[inline(always)]
-    pub(super) fn take_seat(&mut self, index: u32, seat: Option<Seat>) -> Option<u32> {
-        Seat { target: self.target, second: self.second, lane: self.lane } = seat?;
-        self.listed = true;
-        self.second.iter().for_each(|fd| fd.0.guests.set(fd.0.guests.get() + 1));
-        let list = &self.target.as_ref()?.0.lanes[self.lane as usize];
-        let (first, last) = list.replace(Some((index, index)))?;
-        list.set(Some((first, index)));
-        self.previous = Some(last);
-        self.previous
+    fn has_turn(&self) -> bool {
+        self.seats.iter().all(|seat| seat.previous == NOBODY || seat.lane == Lane::Free)
     }
 
-    /// Leaves its list, and returns its neighbours if it had any.
-    #[inline(always)]
-    pub(super) fn leave_seat(&mut self, index: u32) -> Option<Neighbours> {
-        self.listed = false;
-        self.second.take().inspect(|fd| fd.0.guests.set(fd.0.guests.get() - 1));
-        let target = self.target.take()?;
-        let (previous, next) = (self.previous.take(), self.next.take());
-        let list = &target.0.lanes[self.lane as usize];
-        let ends = list.get().and_then(|(first, last)| {
-            Some((
-                if first == index { next? } else { first },
-                if last == index { previous? } else { last },
-            ))
-        });
-        list.set(ends);
-        if target.0.closer.get().is_some_and(|closer| closer.index() == index) {
-            target.0.closer.set(None);
-            target.0.close();
-        }
-        ends.map(|_| (previous, next))
+    #[inline]
+    pub(super) fn holds_up_others(&self) -> bool {
+        self.seats.iter().any(|seat| seat.next != NOBODY && seat.lane != Lane::Free)
     }
 }
 
 impl Operations {
-    /// Puts an operation at the end of its present step's list. Returns whether it may start.
-    fn join_lane(&mut self, index: u32) -> bool {
-        let record = &mut self.records[index];
-        let last = record.take_seat(index, Seat::of(&*record.op, &self.hub));
-        last.is_none_or(|last| self.line_up(last, index))
+    #[inline(always)]
+    fn seat(&mut self, entry: u32) -> &mut Seat {
+        &mut self.records[entry & !SECOND].seats[usize::from(entry & SECOND != 0)]
     }
 
-    /// Links an operation in after `last`. Returns whether it may start all the same.
+    /// Puts an operation at the end of its present step's lists. Returns whether it may start.
     #[inline(always)]
-    pub(super) fn line_up(&mut self, last: u32, index: u32) -> bool {
-        let Some((key, last)) = self.records.entry_at(last) else { return true };
-        last.next = Some(index);
-        if last.was_offered && last.lane != Lane::Free {
-            self.unclaimed.push(key);
+    pub(super) fn join_lane(&mut self, index: u32) -> bool {
+        let op = &self.records[index].op;
+        let (target, second) = (op.common().fd.clone(), op.second().cloned());
+        // One with another context's descriptor will fail without joining a list.
+        if !target.iter().chain(&second).all(|fd| Rc::ptr_eq(&fd.0.hub, &self.hub)) {
+            return true;
         }
-        last.lane == Lane::Free
+        let lanes = [op.lane(), op.second_lane()];
+        self.records[index].seats = lanes.map(|lane| Seat { lane, ..Seat::NONE });
+        target.iter().for_each(|fd| self.take_seat(index, fd));
+        second.iter().for_each(|fd| self.take_seat(index | SECOND, fd));
+        let record = &mut self.records[index];
+        (record.target, record.second, record.listed) = (target, second, true);
+        record.has_turn()
+    }
+
+    #[inline(always)]
+    fn take_seat(&mut self, entry: u32, fd: &Descriptor) {
+        let lane = self.seat(entry).lane;
+        let list = &fd.0.lanes[lane as usize];
+        let Some((first, last)) = list.replace(Some((entry, entry))) else { return };
+        list.set(Some((first, entry)));
+        self.seat(entry).previous = last;
+        self.seat(last).next = entry;
+        if self.records[last & !SECOND].was_offered && lane != Lane::Free {
+            self.unclaimed.extend(self.records.key_at(last & !SECOND));
+        }
     }
 
     /// Lets others past the results that have not been taken by now, when every task that they
@@ -107,7 +101,7 @@ impl Operations {
 
     /// Something was put back on `fd`, so a read that waits for the kernel must look there first.
     pub(super) fn restart_reader(&mut self, fd: &Inner, poller: &mut Poller) {
-        let Some((index, _)) = fd.lanes[Lane::Input as usize].get() else { return };
+        let Some(index) = self.entries(fd, Lane::Input).next() else { return };
         match self.records[index].stage {
             Stage::InRing | Stage::RingWait => self.interrupt(index, poller),
             Stage::Watching => self.queue(index),
@@ -115,23 +109,39 @@ impl Operations {
         }
     }
 
+    #[inline(always)]
     pub(super) fn leave_lane(&mut self, index: u32) {
-        if let Some(neighbours) = self.records[index].leave_seat(index) {
-            self.close_ranks(neighbours);
+        let record = &mut self.records[index];
+        record.listed = false;
+        let (target, second) = (record.target.take(), record.second.take());
+        second.inspect(|fd| self.leave_seat(index | SECOND, fd));
+        let Some(target) = target else { return };
+        self.leave_seat(index, &target);
+        if target.0.closer.get().is_some_and(|closer| closer.index() == index) {
+            target.0.closer.set(None);
+            target.0.close();
         }
     }
 
-    /// Joins the neighbours of one that has left, and lets the next start if that was the first.
-    #[inline]
-    pub(super) fn close_ranks(&mut self, (previous, next): Neighbours) {
-        if let Some(previous) = previous {
-            self.records[previous].next = next;
+    /// Joins its neighbours, and lets the next start if that has its turn now.
+    #[inline(always)]
+    fn leave_seat(&mut self, entry: u32, fd: &Descriptor) {
+        let Seat { lane, previous, next } = std::mem::replace(self.seat(entry), Seat::NONE);
+        let list = &fd.0.lanes[lane as usize];
+        list.set(list.get().and_then(|(first, last)| {
+            Some((
+                if first == entry { somebody(next)? } else { first },
+                if last == entry { somebody(previous)? } else { last },
+            ))
+        }));
+        if previous != NOBODY {
+            self.seat(previous).next = next;
         }
-        if let Some(next) = next {
-            let record = &mut self.records[next];
-            record.previous = previous;
-            if previous.is_none() && record.stage == Stage::Behind {
-                self.queue(next);
+        if next != NOBODY {
+            self.seat(next).previous = previous;
+            let record = &self.records[next & !SECOND];
+            if record.stage == Stage::Behind && record.has_turn() {
+                self.queue(next & !SECOND);
             }
         }
     }
@@ -144,7 +154,7 @@ impl Operations {
         let has_closed = |fd: &Descriptor| fd.0.closed.get() && !record.op.facts().unstoppable;
         if record.listed
             && !record.target.as_ref().is_some_and(has_closed)
-            && record.lane == record.op.lane()
+            && record.seats.map(|seat| seat.lane) == [record.op.lane(), record.op.second_lane()]
             && same(record.target.as_ref(), record.op.common().fd.as_ref())
             && same(record.second.as_ref(), record.op.second())
         {
@@ -154,18 +164,23 @@ impl Operations {
         self.join_lane(index)
     }
 
+    fn entries(&self, fd: &Inner, lane: Lane) -> impl Iterator<Item = u32> {
+        let next = |&entry: &u32| {
+            somebody(self.records[entry & !SECOND].seats[usize::from(entry & SECOND != 0)].next)
+        };
+        std::iter::successors(fd.lanes[lane as usize].get().map(|(first, _)| first), next)
+    }
+
     /// Every operation that refers to `fd`.
-    pub(super) fn operations_on(&self, fd: &Descriptor) -> Vec<crate::arena::Key> {
-        let firsts = fd.0.lanes.iter().map(|list| list.get().map(|(first, _)| first));
-        let listed = firsts
-            .flat_map(|first| std::iter::successors(first, |&index| self.records[index].next));
-        let mut keys: Vec<_> = listed.filter_map(|index| self.records.key_at(index)).collect();
-        if fd.0.guests.get() > 0 {
-            let guests = self.records.iter().filter(|(_, record)| {
-                same(record.second.as_ref(), Some(fd)) && !same(record.target.as_ref(), Some(fd))
-            });
-            keys.extend(guests.map(|(key, _)| key));
-        }
-        keys
+    pub(super) fn operations_on(&self, fd: &Descriptor) -> Vec<Key> {
+        let is_repeat = |entry: u32| {
+            entry & SECOND != 0 && same(self.records[entry & !SECOND].target.as_ref(), Some(fd))
+        };
+        [Lane::Input, Lane::Output, Lane::Free]
+            .into_iter()
+            .flat_map(|lane| self.entries(&fd.0, lane))
+            .filter(|&entry| !is_repeat(entry))
+            .filter_map(|entry| self.records.key_at(entry & !SECOND))
+            .collect()
     }
 }

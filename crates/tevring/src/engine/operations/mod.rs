@@ -35,7 +35,7 @@ use crate::arena::{Arena, Key};
 use crate::backend::Poller;
 use crate::clock::{NEVER, Nanos, TimeBase};
 use crate::config::{Config, Feature};
-use crate::op::describe::{Describe, Lane};
+use crate::op::describe::Describe;
 use crate::op::env::Registry;
 use crate::resource::{Host, Hub};
 use crate::sys::fork::{self, Generation};
@@ -43,7 +43,6 @@ use crate::sys::identity::{self, Identity};
 use crate::sys::memory::Recycled;
 use crate::sys::ring::Ring;
 use file_order::AbandonedChanges;
-use lanes::Seat;
 use readiness::Watched;
 use record::{Record, Stage};
 use workers::Workers;
@@ -110,18 +109,12 @@ impl Operations {
 
     #[inline(always)]
     fn submit(&mut self, op: impl Describe, owner: Token, poller: &mut Poller) -> u32 {
-        let (needs_identity, seat) = (op.any_step_needs_identity(), Seat::of(&op, &self.hub));
+        let needs_identity = op.any_step_needs_identity();
         // SAFETY: the closure only coerces.
         let op = unsafe { Recycled::<dyn Describe>::new(op, |pointer| pointer) };
-        let (key, record) = self.records.insert_with(|| Record::new(op, owner));
-        let index = key.index();
-        match record.take_seat(index, seat) {
-            None => {
-                record.stage = Stage::Queued;
-                self.to_start.push_back(key);
-            }
-            Some(last) if self.line_up(last, index) => self.queue(index),
-            Some(_) => {}
+        let index = self.records.insert_with(|| Record::new(op, owner)).0.index();
+        if self.join_lane(index) {
+            self.queue(index);
         }
         self.wanted += 1;
         if needs_identity {
@@ -334,10 +327,9 @@ impl Operations {
     /// not been handed over could yet be put back; but see [`Operations::pass_unclaimed`].
     #[inline(always)]
     fn take(&mut self, index: u32) -> Option<Recycled<dyn Describe>> {
-        let mut record = self.records.remove_at(index)?;
-        if let Some(neighbours) = record.leave_seat(index) {
-            self.close_ranks(neighbours);
-        }
+        self.records.at(index)?;
+        self.leave_lane(index);
+        let record = self.records.remove_at(index)?;
         self.wanted -= usize::from(record.owner.is_some());
         Some(record.op)
     }
@@ -368,7 +360,7 @@ impl Operations {
                 return Some(Event::Shot(owner));
             } else if record.stage == Stage::Done {
                 record.was_offered = true;
-                if record.next.is_some() && record.lane != Lane::Free {
+                if record.holds_up_others() {
                     self.unclaimed.push(key);
                 }
                 return Some(Event::Completion(owner));

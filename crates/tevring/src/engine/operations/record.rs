@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+use super::lanes::Seat;
 use crate::clock::TimeBase;
 use crate::engine::Token;
 use crate::op::Facts;
-use crate::op::describe::{Describe, Lane};
+use crate::op::describe::Describe;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::identity::Identity;
 use crate::sys::memory::Recycled;
@@ -58,10 +59,8 @@ pub(super) struct Record {
     pub(super) stage: Stage,
     pub(super) target: Option<Descriptor>,
     pub(super) second: Option<Descriptor>,
-    pub(super) lane: Lane,
-    /// Its neighbours on its target's list.
-    pub(super) previous: Option<u32>,
-    pub(super) next: Option<u32>,
+    /// Its places on the lists of those two.
+    pub(super) seats: [Seat; 2],
     pub(super) listed: bool,
     /// Its owner has had the turn in which to take its result.
     pub(super) was_offered: bool,
@@ -103,9 +102,7 @@ impl Record {
             stage: Stage::Behind,
             target: None,
             second: None,
-            lane: Lane::Free,
-            previous: None,
-            next: None,
+            seats: [Seat::NONE; 2],
             listed: false,
             was_offered: false,
             stop: None,

@@ -66,7 +66,7 @@ impl Record {
 
     /// What to make of an `EAGAIN` that came although the descriptor may be ready.
     fn blocking_result(&self) -> SysResult<usize> {
-        let source = self.target.as_ref().filter(|_| self.lane == Lane::Input);
+        let source = self.target.as_ref().filter(|_| self.seats[0].lane == Lane::Input);
         source.map_or(Err(Errno::AGAIN), |fd| fd.0.blocking_result())
     }
 
