@@ -248,7 +248,9 @@ unsafe impl Describe for Splice {
         if self.source_has_ended() {
             return None;
         }
-        self.waited_for_source = !self.waited_for_source;
+        // Bytes may have been put back while the call was under way.
+        let has_unread = self.from.as_ref().is_some_and(|from| !from.0.leftovers.is_empty());
+        self.waited_for_source = !self.waited_for_source && !has_unread;
         Some(if self.waited_for_source {
             Wait { on_second: true, ..Wait::READ }
         } else {

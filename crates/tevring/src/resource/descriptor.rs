@@ -163,9 +163,9 @@ impl Descriptor {
         self.restart_reader();
     }
 
-    /// Has a read that is waiting for the kernel look at what was put back.
+    /// Has a read or splice that is waiting for the kernel look at what was put back.
     pub(super) fn restart_reader(&self) {
-        if self.0.lanes[0].get().is_some() {
+        if !self.0.is_idle() {
             self.0.hub.remains.borrow_mut().push(Remains::Unread(Rc::downgrade(&self.0)));
         }
     }

@@ -19,6 +19,7 @@ tests! {
         a_seldom_polled_receive_gets_its_datagram,
         a_kept_operation_holds_up_no_other,
         what_a_kept_operation_took_goes_to_a_waiting_one_when_it_is_dropped,
+        what_a_kept_operation_took_goes_to_a_waiting_splice,
     ],
 }
 
@@ -111,5 +112,26 @@ async fn what_a_kept_operation_took_goes_to_a_waiting_one_when_it_is_dropped() -
     }
     drop(kept);
     assert_eq!(waiting.await.1, b"a");
+    Ok(())
+}
+
+async fn what_a_kept_operation_took_goes_to_a_waiting_splice() -> Outcome {
+    for wait in [None, Some(ms(0)), Some(ms(3))] {
+        let ((near, mut far), (_reader, writer)) =
+            (std::os::unix::net::UnixStream::pair()?, std::io::pipe()?);
+        let (near, writer) =
+            with_context(|ctx| (ctx.descriptor(near), ctx.descriptor(writer))).unwrap();
+        far.write_all(b"abc")?;
+        let mut kept = Box::pin(submit(op::Recv::new(&near, Vec::with_capacity(8))));
+        assert!(poll_once(&mut kept).await.is_none());
+        tevring::time::sleep(ms(3)).await;
+        let mut splice = pin!(submit(op::Splice::new(&near, &writer, 9)));
+        assert!(poll_once(&mut splice).await.is_none());
+        if let Some(wait) = wait {
+            tevring::time::sleep(wait).await;
+        }
+        drop(kept);
+        assert_eq!(splice.await?, 3);
+    }
     Ok(())
 }

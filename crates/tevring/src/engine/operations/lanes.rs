@@ -99,13 +99,17 @@ impl Operations {
         }
     }
 
-    /// Something was put back on `fd`, so a read that waits for the kernel must look there first.
+    /// Something was put back on `fd`, so a read or splice that waits for the kernel must look
+    /// there first.
     pub(super) fn restart_reader(&mut self, fd: &Inner, poller: &mut Poller) {
-        let Some(index) = self.entries(fd, Lane::Input).next() else { return };
-        match self.records[index].stage {
-            Stage::InRing | Stage::RingWait => self.interrupt(index, poller),
-            Stage::Watching => self.queue(index),
-            _ => {}
+        let splices = self.entries(fd, Lane::Free).filter(|entry| entry & SECOND != 0);
+        let readers = self.entries(fd, Lane::Input).take(1).chain(splices);
+        for index in Vec::from_iter(readers.map(|entry| entry & !SECOND)) {
+            match self.records[index].stage {
+                Stage::InRing | Stage::RingWait => self.interrupt(index, poller),
+                Stage::Watching => self.queue(index),
+                _ => {}
+            }
         }
     }
 
