@@ -137,6 +137,11 @@ pub(crate) fn wall_nanos(time: SystemTime) -> Nanos {
     }
 }
 
+/// The system's monotonic time, whatever clock the context has.
+pub(crate) fn real_time() -> Nanos {
+    monotonic_nanos(Instant::now())
+}
+
 /// The system's clock, or the user's replacement.
 #[derive(Clone, Default)]
 pub(crate) struct TimeSource(pub(crate) Option<Arc<dyn Clock>>);

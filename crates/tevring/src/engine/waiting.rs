@@ -71,6 +71,7 @@ impl<P> Engine<P> {
     #[inline(always)]
     fn wait_for(&self, mut timeout: Nanos, around: &mut impl FnMut(WaitPoint)) -> Result<bool> {
         let mut state = self.0.borrow_mut();
+        timeout = state.within_sleeps(timeout);
         if timeout != 0 && state.config.backend == Backend::IoUring {
             state.poller();
         }
@@ -138,11 +139,18 @@ impl<P> Engine<P> {
         let state = &mut *self.0.borrow_mut();
         portal.follow(state.poller())?;
         let notified = state.notices.notifier().is_some_and(|notifier| !notifier.fall_asleep());
-        Ok(if news || notified { 0 } else { timeout })
+        Ok(if news || notified { 0 } else { state.within_sleeps(timeout) })
     }
 }
 
 impl<P> State<P> {
+    /// Shortens a real wait to the first of the operations' own sleeps.
+    #[inline]
+    fn within_sleeps(&self, timeout: Nanos) -> Nanos {
+        let operations = self.operations.as_ref().filter(|_| timeout != 0);
+        operations.map_or(timeout, |all| timeout.min(all.until_sleep_ends()))
+    }
+
     #[inline]
     fn timeout(&mut self, mut limit: Nanos) -> Nanos {
         let mut gap = self.timer_gap.take();

@@ -67,13 +67,18 @@ fn a_dropped_write_ends_before_its_file_is_examined_or_emptied(setup: &Setup) {
     }
 }
 
-/// The clock is virtual, so that the wait for what may be the same file passes at once.
+/// The wait is a real one, which a virtual clock neither shortens nor sees.
 fn a_dropped_change_that_never_ends_holds_up_other_files_only_for_a_time(setup: &Setup) {
+    if !setup.is_main() {
+        return;
+    }
     let ctx = setup.builder().clock(tevring::VirtualClock::new()).build().unwrap();
     let dir = Scratch::new();
     let lease = Lease::on_new_file(&dir.path("leased"));
     drop(finish_unseen(&ctx, Open::new(dir.path("leased"), O_WRONLY | O_TRUNC)));
+    let before = ctx.now();
     let file = finish(&ctx, Open::new(dir.file("other", ""), O_RDWR)).unwrap();
+    assert_eq!(ctx.now(), before);
     assert_eq!(code(finish(&ctx, Write::new(&file, "text")).0), Ok(4));
     drop(lease);
 }

@@ -26,6 +26,7 @@ tests! {
         a_fifo_that_timed_out_is_left_without_that_end,
         a_fifo_opens_as_blocking_when_its_other_end_comes,
         a_fifo_whose_writer_has_come_and_gone_is_read,
+        a_waiting_fifo_leaves_a_virtual_clock_alone,
     ],
 }
 
@@ -136,4 +137,13 @@ fn a_fifo_whose_writer_has_come_and_gone_is_read(setup: &Setup) {
         let fifo = opening.wait(&ctx).unwrap();
         assert_eq!(bytes(finish(&ctx, short_read(&fifo))).unwrap(), message.as_bytes());
     }
+}
+
+fn a_waiting_fifo_leaves_a_virtual_clock_alone(setup: &Setup) {
+    let ctx = setup.builder().clock(tevring::VirtualClock::new()).build().unwrap();
+    let (dir, before) = (Scratch::new(), ctx.now());
+    let path = dir.fifo("fifo");
+    open_first(&ctx, &path, O_RDONLY, O_WRONLY);
+    open_first(&ctx, &path, O_WRONLY, O_RDONLY);
+    assert_eq!(ctx.now(), before);
 }

@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 use super::stopping::PATIENCE;
 use super::{Operations, Record, Stage};
 use crate::arena::Key;
-use crate::clock::{Nanos, TimeBase, span_nanos};
+use crate::clock::{Nanos, real_time, span_nanos};
 use crate::op::Fallback;
 use crate::op::describe::{Lane, Plan};
 use crate::resource::descriptor::{Descriptor, Inner, Kind};
@@ -85,7 +85,7 @@ impl Operations {
             return;
         };
         if !subjects.is_empty() {
-            let now = self.config.time.read(TimeBase::Monotonic);
+            let now = real_time();
             self.abandoned_changes.entry(index).or_insert(Change {
                 subjects,
                 next_key: self.records.next_key(),
@@ -128,7 +128,7 @@ impl Operations {
             return None;
         }
         let subjects = self.records[key.index()].subjects();
-        let now = self.config.time.read(TimeBase::Monotonic);
+        let now = real_time();
         let earlier = |change: &&mut Change| !key.is_older_than(change.next_key);
         self.abandoned_changes.values_mut().rev().filter(earlier).find_map(|change| {
             let mut verdicts = subjects

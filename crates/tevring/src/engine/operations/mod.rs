@@ -33,7 +33,7 @@ use super::timers::{Next, Timers};
 use super::{Event, Token};
 use crate::arena::{Arena, Key};
 use crate::backend::Poller;
-use crate::clock::{NEVER, Nanos, TimeBase};
+use crate::clock::{NEVER, Nanos, TimeBase, TimeSource, real_time};
 use crate::config::{Config, Feature};
 use crate::op::describe::Describe;
 use crate::op::env::Registry;
@@ -65,8 +65,10 @@ pub(crate) struct Operations {
     /// Cancelled requests that hold a socket or pipe open, and whether a slot's close is queued.
     uncollected: Vec<Key>,
     closes_queued: bool,
-    /// Slot `2n` is record n's deadline, and `2n + 1` its sleep.
-    timers: Timers,
+    /// By the context's clock.
+    deadlines: Timers,
+    /// In real time, since they wait for a disk or another program, which no virtual clock hurries.
+    sleeps: Timers,
     watched: Arena<Watched>,
     registry: Registry,
     polled_ring: Option<Ring>,
@@ -96,7 +98,8 @@ impl Operations {
             abandoned_changes: AbandonedChanges::new(),
             uncollected: Vec::new(),
             closes_queued: false,
-            timers: Timers::default(),
+            deadlines: Timers::default(),
+            sleeps: Timers::default(),
             watched: Arena::default(),
             registry: Registry::default(),
             polled_ring: None,
@@ -162,7 +165,7 @@ impl Operations {
     }
 
     pub(super) fn has_wall_deadline(&self) -> bool {
-        self.timers.has(TimeBase::Wall)
+        self.deadlines.has(TimeBase::Wall)
     }
 
     /// Whether a wait would have nothing to do for operations.
@@ -177,7 +180,8 @@ impl Operations {
         self.pass_unclaimed();
         // The wait meets any error again.
         if !self.to_start.is_empty()
-            && self.timers.is_empty()
+            && self.deadlines.is_empty()
+            && self.sleeps.is_empty()
             && self.uncollected.is_empty()
             && self.start_queued(poller).is_none()
             && !self.workers.has_staged()
@@ -231,16 +235,19 @@ impl Operations {
         }
     }
 
-    /// Acts on deadlines and sleeps that are over, and returns how long the coming wait may last.
+    /// Acts on deadlines and sleeps that are over, and returns how long the coming wait may last
+    /// by the context's clock.
     #[inline(always)]
     fn expire(&mut self, poller: &mut Poller) -> Nanos {
         let mut gap = NEVER;
-        while !self.timers.is_empty() {
-            match self.timers.next(&self.config.time) {
-                Next::Due { slot, .. } if slot % 2 == 0 => {
-                    self.cancel(slot / 2, Errno::TIMEDOUT, poller)
-                }
-                Next::Due { slot, .. } => self.sleep_is_over(slot / 2, poller),
+        while !self.sleeps.is_empty()
+            && let Next::Due { slot, .. } = self.sleeps.next(&TimeSource::default())
+        {
+            self.sleep_is_over(slot, poller);
+        }
+        while !self.deadlines.is_empty() {
+            match self.deadlines.next(&self.config.time) {
+                Next::Due { slot, .. } => self.cancel(slot, Errno::TIMEDOUT, poller),
                 Next::In(next) => {
                     gap = next;
                     break;
@@ -249,6 +256,12 @@ impl Operations {
         }
         self.release_remains(poller);
         if self.has_news() || self.polled_in_flight > 0 { 0 } else { gap }
+    }
+
+    /// How long a wait may last in real time.
+    #[inline]
+    pub(super) fn until_sleep_ends(&self) -> Nanos {
+        self.sleeps.gap(&TimeSource::default())
     }
 
     /// Whether there is something to do without waiting.
@@ -263,21 +276,21 @@ impl Operations {
 
     fn set_deadline(&mut self, index: u32, base: TimeBase, deadline: Nanos) {
         if let Some(earlier) = self.records[index].deadline.replace(base) {
-            self.timers.remove(2 * index, earlier);
+            self.deadlines.remove(index, earlier);
         }
-        self.timers.insert(2 * index, base, deadline);
+        self.deadlines.insert(index, base, deadline);
     }
 
     fn sleep(&mut self, index: u32, span: Nanos) {
         self.cut_sleep(index);
-        let end = self.config.time.read(TimeBase::Monotonic).saturating_add(span);
-        self.timers.insert(2 * index + 1, TimeBase::Monotonic, end);
+        let end = real_time().saturating_add(span);
+        self.sleeps.insert(index, TimeBase::Monotonic, end);
     }
 
     #[inline]
     fn cut_sleep(&mut self, index: u32) {
-        if self.timers.contains(2 * index + 1) {
-            self.timers.remove(2 * index + 1, TimeBase::Monotonic);
+        if self.sleeps.contains(index) {
+            self.sleeps.remove(index, TimeBase::Monotonic);
         }
     }
 
@@ -298,7 +311,7 @@ impl Operations {
         self.cut_sleep(index);
         let record = &mut self.records[index];
         if let Some(base) = record.deadline.take() {
-            self.timers.remove(2 * index, base);
+            self.deadlines.remove(index, base);
         }
         if record.personality != 0
             && let Some(ring) = poller.operation_ring()

@@ -242,7 +242,7 @@ impl Operations {
                 std::mem::forget(op);
             }
         }
-        self.timers = Default::default();
+        (self.deadlines, self.sleeps) = Default::default();
     }
 
     fn begin_epoch(&mut self, poller: &mut Poller) {
