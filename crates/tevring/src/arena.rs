@@ -17,8 +17,9 @@ impl Key {
         self.index
     }
 
-    pub(crate) fn is_older_than(self, other: Self) -> bool {
-        self.serial < other.serial
+    /// Later keys have greater ones.
+    pub(crate) fn serial(self) -> u64 {
+        self.serial.get()
     }
 
     /// The key in the 64 bits that the kernel carries for us.

@@ -17,13 +17,20 @@ use crate::op::describe::{Lane, Plan};
 use crate::resource::descriptor::{Descriptor, Inner, Kind};
 use crate::sys::file::{Inode, identify};
 
-/// By the index of the operation.
-pub(super) type AbandonedChanges = BTreeMap<u32, Change>;
+#[derive(Default)]
+pub(super) struct AbandonedChanges {
+    /// By the index of the operation.
+    changes: BTreeMap<u32, Change>,
+    /// The same indexes, under each subject and its class.
+    by_subject: BTreeMap<(Subject, Order), u32>,
+}
 
-pub(super) struct Change {
+/// The serial numbers of the first operation submitted after it was abandoned, and of its own.
+type Order = (u64, u64);
+
+struct Change {
     subjects: Vec<Subject>,
-    /// The key of the first operation that was submitted after it was abandoned.
-    next_key: Key,
+    order: Order,
     /// When those that only might be on the same file stop waiting for it. Otherwise one disk that
     /// does not answer would hold up every call by name.
     patience_ends: Nanos,
@@ -31,31 +38,41 @@ pub(super) struct Change {
 }
 
 /// What an operation acts on.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum Subject {
     File(Inode),
     /// A direct descriptor, which cannot be asked for its file.
     Slot(*const Inner),
-    /// Whatever a path leads to.
-    Name,
+    /// Whatever a path leads to, and the class of the slots too.
+    Unknown,
+    /// The class of all `File`s.
+    Known,
 }
 
 impl Subject {
     fn of(fd: &Descriptor) -> Self {
         match fd.0.lend(identify) {
             None => Self::Slot(Rc::as_ptr(&fd.0)),
-            Some(Ok((FileType::Directory, _)) | Err(_)) => Self::Name,
+            Some(Ok((FileType::Directory, _)) | Err(_)) => Self::Unknown,
             Some(Ok((_, id))) => Self::File(id),
         }
     }
 
-    /// `None` if there is no telling.
-    fn is_same_as(self, other: Self) -> Option<bool> {
-        match (self, other) {
-            (Self::File(_), Self::File(_)) => Some(self == other),
-            (Self::Slot(_), Self::Slot(_)) if self == other => Some(true),
-            _ => None,
-        }
+    fn with_class(self) -> [Self; 2] {
+        [self, if matches!(self, Self::File(_)) { Self::Known } else { Self::Unknown }]
+    }
+
+    /// The classes of which there is no telling whether they are the same file.
+    fn doubts(self) -> &'static [Self] {
+        if matches!(self, Self::File(_)) { &[Self::Unknown] } else { &[Self::Unknown, Self::Known] }
+    }
+}
+
+impl AbandonedChanges {
+    /// The last change to `subject` that was abandoned before `key` was submitted.
+    fn last_before(&self, subject: Subject, key: Key) -> Option<u32> {
+        let earlier = (subject, (0, 0))..=(subject, (key.serial(), u64::MAX));
+        self.by_subject.range(earlier).next_back().map(|(_, &index)| index)
     }
 }
 
@@ -66,7 +83,7 @@ impl Record {
         match &self.target {
             // A close waits for its own descriptor's operations, and changes nothing.
             _ if !is_on_disk || self.facts.unstoppable => Vec::new(),
-            None => vec![Subject::Name],
+            None => vec![Subject::Unknown],
             Some(target) => {
                 let files = self.second.iter().chain([target]);
                 files.filter(|fd| fd.0.kind() == Kind::File).map(Subject::of).collect()
@@ -78,26 +95,26 @@ impl Record {
 impl Operations {
     /// To be called when the operation at `index` has been abandoned and cancelled.
     pub(super) fn note_abandoned_change(&mut self, index: u32) {
-        let is_changing =
-            |record: &&Record| record.facts.changes_files && record.stage.is_in_flight();
-        let Some(subjects) = self.records.at(index).filter(is_changing).map(Record::subjects)
-        else {
+        let Some((key, record)) = self.records.entry_at(index) else { return };
+        let is_changing = record.facts.changes_files && record.stage.is_in_flight();
+        let subjects = if is_changing { record.subjects() } else { Vec::new() };
+        let AbandonedChanges { changes, by_subject } = &mut self.abandoned_changes;
+        if subjects.is_empty() || changes.contains_key(&index) {
             return;
-        };
-        if !subjects.is_empty() {
-            let now = real_time();
-            self.abandoned_changes.entry(index).or_insert(Change {
-                subjects,
-                next_key: self.records.next_key(),
-                patience_ends: now.saturating_add(span_nanos(PATIENCE)),
-                waiters: Vec::new(),
-            });
         }
+        let order = (self.records.next_key().serial(), key.serial());
+        let subjects = Vec::from_iter(subjects.into_iter().flat_map(Subject::with_class));
+        by_subject.extend(subjects.iter().map(|&subject| ((subject, order), index)));
+        let patience_ends = real_time().saturating_add(span_nanos(PATIENCE));
+        changes.insert(index, Change { subjects, order, patience_ends, waiters: Vec::new() });
     }
 
     #[inline]
     pub(super) fn change_has_ended(&mut self, index: u32) {
-        let Some(change) = self.abandoned_changes.remove(&index) else { return };
+        let Some(change) = self.abandoned_changes.changes.remove(&index) else { return };
+        for subject in change.subjects {
+            self.abandoned_changes.by_subject.remove(&(subject, change.order));
+        }
         for waiter in change.waiters {
             if self.records.get(waiter).is_some_and(|record| record.stage == Stage::Parked) {
                 self.cut_sleep(waiter.index());
@@ -124,25 +141,21 @@ impl Operations {
     }
 
     fn await_change(&mut self, key: Key) -> Option<Plan> {
-        if self.abandoned_changes.is_empty() {
+        let all = &mut self.abandoned_changes;
+        if all.changes.is_empty() {
             return None;
         }
-        let subjects = self.records[key.index()].subjects();
-        let now = real_time();
-        let earlier = |change: &&mut Change| !key.is_older_than(change.next_key);
-        self.abandoned_changes.values_mut().rev().filter(earlier).find_map(|change| {
-            let mut verdicts = subjects
-                .iter()
-                .flat_map(|ours| change.subjects.iter().map(|theirs| ours.is_same_as(*theirs)));
-            let plan = if verdicts.clone().any(|same| same == Some(true)) {
-                Plan::Park
-            } else if verdicts.any(|same| same.is_none()) && now < change.patience_ends {
-                Plan::Sleep(change.patience_ends - now)
-            } else {
-                return None;
-            };
-            change.waiters.push(key);
-            Some(plan)
-        })
+        let (subjects, now) = (self.records[key.index()].subjects(), real_time());
+        let mut certain = subjects.iter().filter(|&&subject| subject != Subject::Unknown);
+        let mut doubtful = subjects.iter().flat_map(|subject| subject.doubts());
+        let patience = |index| {
+            let left = all.changes[&index].patience_ends - now;
+            (left > 0).then_some((index, Plan::Sleep(left)))
+        };
+        let (index, plan) = certain
+            .find_map(|&subject| Some((all.last_before(subject, key)?, Plan::Park)))
+            .or_else(|| doubtful.find_map(|&class| patience(all.last_before(class, key)?)))?;
+        all.changes.get_mut(&index)?.waiters.push(key);
+        Some(plan)
     }
 }

@@ -95,7 +95,7 @@ impl Operations {
             this_round: VecDeque::with_capacity(4),
             round_is_cold: false,
             unclaimed: Vec::new(),
-            abandoned_changes: AbandonedChanges::new(),
+            abandoned_changes: AbandonedChanges::default(),
             uncollected: Vec::new(),
             closes_queued: false,
             deadlines: Timers::default(),

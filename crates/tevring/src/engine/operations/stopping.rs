@@ -254,7 +254,7 @@ impl Operations {
         self.this_round.clear();
         self.uncollected.clear();
         self.unclaimed.clear();
-        self.abandoned_changes.clear();
+        self.abandoned_changes = Default::default();
         self.closes_queued = false;
     }
 
