@@ -15,6 +15,7 @@ use super::stat::plan_statx;
 use crate::sys::SysResult;
 use crate::sys::call::address;
 use crate::sys::file::identify;
+use crate::sys::fork::PrivateFd;
 use crate::sys::ring::Sqe;
 
 static HAS_OPENAT2: AtomicBool = AtomicBool::new(true);
@@ -23,29 +24,47 @@ static HAS_OPENAT2: AtomicBool = AtomicBool::new(true);
 type How = [u64; 3];
 
 #[derive(Default)]
-pub(super) enum Lookup {
+pub(super) struct Lookup {
+    step: Step,
+    /// `None` if there is no such file, or for any error that the open itself will meet.
+    pub(super) found: Option<FileType>,
+    /// Whether to keep hold of a FIFO that may have to wait for a reader, and the `O_PATH` descriptor that does.
+    wants_pin: bool,
+    pub(super) pin: Option<PrivateFd>,
+}
+
+#[derive(Default)]
+enum Step {
     #[default]
     NotBegun,
     /// A worker is filling the record in.
     ByStatx(Box<Statx>),
     /// A worker is opening the path alone, since `statx` takes no `RESOLVE_*` flags.
     ByOpen(How),
-    /// `None` if there is no such file, or for any error that the open itself will meet.
-    Done(Option<FileType>),
+    /// `statx` has found a FIFO, which is yet to be opened in that way.
+    ToPin,
+    Done,
 }
 
-/// # Safety
-///
-/// A success must be a new descriptor.
-unsafe fn type_of(opened: SysResult<usize>) -> SysResult<FileType> {
-    // SAFETY: the caller vouches that nothing else owns it. Closing an `O_PATH` one releases no lock.
-    let file = unsafe { OwnedFd::from_raw_fd(opened? as RawFd) };
-    identify(file.as_fd()).map(|(file_type, _)| file_type)
+impl Step {
+    fn by_statx() -> Self {
+        // SAFETY: the record is all integers, for which zero is valid.
+        Self::ByStatx(Box::new(unsafe { std::mem::zeroed() }))
+    }
 }
 
 impl Lookup {
-    pub(super) fn found(&self) -> Option<FileType> {
-        if let Self::Done(found) = *self { found } else { None }
+    /// # Safety
+    ///
+    /// A success must be a new descriptor.
+    unsafe fn type_of(&mut self, opened: SysResult<usize>) -> SysResult<FileType> {
+        // SAFETY: the caller vouches that nothing else owns it. Closing an `O_PATH` one releases no lock.
+        let file = unsafe { OwnedFd::from_raw_fd(opened? as RawFd) };
+        let (file_type, _) = identify(file.as_fd())?;
+        if self.wants_pin && file_type == FileType::Fifo {
+            self.pin = PrivateFd::new(file).ok();
+        }
+        Ok(file_type)
     }
 
     /// The step for a worker, or `None` once it is done. `path` must be the address of a C string,
@@ -63,28 +82,33 @@ impl Lookup {
         let open = |how: &How| {
             SystemCall::new(libc::SYS_openat2, [folder.raw(), path, address(how), size_of::<How>()])
         };
-        if let Self::NotBegun = self {
+        if let Step::NotBegun = self.step {
+            self.wants_pin = flags & (libc::O_ACCMODE | libc::O_NONBLOCK) == libc::O_WRONLY;
             let cached = how(resolve.unwrap_or(0) | libc::RESOLVE_CACHED);
             // SAFETY: the path and the record outlive the call, which gives a new descriptor.
-            let found = HAS_OPENAT2.load(Relaxed).then(|| unsafe { type_of(open(&cached).make()) });
+            let found =
+                HAS_OPENAT2.load(Relaxed).then(|| unsafe { self.type_of(open(&cached).make()) });
             if found == Some(Err(Errno::NOSYS)) {
                 HAS_OPENAT2.store(false, Relaxed);
             }
-            *self = match (found.unwrap_or(Err(Errno::NOSYS)), resolve) {
-                (found @ (Ok(_) | Err(Errno::NOENT)), _) => Self::Done(found.ok()),
-                (_, Some(resolve)) => Self::ByOpen(how(resolve)),
-                // SAFETY: the record is all integers, for which zero is valid.
-                (_, None) => Self::ByStatx(Box::new(unsafe { std::mem::zeroed() })),
+            self.found = found.and_then(Result::ok);
+            self.step = match (found, resolve) {
+                (Some(Ok(_) | Err(Errno::NOENT)), _) => Step::Done,
+                (_, Some(resolve)) => Step::ByOpen(how(resolve)),
+                (_, None) => Step::by_statx(),
             };
         }
-        match self {
-            Self::NotBegun | Self::Done(_) => None,
-            Self::ByStatx(record) => {
+        if let Step::ToPin = self.step {
+            self.step = Step::ByOpen(how(resolve.unwrap_or(0)));
+        }
+        match &mut self.step {
+            Step::NotBegun | Step::ToPin | Step::Done => None,
+            Step::ByStatx(record) => {
                 let follow = if no_follow == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
                 let flags = follow | libc::AT_STATX_DONT_SYNC;
                 Some(plan_statx(env, folder, path, flags, StatxFlags::TYPE, record))
             }
-            Self::ByOpen(how) => {
+            Step::ByOpen(how) => {
                 let (off, len) = (address(how) as u64, size_of::<How>() as u32);
                 let request = Sqe { addr: path as u64, off, len, ..Sqe::default() };
                 Some(env.either(&OPEN_RESOLVING, folder, request, open(how)))
@@ -98,16 +122,23 @@ impl Lookup {
     ///
     /// `outcome` must be that of the last plan.
     pub(super) unsafe fn absorb(&mut self, outcome: Outcome) -> bool {
-        let found = match self {
-            Self::NotBegun | Self::Done(_) => return false,
-            Self::ByStatx(record) => {
-                outcome.result.map(|_| FileType::from_raw_mode(record.stx_mode.into()))
+        let (found, next) = match std::mem::replace(&mut self.step, Step::Done) {
+            Step::NotBegun | Step::ToPin | Step::Done => return false,
+            Step::ByStatx(record) => {
+                let found = outcome.result.map(|_| FileType::from_raw_mode(record.stx_mode.into()));
+                (found, (self.wants_pin && found == Ok(FileType::Fifo)).then_some(Step::ToPin))
+            }
+            // A direct open needs no number. The open itself still keeps to its `RESOLVE_*` flags.
+            Step::ByOpen(_) if outcome.result == Err(Errno::MFILE) => {
+                (self.step, self.wants_pin) = (Step::by_statx(), false);
+                return true;
             }
             // SAFETY: the caller vouches for the outcome.
-            Self::ByOpen(_) => unsafe { type_of(outcome.result) },
+            Step::ByOpen(_) => (unsafe { self.type_of(outcome.result) }, None),
         };
-        *self = Self::Done(found.ok());
+        self.step = next.unwrap_or(Step::Done);
+        self.found = found.ok().or(self.found.filter(|_| found != Err(Errno::NOENT)));
         // A shortage says nothing of the file, so it is the open's own failure.
-        !matches!(found, Err(Errno::NOMEM | Errno::MFILE | Errno::NFILE))
+        !matches!(found, Err(Errno::NOMEM | Errno::NFILE))
     }
 }

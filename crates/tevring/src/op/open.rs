@@ -5,7 +5,7 @@
 //! waiting is ours.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
@@ -22,7 +22,7 @@ use super::{Facts, Operation, SystemCall};
 use crate::clock::Nanos;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::address;
-use crate::sys::file::has_had_writer;
+use crate::sys::file::{has_had_writer, is_own, link_to};
 use crate::sys::ring::Sqe;
 
 pub(super) const OPEN: Facts = Facts::new("Open", 18, "5.11", Pool).refusing_direct();
@@ -69,6 +69,9 @@ pub struct Open {
     lookup: Lookup,
     /// Between looks for a FIFO's writer.
     pause: Nanos,
+    /// The way back to a FIFO that has no reader yet, whatever becomes of its name.
+    link: Option<Name>,
+    has_found_no_reader: bool,
     file: Option<Descriptor>,
 }
 
@@ -85,6 +88,8 @@ impl Open {
             destination: Destination::default(),
             lookup: Lookup::default(),
             pause: 0,
+            link: None,
+            has_found_no_reader: false,
             file: None,
         }
     }
@@ -127,24 +132,46 @@ impl Open {
 
     /// Whether it is a FIFO that is to wait for its other end, and is opened as `access`.
     fn awaits_peer(&self, access: i32) -> bool {
-        self.lookup.found() == Some(FileType::Fifo)
+        self.lookup.found == Some(FileType::Fifo)
             && self.may_wait()
             && self.flags & libc::O_ACCMODE == access
+    }
+
+    /// Tries a FIFO until it has a reader, without ever creating a file in its place.
+    fn plan_for_reader(&mut self, path: usize) -> Plan {
+        let flags = self.destination.flags(self.flags | libc::O_NONBLOCK) as i32;
+        let pin = self.lookup.pin.as_ref();
+        // Only an open by name heeds `fs.protected_fifos`, which is about those of other users.
+        if self.creates()
+            && !self.has_found_no_reader
+            && !pin.is_some_and(|pin| is_own(pin.as_fd()))
+        {
+            return Plan::Pool(self.by_name(Sqe::default(), path, flags as u32).1);
+        }
+        let flags = flags & !(libc::O_CREAT | libc::O_TRUNC);
+        self.link = pin.map(|pin| Name::new(link_to(pin.as_fd())));
+        // A reader may be blocking the loop's thread until we come.
+        Plan::PoolUntilReader(match self.link.as_ref().and_then(Name::address) {
+            Some(link) => SystemCall::new(
+                libc::SYS_openat,
+                [libc::AT_FDCWD as usize, link, (flags & !libc::O_NOFOLLOW) as usize],
+            ),
+            None => self.by_name(Sqe::default(), path, flags as u32).1,
+        })
     }
 
     fn plan_open(&mut self, env: &mut Env<'_>, path: usize) -> Plan {
         // These need a number, to be kept from blocking or to have the position that an append leaves.
         self.destination.needs_number = self.flags & libc::O_APPEND != 0
-            || matches!(self.lookup.found(), Some(FileType::Fifo | FileType::CharacterDevice));
+            || matches!(self.lookup.found, Some(FileType::Fifo | FileType::CharacterDevice));
         if !self.destination.prepare(env) {
             return Plan::Fail(Errno::NFILE);
         }
-        let awaits_peer = self.awaits_peer(libc::O_RDONLY) || self.awaits_peer(libc::O_WRONLY);
+        if self.awaits_peer(libc::O_WRONLY) {
+            return self.plan_for_reader(path);
+        }
+        let awaits_peer = self.awaits_peer(libc::O_RDONLY);
         let flags = self.flags | if awaits_peer { libc::O_NONBLOCK } else { 0 };
-        let (flags, mode) = (
-            self.destination.flags(flags),
-            self.mode.unwrap_or(if self.creates() { 0o666 } else { 0 }),
-        );
         let request = Sqe {
             addr: path as u64,
             file_index: self.destination.file_index(),
@@ -152,8 +179,17 @@ impl Open {
             flags: if self.may_wait() && !awaits_peer { Sqe::ASYNC } else { 0 },
             ..Sqe::default()
         };
+        let (request, call) = self.by_name(request, path, self.destination.flags(flags));
+        env.either(self.facts(), &self.common, request, call)
+    }
+
+    fn by_name(&mut self, request: Sqe, path: usize, flags: u32) -> (Sqe, SystemCall) {
+        // `openat2` refuses a mode that is of no use.
+        let no_longer_creates = self.flags & !(flags as i32) & libc::O_CREAT != 0;
+        let mode = self.mode.unwrap_or(if self.creates() { 0o666 } else { 0 });
+        let mode = if no_longer_creates { 0 } else { mode };
         let folder = self.common.raw();
-        let (request, call) = match self.resolve {
+        match self.resolve {
             None => (
                 Sqe { len: mode, op_flags: flags, ..request },
                 SystemCall::new(libc::SYS_openat, [folder, path, flags as usize, mode as usize]),
@@ -166,12 +202,7 @@ impl Open {
                     SystemCall::new(libc::SYS_openat2, [folder, path, how, size]),
                 )
             }
-        };
-        // A reader may be blocking the loop's thread until we come.
-        if self.awaits_peer(libc::O_WRONLY) {
-            return Plan::PoolUntilReader(call);
         }
-        env.either(self.facts(), &self.common, request, call)
     }
 
     /// Leaves a FIFO as a blocking open would have.
@@ -241,17 +272,29 @@ unsafe impl Describe for Open {
         if unsafe { self.lookup.absorb(outcome) } {
             return Progress::Again;
         }
-        if outcome.result == Err(Errno::NXIO) && self.awaits_peer(libc::O_WRONLY) {
-            // The pool has been told to give up.
-            return Progress::Again;
+        let was_by_link = self.link.take().is_some();
+        match outcome.result {
+            Err(Errno::NXIO) if self.awaits_peer(libc::O_WRONLY) => {
+                self.has_found_no_reader = true;
+                return Progress::Again;
+            }
+            // Without `/proc`, or a second number, only the name is left.
+            Err(Errno::NOENT | Errno::MFILE) if was_by_link => {
+                self.lookup.pin = None;
+                return Progress::Again;
+            }
+            _ => (self.common.result, self.lookup.pin) = (outcome.result, None),
         }
-        self.common.result = outcome.result;
         // SAFETY: a success is the new file.
         self.file = unsafe { self.destination.finish(&self.common, None, env) };
         let Some(file) = &self.file else { return Progress::Done };
         file.0.note_flags(OFlags::from_bits_retain(self.flags as u32));
         if file.0.raw() < 0 || self.awaits_peer(libc::O_RDONLY) && file.0.kind() == Kind::Pipe {
             Progress::Again
+        } else if self.has_found_no_reader && file.0.kind() != Kind::Pipe {
+            // Another file has taken the name.
+            (self.common.result, self.file) = (Err(Errno::NOENT), None);
+            Progress::Done
         } else if self.awaits_peer(libc::O_RDONLY) || self.awaits_peer(libc::O_WRONLY) {
             self.finish_fifo()
         } else {
@@ -268,7 +311,7 @@ unsafe impl Describe for Open {
     }
 
     fn release_descriptors(&mut self) {
-        (self.common.fd, self.file) = (None, None);
+        (self.common.fd, self.file, self.lookup.pin) = (None, None, None);
     }
 }
 

@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::fs::{AtFlags, FileType, StatxFlags, statx};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 
 use super::poll::poll_one;
 use super::{SysResult, check};
@@ -12,7 +13,7 @@ use super::{SysResult, check};
 pub(crate) type Inode = (u32, u32, u64);
 
 fn cached_status(fd: BorrowedFd<'_>) -> SysResult<rustix::fs::Statx> {
-    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE;
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::UID;
     statx(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)
 }
 
@@ -20,6 +21,15 @@ pub(crate) fn identify(fd: BorrowedFd<'_>) -> SysResult<(FileType, Inode)> {
     let status = cached_status(fd)?;
     let inode = (status.stx_dev_major, status.stx_dev_minor, status.stx_ino);
     Ok((FileType::from_raw_mode(status.stx_mode.into()), inode))
+}
+
+pub(crate) fn is_own(fd: BorrowedFd<'_>) -> bool {
+    cached_status(fd).is_ok_and(|status| status.stx_uid == geteuid().as_raw())
+}
+
+/// A path that opens the same file anew.
+pub(crate) fn link_to(fd: BorrowedFd<'_>) -> String {
+    format!("/proc/thread-self/fd/{}", fd.as_raw_fd())
 }
 
 /// Whether it is a regular file that ends by `offset`. Those of `/proc` claim to be empty.
@@ -34,14 +44,11 @@ pub(crate) fn ends_by(fd: BorrowedFd<'_>, offset: u64) -> bool {
 pub(crate) fn has_had_writer(fifo: BorrowedFd<'_>) -> bool {
     let has_data_or_hung_up =
         || poll_one(fifo.as_raw_fd(), libc::POLLIN as u32).is_some_and(|now| now.0 != 0);
-    // With no data, `tee` gives 0 if there is no writer, and would wait if there is one.
+    // With no data, a read gives 0 if there is no writer, and would wait if there is one.
     let has_silent_writer = || {
-        std::io::pipe().is_ok_and(|(_reader, writer)| {
-            let (from, to) = (fifo.as_raw_fd(), writer.as_raw_fd());
-            // SAFETY: the call points to no memory, and takes nothing out of the FIFO.
-            let copied = check(unsafe { libc::tee(from, to, 1, libc::SPLICE_F_NONBLOCK) });
-            matches!(copied, Ok(1) | Err(Errno::AGAIN))
-        })
+        // SAFETY: the kernel can copy nothing to a null buffer, and so leaves any data in the FIFO.
+        let read = check(unsafe { libc::read(fifo.as_raw_fd(), std::ptr::null_mut(), 1) });
+        matches!(read, Err(Errno::AGAIN | Errno::FAULT))
     };
     has_data_or_hung_up() || has_silent_writer()
 }

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{Read as _, Write as _};
 use std::os::fd::AsRawFd;
 
-use libc::{ECANCELED, ENXIO, ETIMEDOUT, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY};
+use libc::{
+    ECANCELED, ENXIO, ETIMEDOUT, O_CREAT, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY,
+};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -15,8 +17,8 @@ use tevring_testkit::{Setup, skip};
 use crate::drive::{bytes, code, errno, finish, short_read, start};
 use crate::files::{Held, Scratch, open};
 use crate::support::kind::Owned;
-use crate::support::ms;
 use crate::support::passes::assert_works;
+use crate::support::{ms, sys};
 
 tests! {
     on_every_setup: [
@@ -26,6 +28,8 @@ tests! {
         a_fifo_that_timed_out_is_left_without_that_end,
         a_fifo_opens_as_blocking_when_its_other_end_comes,
         a_fifo_whose_writer_has_come_and_gone_is_read,
+        a_waiting_writer_keeps_to_its_fifo,
+        an_open_needs_no_number_but_its_own,
         a_waiting_fifo_leaves_a_virtual_clock_alone,
     ],
 }
@@ -146,4 +150,41 @@ fn a_waiting_fifo_leaves_a_virtual_clock_alone(setup: &Setup) {
     open_first(&ctx, &path, O_RDONLY, O_WRONLY);
     open_first(&ctx, &path, O_WRONLY, O_RDONLY);
     assert_eq!(ctx.now(), before);
+}
+
+fn a_waiting_writer_keeps_to_its_fifo(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    for resolves in [false, true] {
+        let path = dir.fifo("fifo");
+        let opening = Open::new(&path, O_WRONLY | O_CREAT | libc::O_TRUNC | libc::O_NOFOLLOW);
+        let opening = start(&ctx, if resolves { opening.resolve(0) } else { opening });
+        while !crate::support::fds::open_numbers().iter().any(|number| {
+            std::fs::read_link(format!("/proc/self/fd/{number}")).is_ok_and(|to| to == path)
+        }) {
+            ctx.run_once_timeout(ms(1)).unwrap();
+        }
+        std::fs::rename(&path, dir.path("moved")).unwrap();
+        let mut reader = open(&dir.path("moved"), O_RDONLY | O_NONBLOCK).unwrap();
+        std::fs::remove_file(dir.path("moved")).unwrap();
+        finish(&ctx, Write::new(&opening.wait(&ctx).unwrap(), "data")).0.unwrap();
+        assert_eq!((reader.read(&mut [0; 8]).unwrap(), path.exists()), (4, false));
+    }
+}
+
+fn an_open_needs_no_number_but_its_own(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    let (fifo, file) = (dir.fifo("fifo"), dir.file("file", ""));
+    let _both_ends = open(&fifo, O_RDWR).unwrap();
+    // These start all that the context needs.
+    finish(&ctx, Open::new(&file, O_RDONLY).direct()).unwrap();
+    finish(&ctx, Open::new(&fifo, O_WRONLY)).unwrap();
+    sys::set_limit(rustix::process::Resource::Nofile, Some(64));
+    let mut others = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
+    let direct = || Open::new(&file, O_RDONLY).direct();
+    let resolving = direct().resolve(libc::RESOLVE_NO_MAGICLINKS);
+    assert_eq!(errno(finish(&ctx, resolving)), errno(finish(&ctx, direct())));
+    others.pop();
+    for flags in [O_RDONLY, O_WRONLY | O_CREAT] {
+        assert_eq!(errno(finish(&ctx, Open::new(&fifo, flags))), None);
+    }
 }
