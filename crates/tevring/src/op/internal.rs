@@ -5,7 +5,9 @@ use std::io::{self, SeekFrom};
 use rustix::io::Errno;
 
 use super::Fallback::{Pool, Readiness};
-use super::describe::{Common, Describe, Lane, Plan, Wait, described_by, without_output};
+use super::describe::{
+    Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by, without_output,
+};
 use super::env::Env;
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
@@ -112,6 +114,14 @@ unsafe impl Describe for Seek {
             // A network file system has to ask its server where the end is.
             SeekFrom::End(by) => Plan::Pool(call(by as usize, libc::SEEK_END)),
         }
+    }
+
+    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+        if let (Some(file), Ok(_)) = (&self.common.fd, outcome.result) {
+            file.0.note_seek(self.to);
+        }
+        self.common.result = outcome.result;
+        Progress::Done
     }
 
     fn lane(&self) -> Lane {

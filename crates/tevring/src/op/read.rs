@@ -104,6 +104,11 @@ pub(crate) fn read_now(fd: &Descriptor, target: &mut [u8]) -> SysResult<usize> {
 }
 
 #[inline]
+fn seeks_of(common: &Common) -> u32 {
+    common.fd.as_ref().map_or(0, |fd| fd.0.seeks.get())
+}
+
+#[inline]
 fn span_of(buffer: &mut impl Sink) -> Span {
     let (start, room) = buffer.room();
     [address(start), room]
@@ -127,6 +132,7 @@ macro_rules! reading {
             fn plan(&mut self, $env: &mut Env<'_>) -> Plan {
                 let $this = self;
                 let sequential = $this.transfer.offset.is_none();
+                $this.transfer.seeks = seeks_of(&$this.common);
                 start_read(&mut $this.common, $buffers, sequential).unwrap_or_else(|| $plan)
             }
 
@@ -150,7 +156,9 @@ macro_rules! reading {
 
             fn dispose(&mut self) {
                 let $this = self;
-                if $this.transfer.offset.is_none() && !$this.transfer.rewind(&$this.common) {
+                let is_next = $this.transfer.offset.is_none()
+                    && $this.transfer.seeks == seeks_of(&$this.common);
+                if is_next && !$this.transfer.rewind(&$this.common) {
                     keep_unread(&$this.common, $buffers);
                 }
             }

@@ -51,6 +51,8 @@ pub(super) struct Transfer {
     attempt: Attempt,
     /// The file's position before the attempt, if that is to be put right or taken back.
     start: Option<u64>,
+    /// The file's count of seeks when a read was made.
+    pub(super) seeks: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -101,6 +101,8 @@ pub(crate) struct Inner {
     pub(crate) unix: Cell<Option<bool>>,
     /// Stands in for the kernel's [position](super::position) while the file has no number.
     pub(super) own_position: Cell<u64>,
+    /// How often it has been sent elsewhere.
+    pub(crate) seeks: Cell<u32>,
     /// An operation has shut the socket down for reading.
     pub(crate) input_shut: Cell<bool>,
     /// The process in which a ring that can no longer be reached holds the file open, or 0.
@@ -151,6 +153,7 @@ impl Descriptor {
             refuses_nowait: Cell::new(false),
             unix: Cell::new(None),
             own_position: Cell::new(0),
+            seeks: Cell::new(0),
             input_shut: Cell::new(false),
             stranded_in: Cell::new(0),
             leftovers: Leftovers::default(),

@@ -61,6 +61,10 @@ impl Leftovers {
         self.0.take();
     }
 
+    pub(super) fn discard_data(&self) {
+        self.0.borrow_mut().iter_mut().for_each(|kept| kept.queue.clear());
+    }
+
     fn change(&self, change: impl FnOnce(&mut Kept)) {
         if self.is_empty() {
             let kept = Kept { queue: VecDeque::new(), error: None, generation: generation() };

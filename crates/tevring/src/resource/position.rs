@@ -48,6 +48,14 @@ impl Inner {
         start.is_some_and(|start| self.set_position(start))
     }
 
+    /// A seek has succeeded, so what was read before it is not to be put back.
+    pub(crate) fn note_seek(&self, to: std::io::SeekFrom) {
+        if to != std::io::SeekFrom::Current(0) && self.kind() == Kind::File {
+            self.seeks.set(self.seeks.get().wrapping_add(1));
+            self.leftovers.discard_data();
+        }
+    }
+
     /// Hands the position back to the kernel, now that `installed` is to share it.
     pub(crate) fn share_position(&self, installed: &OwnedFd) -> SysResult<()> {
         if let Some(position) = self.own_position() {

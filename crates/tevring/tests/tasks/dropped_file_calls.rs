@@ -8,7 +8,8 @@ use futures_lite::future::poll_once;
 use rustix::fs::{CWD, FlockOperation, Mode, fcntl_lock, mkfifoat};
 use tempfile::{NamedTempFile, tempdir};
 use tevring::fs::{self, File};
-use tevring::task::yield_now;
+use tevring::op::{self, Operation};
+use tevring::task::{submit, with_context, yield_now};
 use tevring::time::timeout;
 use tevring_testkit::{in_child, skip};
 
@@ -20,6 +21,7 @@ tests! {
         a_dropped_cut_does_not_land_after_a_write,
         a_dropped_whole_write_does_not_land_after_the_next,
         a_dropped_read_hides_no_later_data,
+        what_a_dropped_read_took_does_not_outlive_a_seek,
         a_dropped_read_takes_nothing_from_a_pipe,
         locks_outlive_every_call,
         unbuffered_files_take_the_slices_that_std_does,
@@ -190,6 +192,29 @@ async fn calls_that_need_not_wait_still_let_a_timeout_end() -> Outcome {
             }
         };
         assert!(timeout(ms(1), for_ever).await.is_err());
+    }
+    Ok(())
+}
+
+async fn what_a_dropped_read_took_does_not_outlive_a_seek() -> Outcome {
+    let cases = [(SeekFrom::Start(0), "0123ww6789"), (SeekFrom::End(-6), "ww6789")];
+    for ((to, expected), drops_first) in cases.into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        let plain = tempfile::tempfile()?;
+        plain.write_all_at(b"0123456789", 0)?;
+        let fd = with_context(|ctx| ctx.descriptor(plain.try_clone().unwrap())).unwrap();
+        let chain = op::Read::new(&fd, Vec::with_capacity(4)).then(op::Write::new(&fd, "ww"));
+        let mut kept = Box::pin(submit(chain));
+        assert!(poll_once(&mut kept).await.is_none());
+        let mut file = File::from(fd);
+        // This is behind the chain.
+        assert_eq!(file.seek(SeekFrom::Current(0)).await?, 6);
+        let kept = Some(kept).filter(|_| !drops_first);
+        file.seek(to).await?;
+        drop(kept);
+        let mut rest = Vec::new();
+        file.read_to_end(&mut rest).await?;
+        assert_eq!(rest, expected.as_bytes());
     }
     Ok(())
 }

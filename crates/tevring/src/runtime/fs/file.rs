@@ -156,9 +156,11 @@ impl File {
             SeekFrom::Current(offset) => Some(rustix::fs::SeekFrom::Current(offset)),
             SeekFrom::End(_) => None,
         };
-        let Some(to) = to_now else { return run(Seek::new(&self.fd, to)).await? };
+        let Some(to_now) = to_now else { return run(Seek::new(&self.fd, to)).await? };
         poll_fn(|cx| poll_allowance(cx, 0)).await;
-        Ok(self.fd.with_fd(|fd| rustix::fs::seek(fd, to)).ok_or(Errno::BADF)??)
+        let position = self.fd.with_fd(|fd| rustix::fs::seek(fd, to_now)).ok_or(Errno::BADF)??;
+        self.fd.0.note_seek(to);
+        Ok(position)
     }
 
     /// Reads up to 256 KiB at `offset`, leaving the position alone.
