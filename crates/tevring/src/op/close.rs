@@ -1,9 +1,10 @@
 //! Closing a descriptor, and making an ordinary one of a direct one.
 
 use std::io;
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
+use rustix::net::sockopt::socket_linger;
 
 use super::Fallback::{Inline, ReadinessOrPool};
 use super::describe::{Common, Describe, Outcome, Plan, Progress, described_by, without_output};
@@ -24,6 +25,11 @@ pub(super) const INSTALL: Facts =
 pub struct Close {
     common: Common,
     drained: bool,
+    released: bool,
+    /// The file once its descriptor has let go of it, and whether only the pool will do.
+    taken: Option<(OwnedFd, bool)>,
+    /// A failure to write back, which a dropped flush was told of.
+    earlier: Option<Errno>,
     /// The number, while a request to close it has no outcome.
     offered_to_ring: Option<RawFd>,
 }
@@ -31,7 +37,14 @@ pub struct Close {
 impl Close {
     /// Closes `fd`.
     pub fn new(fd: &Descriptor) -> Self {
-        Self { common: Common::on(fd), drained: false, offered_to_ring: None }
+        Self {
+            common: Common::on(fd),
+            drained: false,
+            released: false,
+            taken: None,
+            earlier: None,
+            offered_to_ring: None,
+        }
     }
 
     /// The number, if the ring was given up before it saw the request. Whatever a close that did
@@ -39,6 +52,11 @@ impl Close {
     fn take_unsent(&mut self, env: &Env<'_>) -> Option<RawFd> {
         self.offered_to_ring.take().filter(|_| env.ring.is_none())
     }
+}
+
+/// Whether its close waits for the peer to take what is unsent.
+fn lingers(socket: BorrowedFd<'_>) -> bool {
+    socket_linger(socket).is_ok_and(|span| span.is_some_and(|span| !span.is_zero()))
 }
 
 // SAFETY: the plans point to no memory, and close a number that nothing else owns.
@@ -53,24 +71,32 @@ unsafe impl Describe for Close {
         if !std::mem::replace(&mut self.drained, true) || fd.is_in_flight() {
             return Plan::Drain;
         }
-        if self.common.result.is_ok() {
-            return Plan::Done;
-        }
         let may_block = fd.kind() == Kind::File;
-        // The ring's worker would let go of the file only after it had reported the close.
-        let must_be_last = may_block && fd.is_writable();
-        let Some(number) = unsent.or_else(|| fd.take_fd().map(IntoRawFd::into_raw_fd)) else {
-            // It was only a slot, which is released before anything is planned.
-            self.common.result = Ok(0);
+        if !std::mem::replace(&mut self.released, true) {
+            self.earlier = may_block.then(|| fd.leftovers.take_error()).flatten();
+            // The ring's worker would let go of a file only after it had reported the close, and
+            // the ring leaves any other to the loop's thread.
+            let needs_pool = match fd.kind() {
+                Kind::File => fd.is_writable(),
+                Kind::Device => true,
+                kind => kind.is_socket() && fd.lend(lingers) == Some(true),
+            };
+            self.taken = fd.take_fd().map(|file| (file, needs_pool));
+            // Its slot is released before anything is planned, so that our close is the last.
             return Plan::Again;
+        }
+        let taken = self.taken.take().map(|(file, needs_pool)| (file.into_raw_fd(), needs_pool));
+        let Some((number, needs_pool)) = taken.or(unsent.map(|number| (number, false))) else {
+            self.common.result = self.earlier.map_or(Ok(0), Err);
+            return Plan::Done;
         };
         let call = SystemCall::new(libc::SYS_close, [number as usize]);
-        match env.in_ring(&CLOSE, &self.common, Sqe::default()).filter(|_| !must_be_last) {
+        match env.in_ring(&CLOSE, &self.common, Sqe::default()).filter(|_| !needs_pool) {
             Some(request) => {
                 self.offered_to_ring = Some(number);
                 Plan::Ring(Sqe { fd: number, ..request })
             }
-            None if may_block => Plan::Pool(call),
+            None if may_block || needs_pool => Plan::Pool(call),
             None => Plan::Inline(call, CallFlags::default()),
         }
     }
@@ -83,8 +109,8 @@ unsafe impl Describe for Close {
             drop(unsafe { OwnedFd::from_raw_fd(number) });
         }
         // An interrupted close has closed all the same.
-        self.common.result =
-            if outcome.result == Err(Errno::INTR) { Ok(0) } else { outcome.result };
+        let result = if outcome.result == Err(Errno::INTR) { Ok(0) } else { outcome.result };
+        self.common.result = self.earlier.map_or(result, Err);
         Progress::Done
     }
 }

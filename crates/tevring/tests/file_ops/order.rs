@@ -126,4 +126,8 @@ fn a_dropped_flush_leaves_its_failure_to_the_next(setup: &Setup) {
     drop(failed);
     assert_eq!(errno(finish(&ctx, Fsync::new(&file))), Some(EIO));
     assert_eq!(errno(finish(&ctx, Fsync::new(&file))), None);
+    let failed = start_unseen(&ctx, Fsync::new(&file).data_only());
+    finish(&ctx, Statx::of(&file)).unwrap();
+    drop(failed);
+    assert_eq!(errno(finish(&ctx, Close::new(&file))), Some(EIO));
 }

@@ -10,7 +10,7 @@ use libc::{
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use tevring::op::{Open, Statx, Write};
+use tevring::op::{Close, Open, Statx, Write};
 use tevring::{Context, Descriptor};
 use tevring_testkit::{Setup, skip};
 
@@ -24,6 +24,7 @@ tests! {
     on_every_setup: [
         a_write_to_a_full_terminal_waits_in_the_background,
         a_write_that_polls_ready_in_vain_neither_blocks_nor_spins,
+        a_lingering_close_waits_in_the_background,
         fifos_that_wait_for_their_other_ends_hold_no_worker,
         a_fifo_that_timed_out_is_left_without_that_end,
         a_fifo_opens_as_blocking_when_its_other_end_comes,
@@ -186,5 +187,23 @@ fn an_open_needs_no_number_but_its_own(setup: &Setup) {
     others.pop();
     for flags in [O_RDONLY, O_WRONLY | O_CREAT] {
         assert_eq!(errno(finish(&ctx, Open::new(&fifo, flags))), None);
+    }
+}
+
+/// The peer shares the loop's thread, so a close that blocked would outlast the trial.
+fn a_lingering_close_waits_in_the_background(setup: &Setup) {
+    let ctx = setup.context();
+    for held in [Held::Plain, Held::Registered] {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut near = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut far, _) = listener.accept().unwrap();
+        near.set_nonblocking(true).unwrap();
+        let sent: usize = std::iter::from_fn(|| near.write(&[0; 65536]).ok()).sum();
+        rustix::net::sockopt::set_socket_linger(&near, Some(ms(3_600_000))).unwrap();
+        let close = start(&ctx, Close::new(&held.adopt(&ctx, near)));
+        ctx.run_once_timeout(ms(2)).unwrap();
+        assert_works::<Owned>(&ctx);
+        assert_eq!(far.read_to_end(&mut Vec::new()).unwrap(), sent);
+        close.wait(&ctx).unwrap();
     }
 }
