@@ -17,7 +17,7 @@ const TURN: Facts = Facts::without_opcode("Turn", Readiness);
 const TRUNCATE: Facts = Facts::without_opcode("Truncate", Pool).refusing_direct().changing_files();
 const SEEK: Facts = Facts::without_opcode("Seek", Pool).refusing_direct();
 
-without_output!(Turn, Truncate);
+without_output!(Pause, Turn, Truncate);
 
 /// Waits until it is first in a descriptor's lane, for a caller that makes the system call itself.
 ///
@@ -60,6 +60,29 @@ unsafe impl Describe for Turn {
 
     fn give_way(&mut self) {
         self.common.result = self.common.result.and(Err(Errno::AGAIN));
+    }
+}
+
+/// Waits for a millisecond of real time, whatever clock the context has.
+pub(crate) struct Pause {
+    common: Common,
+}
+
+impl Pause {
+    pub(crate) fn new() -> Self {
+        Self { common: Common::new(None) }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl Describe for Pause {
+    described_by!(TURN);
+
+    fn plan(&mut self, _: &mut Env<'_>) -> Plan {
+        match std::mem::replace(&mut self.common.result, Ok(0)) {
+            Ok(_) => Plan::Done,
+            Err(_) => Plan::Sleep(1_000_000),
+        }
     }
 }
 

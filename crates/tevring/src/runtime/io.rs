@@ -16,6 +16,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::task::Poll;
 
+use super::turns::allowance;
 use super::waiters::Waiters;
 use super::with_current;
 use crate::error::{Error, ErrorKind};
@@ -26,6 +27,7 @@ use crate::interest::Interest;
 /// Fails with [`ErrorKind::Closed`] if the context is cleared or dropped meanwhile, or finds that
 /// the descriptor has been closed.
 pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
+    allowance().await;
     if interest.is_empty() {
         return Err(io::Error::new(
             io::ErrorKind::InvalidInput,

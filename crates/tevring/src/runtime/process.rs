@@ -8,6 +8,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::context_is_gone;
 use super::signal::Signals;
+use super::turns::allowance;
 use crate::callback::Signal;
 
 /// Waits for `child` to exit, as [`Child::wait`] does, closing its standard input first.
@@ -23,6 +24,7 @@ use crate::callback::Signal;
 /// ```
 pub async fn wait(child: &mut Child) -> io::Result<ExitStatus> {
     child.stdin = None;
+    allowance().await;
     // Once it has been reaped, its id may be another process's.
     if let Some(status) = child.try_wait()? {
         return Ok(status);

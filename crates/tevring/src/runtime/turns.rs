@@ -24,6 +24,11 @@ pub(super) fn poll_allowance(cx: &mut Context<'_>, len: usize) -> Poll<()> {
     Poll::Ready(())
 }
 
+/// For a call that may end before it first waits, as for a bad argument or with nothing to do.
+pub(super) async fn allowance() {
+    std::future::poll_fn(|cx| poll_allowance(cx, 0)).await;
+}
+
 /// Whether no operation is in one of `fd`'s lanes.
 #[inline]
 pub(super) fn is_clear(fd: &Descriptor, lane: Lane) -> bool {

@@ -1,13 +1,16 @@
 //! A file's dropped calls keep their order, and no call has a side effect that std's lacks.
 
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 use futures_lite::future::poll_once;
 use rustix::fs::{CWD, FlockOperation, Mode, fcntl_lock, mkfifoat};
 use tempfile::{NamedTempFile, tempdir};
+use tevring::Interest;
 use tevring::fs::{self, File};
+use tevring::net::{TcpStream, UdpSocket, UnixDatagram, UnixStream};
 use tevring::op::{self, Operation};
 use tevring::task::{submit, with_context, yield_now};
 use tevring::time::timeout;
@@ -180,13 +183,26 @@ async fn opens_of_a_fifo_that_time_out_hold_up_nothing() -> Outcome {
 async fn calls_that_need_not_wait_still_let_a_timeout_end() -> Outcome {
     let (mut file, mut zeroes) =
         (File::from_std(tempfile::tempfile()?)?, File::open("/dev/zero").await?);
-    for call in 0..4 {
+    let (stream, datagrams) = (UnixStream::pair()?.0, UnixDatagram::unbound()?);
+    let (overlong, mut child) = ("x".repeat(200), std::process::Command::new("true").spawn()?);
+    child.wait()?;
+    for call in 0..14 {
         let for_ever = async {
             loop {
                 let _ = match call {
                     0 => file.seek(SeekFrom::Current(-1)).await.map(drop),
                     1 => file.read(&mut []).await.map(drop),
                     2 => file.read_at(&mut [], 0).await.map(drop),
+                    3 => file.write_all(&[]).await,
+                    4 => file.write_all_at(&[], 0).await,
+                    5 => File::options().open("/").await.map(drop),
+                    6 => TcpStream::connect(&[][..] as &[SocketAddr]).await.map(drop),
+                    7 => UdpSocket::bind(crate::support::LOOPBACK).await.map(drop),
+                    8 => UnixStream::connect(&overlong).await.map(drop),
+                    9 => datagrams.send_to(b"x", &overlong).await.map(drop),
+                    10 => stream.read_exact(&mut []).await,
+                    11 => tevring::io::ready(std::io::stdin(), Interest::NONE).await.map(drop),
+                    12 => tevring::process::wait(&mut child).await.map(drop),
                     _ => zeroes.read(&mut [0]).await.map(drop),
                 };
             }

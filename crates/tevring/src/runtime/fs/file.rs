@@ -1,17 +1,15 @@
 //! An open file.
 
 use std::ffi::{OsStr, OsString};
-use std::future::poll_fn;
 use std::io::{self, SeekFrom};
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
 
 use rustix::io::Errno;
 
 use super::reading::Reading;
 use super::{Metadata, OpenOptions};
-use crate::op::internal::{Seek, Truncate};
+use crate::op::internal::{Pause, Seek, Truncate};
 use crate::op::{
     Close, Fsync, GetXattr, Install, ListXattr, Read, RemoveXattr, SetXattr, Statx, Write,
 };
@@ -19,8 +17,7 @@ use crate::resource::buffer::Bytes;
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
-use crate::runtime::time::sleep;
-use crate::runtime::turns::poll_allowance;
+use crate::runtime::turns::allowance;
 use crate::runtime::with_current;
 
 /// An open file.
@@ -74,7 +71,7 @@ impl File {
         // Dropped calls hold the descriptor until they end. A duplicate would not do, since
         // closing the original releases the process's locks.
         while !is_shared && Rc::strong_count(&fd.0) > 1 {
-            sleep(Duration::from_millis(1)).await;
+            run(Pause::new()).await??;
         }
         if let Some(errno) = fd.0.leftovers.take_error() {
             return Err(errno.into());
@@ -141,6 +138,9 @@ impl File {
 
     /// Writes all of `bytes` at the file's position.
     pub async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            allowance().await;
+        }
         while !bytes.is_empty() {
             bytes = &bytes[buffers::progress(self.write(bytes).await?)?..];
         }
@@ -150,6 +150,7 @@ impl File {
     /// Moves the file's position, and returns the new one.
     pub async fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.reading.withdraw();
+        allowance().await;
         let to_now = match to {
             _ if !self.fd.0.is_idle() => None,
             SeekFrom::Start(offset) => Some(rustix::fs::SeekFrom::Start(offset)),
@@ -157,7 +158,6 @@ impl File {
             SeekFrom::End(_) => None,
         };
         let Some(to_now) = to_now else { return run(Seek::new(&self.fd, to)).await? };
-        poll_fn(|cx| poll_allowance(cx, 0)).await;
         let position = self.fd.with_fd(|fd| rustix::fs::seek(fd, to_now)).ok_or(Errno::BADF)??;
         self.fd.0.note_seek(to);
         Ok(position)
@@ -166,7 +166,8 @@ impl File {
     /// Reads up to 256 KiB at `offset`, leaving the position alone.
     pub async fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         if buffer.is_empty() {
-            return poll_fn(|cx| poll_allowance(cx, 0).map(|()| Ok(0))).await;
+            allowance().await;
+            return Ok(0);
         }
         let (read, piece) =
             run(Read::new(&self.fd, buffers::aligned_like(&self.fd, buffer)).at(offset)).await?;
@@ -177,6 +178,9 @@ impl File {
 
     /// Writes all of `bytes` at `offset`, leaving the position alone.
     pub async fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+        if bytes.is_empty() {
+            allowance().await;
+        }
         while !bytes.is_empty() {
             let count = buffers::progress(self.write_piece(bytes, Some(offset)).await?)?;
             (bytes, offset) = (&bytes[count..], offset + count as u64);

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::File;
 use crate::op::Open;
 use crate::runtime::task::run;
+use crate::runtime::turns::allowance;
 
 /// The same choices as [`std::fs::OpenOptions`].
 #[derive(Clone, Debug, Default)]
@@ -85,6 +86,7 @@ impl OpenOptions {
 
     /// Opens the file at `path`.
     pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        allowance().await;
         let open = Open::new(path, self.flags()?).mode(self.mode.unwrap_or(0o666));
         run(open).await?.map(File::new)
     }

@@ -11,6 +11,7 @@ use crate::resource::descriptor::Descriptor;
 use crate::resource::leftovers::Received;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
+use crate::runtime::turns::allowance;
 use crate::sys::address::as_std_socket;
 
 /// Room for any UDP datagram, and for any Unix one that a default send buffer allows. A receive that
@@ -149,7 +150,11 @@ impl UnixDatagram {
 
     /// Sends a datagram to the socket at `path`.
     pub async fn send_to(&self, bytes: &[u8], path: impl AsRef<Path>) -> io::Result<usize> {
-        send(&self.0, bytes, unix::address(path.as_ref())?).await
+        let peer = unix::address(path.as_ref());
+        if peer.is_err() {
+            allowance().await;
+        }
+        send(&self.0, bytes, peer?).await
     }
 
     /// Like [`UnixDatagram::recv`], with the sender.

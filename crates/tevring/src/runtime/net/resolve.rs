@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
 use crate::runtime::task::look_up;
+use crate::runtime::turns::allowance;
 
 /// What can name IP sockets: the same types as for [`std::net::ToSocketAddrs`].
 ///
@@ -56,6 +57,7 @@ pub(super) async fn each<T>(
     attempt: impl AsyncFn(SocketAddr) -> io::Result<T>,
 ) -> io::Result<T> {
     use std::net::ToSocketAddrs as _;
+    allowance().await;
     let addresses = match name.query() {
         Query::Known(addresses) => addresses.into_iter(),
         Query::HostAndPort(text) => look_up(move || text.to_socket_addrs()).await??,

@@ -121,6 +121,9 @@ impl Stream {
                 }
             }
         }
+        if target.is_empty() {
+            crate::runtime::turns::allowance().await;
+        }
         let mut gathered = Gathered(self, target, 0);
         while gathered.2 < gathered.1.len() {
             match poll_fn(|cx| self.poll_read(cx, &mut gathered.1[gathered.2..])).await? {

@@ -10,6 +10,7 @@ use super::lend;
 use super::listener::{Listener, listener_methods};
 use super::stream::{Stream, stream_methods};
 use crate::op::Address;
+use crate::runtime::turns::allowance;
 use crate::sys::address::as_std_socket;
 
 fn abstract_name(path: &Path) -> Option<&[u8]> {
@@ -68,6 +69,7 @@ stream_methods!(UnixStream, net::UnixStream);
 impl UnixStream {
     /// Connects to the listener at `path`, or at the abstract name `"\0name"`.
     pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
+        allowance().await;
         super::connect(address(path.as_ref())?).await.map(Self::from_descriptor)
     }
 
