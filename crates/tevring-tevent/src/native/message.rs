@@ -177,7 +177,8 @@ unsafe fn describe_send(socket: Option<&File>, message: &msghdr) -> Outcome<Send
         return Ok(send);
     }
     let copies = Duplicates::of(&numbers)?;
-    Ok(send.with_numbers(&copies.numbers(), Box::new(copies)))
+    // SAFETY: `copies` holds its numbers open.
+    Ok(unsafe { send.with_numbers(&copies.numbers(), Box::new(copies)) })
 }
 
 #[unsafe(no_mangle)]

@@ -131,12 +131,18 @@ impl<B: Source> SendMsg<B> {
 
     /// Passes up to 253 descriptors with the first byte, and closes them here when it is done.
     pub fn with_fds(self, fds: Vec<OwnedFd>) -> Self {
-        self.with_numbers(&fds.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(), Box::new(fds))
+        let numbers = Vec::from_iter(fds.iter().map(AsRawFd::as_raw_fd));
+        // SAFETY: the keeper owns them.
+        unsafe { self.with_numbers(&numbers, Box::new(fds)) }
     }
 
     /// Passes descriptors that `keeper` holds open, and drops that when it is done.
+    ///
+    /// # Safety
+    ///
+    /// The numbers must be the caller's to lend, and stay open for as long as `keeper` lives.
     #[doc(hidden)]
-    pub fn with_numbers(mut self, numbers: &[RawFd], keeper: Box<dyn Any>) -> Self {
+    pub unsafe fn with_numbers(mut self, numbers: &[RawFd], keeper: Box<dyn Any>) -> Self {
         self.control.clear();
         if !numbers.is_empty() {
             self.control.extend((CONTROL_HEADER + size_of_val(numbers)).to_ne_bytes());
