@@ -1,8 +1,13 @@
 //! Real seccomp filters. Each binds the calling thread, and its later threads and children,
 //! for good. Where the kernel takes no filters, the trial is skipped.
 
+use std::collections::BTreeMap;
+
 use libc::c_long;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch,
+};
 
 use crate::process::skip;
 
@@ -21,6 +26,15 @@ pub fn kill_on(calls: &[c_long]) {
     install(calls, SeccompAction::KillProcess, SeccompAction::Allow);
 }
 
+/// The same, for a call whose argument at `index` is `value`.
+pub fn kill_on_argument(call: c_long, index: u8, value: u32) {
+    let rule =
+        SeccompCondition::new(index, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value.into())
+            .and_then(|condition| SeccompRule::new(vec![condition]))
+            .expect("the rule should be valid");
+    install_rules([(call, vec![rule])].into(), SeccompAction::KillProcess, SeccompAction::Allow);
+}
+
 /// Kills the process with `SIGSYS` if it makes any call but `calls` and `exit_group`.
 pub fn allow_only(calls: &[c_long]) {
     let calls = [calls, &[libc::SYS_exit_group]].concat();
@@ -33,9 +47,16 @@ pub fn trace_all_but(calls: &[c_long]) {
 }
 
 fn install(calls: &[c_long], listed: SeccompAction, others: SeccompAction) {
+    install_rules(calls.iter().map(|&call| (call, Vec::new())).collect(), listed, others);
+}
+
+fn install_rules(
+    rules: BTreeMap<c_long, Vec<SeccompRule>>,
+    listed: SeccompAction,
+    others: SeccompAction,
+) {
     let arch = TargetArch::try_from(std::env::consts::ARCH)
         .unwrap_or_else(|error| skip(format_args!("no seccomp filters here: {error}")));
-    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
     let program = SeccompFilter::new(rules, others, listed, arch)
         .and_then(BpfProgram::try_from)
         .expect("the filter should compile");

@@ -38,6 +38,7 @@ mod recv_many;
 mod splice;
 mod stat;
 mod transfer;
+mod unblocking;
 mod write;
 mod xattr;
 

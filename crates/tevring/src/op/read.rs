@@ -89,16 +89,20 @@ pub(super) fn keep_receive_error(common: &Common) {
     common.unreported_error().map(|(fd, errno)| fd.keep_receive_error(errno));
 }
 
-/// Reads what a pipe, socket or terminal has now straight into `target`. `fd` must have a number.
-pub(crate) fn read_now(fd: &Descriptor, target: &mut [u8]) -> SysResult<usize> {
+/// Reads what a pipe, socket or terminal has now straight into `target`, unless that takes a worker.
+/// `fd` must have a number.
+pub(crate) fn read_now(fd: &Descriptor, target: &mut [u8]) -> Option<SysResult<usize>> {
     let (common, mut transfer) = (Common::on(fd), Transfer::default());
     let span = [[address(target.as_mut_ptr()), target.len()]];
     loop {
-        let (call, care) = transfer.plain_call(&READING, &fd.0, &span, u64::MAX, 0);
-        // SAFETY: the call writes only to `target`, and `fd` stays open.
-        let result = unsafe { call.make_with(care) };
+        let result = match transfer.plain_call(&READING, &fd.0, &span, u64::MAX, 0) {
+            // SAFETY: the call writes only to `target`, and `fd` stays open.
+            Plan::Inline(call, _) => unsafe { call.make() },
+            Plan::Fail(errno) => Err(errno),
+            _ => return None,
+        };
         if result != Err(Errno::INTR) && !transfer.must_retry(&common, result.into()) {
-            return common.unless_broken(result);
+            return Some(common.unless_broken(result));
         }
     }
 }

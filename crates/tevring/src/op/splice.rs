@@ -217,9 +217,9 @@ unsafe impl Describe for Splice {
         if uses_position { Lane::Output } else { Lane::Free }
     }
 
-    /// The kernel installs nothing under another identity.
+    /// The kernel installs nothing under another identity, and only a file minds who writes.
     fn needs_identity(&self) -> bool {
-        self.installing.is_none()
+        self.installing.is_none() && (self.unread.is_none() || self.may_leave_ring())
     }
 
     /// What was left on the source is written by a plain call.

@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use super::describe::{Common, Lane, Outcome, Plan, Wait};
 use super::env::Env;
 use super::message::Span;
+use super::unblocking::{self, Way};
 use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
@@ -51,6 +52,8 @@ pub(super) struct Transfer {
     attempt: Attempt,
     /// The file's position before the attempt, if that is to be put right or taken back.
     start: Option<u64>,
+    /// The start of a write, if not all of it may go at once.
+    piece: Span,
     /// The file's count of seeks when a read was made.
     pub(super) seeks: u32,
 }
@@ -133,9 +136,12 @@ impl Transfer {
         let request =
             Sqe { off, addr: addr as u64, len: len as u32, flags, op_flags, ..Sqe::default() };
         let Some(request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
-            let (call, care) = self.plain_call(direction, fd, spans, off, op_flags);
-            let care = CallFlags { hide_sigpipe: may_signal && !quiet, ..care };
-            return if kind == Kind::File { Plan::Pool(call) } else { Plan::Inline(call, care) };
+            return match self.plain_call(direction, fd, spans, off, op_flags) {
+                Plan::Inline(call, _) if may_signal && !quiet => {
+                    Plan::Inline(call, CallFlags { hide_sigpipe: true })
+                }
+                plan => plan,
+            };
         };
         if env.config.io_poll && self.offset.is_some() && has_number && fd.is_unbuffered() {
             self.attempt = Attempt::Polled;
@@ -152,7 +158,7 @@ impl Transfer {
         }
     }
 
-    /// The system call, which blocks only for a [`Kind::File`].
+    /// The system call: inline if it cannot block, and otherwise on the pool.
     #[inline]
     pub(super) fn plain_call(
         &mut self,
@@ -161,16 +167,33 @@ impl Transfer {
         spans: &[Span],
         off: u64,
         flags: u32,
-    ) -> (SystemCall, CallFlags) {
+    ) -> Plan {
         // An eventfd takes the flag for a write, and blocks all the same.
         let ignores_nowait =
             matches!(fd.kind(), Kind::Device | Kind::Anonymous) && direction.lane == Lane::Output;
         let nowait = fd.kind() != Kind::File && !fd.refuses_nowait.get() && !ignores_nowait;
         self.attempt = if nowait { Attempt::NoWait } else { Attempt::Plain };
         let flags = flags as usize | if nowait { libc::RWF_NOWAIT as usize } else { 0 };
-        let arguments = [fd.raw() as usize, address(spans), spans.len(), off as usize, 0, flags];
-        let care = CallFlags { unblock: (!nowait).then(|| fd.raw()), hide_sigpipe: false };
-        (SystemCall::new(direction.call, arguments), care)
+        let call = |number: i32, spans: &[Span]| {
+            let arguments = [number as usize, address(spans), spans.len(), off as usize, 0, flags];
+            SystemCall::new(direction.call, arguments)
+        };
+        let written = (direction.lane == Lane::Output).then_some(spans);
+        let way = match fd.kind() {
+            Kind::File => Way::Pool(usize::MAX),
+            _ if nowait => Way::Inline(fd.raw()),
+            _ => unblocking::choose(fd, written, self.offset.is_some()),
+        };
+        match way {
+            Way::Inline(number) => Plan::Inline(call(number, spans), CallFlags::default()),
+            Way::NotReady => Plan::Fail(Errno::AGAIN),
+            Way::Pool(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
+                let [start, len] = spans.iter().copied().find(|span| span[1] > 0).unwrap_or([0; 2]);
+                self.piece = [start, len.min(most)];
+                Plan::Pool(call(fd.raw(), std::slice::from_ref(&self.piece)))
+            }
+            Way::Pool(_) => Plan::Pool(call(fd.raw(), spans)),
+        }
     }
 
     /// Moves the file's position past what the attempt moved, if the kernel has not.

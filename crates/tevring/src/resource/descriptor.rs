@@ -15,7 +15,7 @@ use super::table::Reservation;
 use super::{Hub, Remains};
 use crate::arena::Key;
 use crate::sys::SysResult;
-use crate::sys::fork::{Generation, generation};
+use crate::sys::fork::{Generation, PrivateFd, generation};
 use crate::sys::poll::poll_one;
 
 /// What sort of file it is, which decides how to keep a call on it from blocking.
@@ -98,6 +98,8 @@ pub(crate) struct Inner {
     /// Whether it is writable, and whether it has `O_DIRECT`.
     mode: Cell<Option<(bool, bool)>>,
     pub(crate) refuses_nowait: Cell<bool>,
+    /// The same pipe or terminal, opened anew so that it can be non-blocking for us alone.
+    pub(crate) twin: Cell<Option<Box<PrivateFd>>>,
     pub(crate) unix: Cell<Option<bool>>,
     /// Stands in for the kernel's [position](super::position) while the file has no number.
     pub(super) own_position: Cell<u64>,
@@ -151,6 +153,7 @@ impl Descriptor {
             flags_before: Cell::new(None),
             mode: Cell::new(None),
             refuses_nowait: Cell::new(false),
+            twin: Cell::new(None),
             unix: Cell::new(None),
             own_position: Cell::new(0),
             seeks: Cell::new(0),
@@ -372,6 +375,7 @@ impl Inner {
         self.flags_before.set(None);
         self.mode.set(None);
         self.refuses_nowait.set(false);
+        self.twin.take();
         self.unix.set(None);
         self.input_shut.set(false);
         self.stranded_in.set(0);
@@ -430,6 +434,7 @@ impl Inner {
         let (notes, epoch) = (&self.notes, self.epoch.get());
         let had_number = fd.is_some() || self.raw() >= 0;
         self.leftovers.clear();
+        self.twin.take();
         match (notes.registered.take(), notes.slot.take()) {
             (Some(slot), _) => self.hub.release(epoch, Remains::RegisteredSlot(slot)),
             (None, Some(slot)) => {

@@ -1,10 +1,9 @@
 //! A system call as plain data, so that an operation describes it once for the loop and the pool.
 
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::{SysResult, syscall};
@@ -41,44 +40,22 @@ impl SystemCall {
     ///
     /// # Safety
     ///
-    /// As for [`SystemCall::make`]; and the descriptor to unblock must be open.
+    /// As for [`SystemCall::make`].
     #[inline(always)]
     pub(crate) unsafe fn make_with(self, flags: CallFlags) -> SysResult<usize> {
         // SAFETY: the caller vouches for the call.
-        unsafe {
-            if flags.unblock.is_none() && !flags.hide_sigpipe {
-                self.make()
-            } else {
-                self.make_with_precautions(flags)
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn make_with_precautions(self, flags: CallFlags) -> SysResult<usize> {
-        // SAFETY: the caller vouches for the descriptor and the call.
-        unsafe {
-            // The flag is shared with whoever else has the file, so we set it only for the moment.
-            let blocking = flags.unblock.map(|fd| BorrowedFd::borrow_raw(fd)).and_then(|fd| {
-                let status =
-                    fcntl_getfl(fd).ok().filter(|status| !status.contains(OFlags::NONBLOCK))?;
-                fcntl_setfl(fd, status | OFlags::NONBLOCK).ok().map(|()| (fd, status))
-            });
-            let result =
-                if flags.hide_sigpipe { without_sigpipe(|| self.make()) } else { self.make() };
-            blocking.map(|(fd, status)| fcntl_setfl(fd, status));
-            result
-        }
+        let make = || unsafe { self.make() };
+        if flags.hide_sigpipe { without_sigpipe(make) } else { make() }
     }
 }
 
-/// What a call needs so that it neither blocks the loop nor ends the process.
+/// What a call needs so that it does not end the process.
 #[derive(Clone, Copy, Default)]
 pub struct CallFlags {
-    pub(crate) unblock: Option<RawFd>,
     pub(crate) hide_sigpipe: bool,
 }
 
+#[inline(never)]
 fn without_sigpipe(write: impl FnOnce() -> SysResult<usize>) -> SysResult<usize> {
     // SAFETY: all zeroes is an empty set and a zero timeout, and they outlive the calls.
     unsafe {

@@ -1,11 +1,13 @@
-//! Questions about files that wait for neither a disk nor a server.
+//! Calls on files that wait for neither a disk nor a server.
 
+use std::io::Read;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use rustix::fs::{AtFlags, FileType, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags, openat, statx};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
+use super::fork::PrivateFd;
 use super::poll::poll_one;
 use super::{SysResult, check};
 
@@ -30,6 +32,33 @@ pub(crate) fn is_own(fd: BorrowedFd<'_>) -> bool {
 /// A path that opens the same file anew.
 pub(crate) fn link_to(fd: BorrowedFd<'_>) -> String {
     format!("/proc/thread-self/fd/{}", fd.as_raw_fd())
+}
+
+/// One that has been hung up no longer is.
+pub(crate) fn is_terminal(fd: BorrowedFd<'_>) -> bool {
+    std::io::IsTerminal::is_terminal(&fd)
+}
+
+/// A non-blocking descriptor for a pipe or the slave of a pseudo-terminal, with flags of its own.
+/// Opening any other device may give a new one, or disturb the hardware.
+pub(crate) fn reopen(fd: BorrowedFd<'_>, flags: OFlags) -> Option<PrivateFd> {
+    const SLAVE_MAJORS: std::ops::RangeInclusive<u32> = 136..=143;
+    let status = cached_status(fd).ok()?;
+    let is_slave = || SLAVE_MAJORS.contains(&status.stx_rdev_major) && is_terminal(fd);
+    if !FileType::from_raw_mode(status.stx_mode.into()).is_fifo() && !is_slave() {
+        return None;
+    }
+    let flags = flags & (OFlags::RWMODE | OFlags::DIRECT);
+    let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    openat(CWD, link_to(fd), flags, Mode::empty()).and_then(PrivateFd::new).ok()
+}
+
+/// `None` if it is no eventfd, or there is no `/proc`.
+pub(crate) fn eventfd_count(fd: BorrowedFd<'_>) -> Option<u64> {
+    let (path, mut text) = (format!("/proc/thread-self/fdinfo/{}", fd.as_raw_fd()), [0; 256]);
+    let len = std::fs::File::open(path).ok()?.read(&mut text).ok()?;
+    let mut lines = str::from_utf8(&text[..len]).ok()?.lines();
+    u64::from_str_radix(lines.find_map(|line| line.strip_prefix("eventfd-count:"))?.trim(), 16).ok()
 }
 
 /// Whether it is a regular file that ends by `offset`. Those of `/proc` claim to be empty.

@@ -25,6 +25,7 @@ tests! {
         a_write_to_a_full_terminal_waits_in_the_background,
         a_write_that_polls_ready_in_vain_neither_blocks_nor_spins,
         a_lingering_close_waits_in_the_background,
+        the_flags_that_others_share_are_left_alone,
         fifos_that_wait_for_their_other_ends_hold_no_worker,
         a_fifo_that_timed_out_is_left_without_that_end,
         a_fifo_opens_as_blocking_when_its_other_end_comes,
@@ -205,5 +206,28 @@ fn a_lingering_close_waits_in_the_background(setup: &Setup) {
         assert_works::<Owned>(&ctx);
         assert_eq!(far.read_to_end(&mut Vec::new()).unwrap(), sent);
         close.wait(&ctx).unwrap();
+    }
+}
+
+/// Another thread's blocking call would get `EAGAIN`. The filter catches even a moment's change.
+fn the_flags_that_others_share_are_left_alone(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
+    let master = openpt(flags).unwrap_or_else(|error| skip(format_args!("no pty: {error}")));
+    unlockpt(&master).unwrap();
+    let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
+    let mut modes = rustix::termios::tcgetattr(&slave).unwrap();
+    modes.make_raw();
+    rustix::termios::tcsetattr(&slave, rustix::termios::OptionalActions::Now, &modes).unwrap();
+    let counter = eventfd(0, EventfdFlags::empty()).unwrap();
+    let fifo = open(&dir.fifo("fifo"), O_RDWR).unwrap().into();
+    let [master, slave, counter, fifo] =
+        [master, slave, counter, fifo].map(|fd| ctx.descriptor(fd));
+    tevring_testkit::seccomp::kill_on_argument(libc::SYS_fcntl, 1, libc::F_SETFL as u32);
+    for (to, from) in [(&master, &slave), (&slave, &master), (&counter, &counter), (&fifo, &fifo)] {
+        let read = start(&ctx, short_read(from));
+        ctx.run_once_timeout(ms(1)).unwrap();
+        assert_eq!(code(finish(&ctx, Write::new(to, &[1; 8])).0), Ok(8));
+        assert_eq!(bytes(read.wait(&ctx)).unwrap(), [1; 8]);
     }
 }

@@ -84,8 +84,9 @@ impl Reading {
                 |ctx: &crate::Context| ctx.owns(fd) && !fd.is_closed() && is_clear(fd, Lane::Input);
             if has_waited || with_current(may_try)? {
                 match read_now(fd, &mut target[..room]) {
-                    Err(Errno::AGAIN) => {}
-                    result => return Poll::Ready(result.map_err(Into::into)),
+                    None => return self.poll_operation(fd, cx, target),
+                    Some(Err(Errno::AGAIN)) => {}
+                    Some(result) => return Poll::Ready(result.map_err(Into::into)),
                 }
             }
             self.readable.request(Turn::to_read(fd))?;
