@@ -399,7 +399,8 @@ impl<P> Engine<P> {
 
     /// Why the ring cannot run what needs a worker, if it cannot. It starts a thread to find out.
     pub fn lack_of_workers(&self) -> Option<Error> {
-        self.0.borrow_mut().poller().lack_of_workers()
+        let state = &mut *self.0.borrow_mut();
+        state.poller().lack_of_workers().or_else(|| state.operations.as_ref()?.lack_of_threads())
     }
 
     /// Whether a feature is in use.

@@ -54,6 +54,10 @@ pub(super) struct Transfer {
     start: Option<u64>,
     /// The start of a write, if not all of it may go at once.
     piece: Span,
+    /// The pool could start no thread, so the ring must do.
+    lacks_pool: bool,
+    /// How many bytes from `start` the position has been moved past, ahead of a write.
+    reserved: u32,
     /// The file's count of seeks when a read was made.
     pub(super) seeks: u32,
 }
@@ -116,6 +120,7 @@ impl Transfer {
         let op_flags = if quiet { RWF_NOSIGNAL } else { 0 };
         let suits_ring = match kind {
             _ if !has_number => true,
+            Kind::File if self.lacks_pool => true,
             // The ring does not lock the position, so it could overwrite another process's write.
             Kind::File => !writes || self.offset.is_some(),
             // These may ignore the ring's request not to block, and the ring ignores their offsets.
@@ -124,6 +129,7 @@ impl Transfer {
             _ => quiet || !may_signal,
         };
         let at_position = self.offset.is_none() && !(writes && has_number);
+        self.settle(fd, 0);
         self.start = at_position.then(|| fd.position()).flatten();
 
         let (facts, addr, len) = match *spans {
@@ -135,7 +141,7 @@ impl Transfer {
         let flags = if on_worker { Sqe::ASYNC } else { 0 };
         let request =
             Sqe { off, addr: addr as u64, len: len as u32, flags, op_flags, ..Sqe::default() };
-        let Some(request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
+        let Some(mut request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
             return match self.plain_call(direction, fd, spans, off, op_flags) {
                 Plan::Inline(call, _) if may_signal && !quiet => {
                     Plan::Inline(call, CallFlags { hide_sigpipe: true })
@@ -146,6 +152,13 @@ impl Transfer {
         if env.config.io_poll && self.offset.is_some() && has_number && fd.is_unbuffered() {
             self.attempt = Attempt::Polled;
             return Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request });
+        }
+        if self.lacks_pool && writes && has_number && self.offset.is_none() {
+            let len = spans.iter().map(|span| span[1]).sum::<usize>().min(i32::MAX as usize);
+            self.start = fd.reserve(len);
+            if let Some(start) = self.start {
+                (request.off, self.reserved) = (start, len as u32);
+            }
         }
         if kind == Kind::File && !on_worker {
             self.attempt = Attempt::FileInRing;
@@ -196,9 +209,19 @@ impl Transfer {
         }
     }
 
+    /// Gives back what was reserved, but for the `count` bytes that were written.
+    #[inline]
+    fn settle(&mut self, fd: &Inner, count: usize) {
+        let reserved = std::mem::take(&mut self.reserved) as usize;
+        if let Some(start) = self.start.take_if(|_| reserved > 0).filter(|_| count < reserved) {
+            fd.rewind(start + reserved as u64, reserved - count);
+        }
+    }
+
     /// Moves the file's position past what the attempt moved, if the kernel has not.
     #[inline]
-    pub(super) fn note_moved(&self, common: &Common, outcome: Outcome) {
+    pub(super) fn note_moved(&mut self, common: &Common, outcome: Outcome) {
+        common.fd.iter().for_each(|fd| self.settle(&fd.0, outcome.result.unwrap_or(0)));
         if let (Some(start), Some(fd), Ok(count)) = (self.start, &common.fd, outcome.result)
             && self.attempt != Attempt::Plain
         {
@@ -220,6 +243,11 @@ impl Transfer {
         match (self.attempt, outcome.result, &common.fd) {
             (Attempt::NoWait, Err(Errno::OPNOTSUPP), Some(fd)) => fd.0.refuses_nowait.set(true),
             (Attempt::FileInRing, Err(Errno::AGAIN), _) => self.attempt = Attempt::FileOnWorker,
+            (Attempt::Plain, Err(Errno::NOMEM), Some(fd))
+                if !self.lacks_pool && fd.0.kind() == Kind::File =>
+            {
+                self.lacks_pool = true
+            }
             _ => return false,
         }
         true

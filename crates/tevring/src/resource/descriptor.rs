@@ -306,7 +306,7 @@ impl Inner {
         self.mode().1
     }
 
-    fn flags(&self) -> Option<OFlags> {
+    pub(super) fn flags(&self) -> Option<OFlags> {
         fcntl_getfl(self.fd.borrow().as_ref()?).ok()
     }
 

@@ -6,7 +6,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{SeekFrom, seek, tell};
+use rustix::fs::{OFlags, SeekFrom, seek, tell};
 use rustix::io::fcntl_dupfd_cloexec;
 
 use super::descriptor::{Inner, Kind};
@@ -40,6 +40,13 @@ impl Inner {
         if count > 0 && self.position() == Some(start) && !is_synthetic() {
             self.set_position(start + count as u64);
         }
+    }
+
+    /// Moves the position past `len` bytes in one step, so that nobody who shares it writes there,
+    /// and returns where they start. `None` if an append, or what cannot seek, has no need of that.
+    pub(crate) fn reserve(&self, len: usize) -> Option<u64> {
+        self.flags().filter(|flags| !flags.contains(OFlags::APPEND))?;
+        self.lend(|fd| seek(fd, SeekFrom::Current(len as i64)))?.ok()?.checked_sub(len as u64)
     }
 
     /// Takes back `count` bytes that were read up to position `end`, unless the position has moved on.

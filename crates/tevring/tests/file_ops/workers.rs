@@ -1,7 +1,7 @@
 //! Slow file work goes to a bounded number of threads, and the loop carries on.
 
 use std::fs;
-use std::io::{IoSliceMut, pipe};
+use std::io::{IoSliceMut, Write as _, pipe};
 
 use libc::{ECANCELED, O_RDONLY, O_RDWR};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
@@ -22,6 +22,7 @@ tests! {
         work_that_waits_for_a_worker_can_be_cancelled,
         cancelling_most_of_a_long_queue_leaves_the_rest_to_run,
         workers_take_no_signals,
+        without_threads_the_ring_writes_at_the_position,
         row_20_stuck_workers_stay_under_the_cap,
         row_20_busy_workers_stay_under_the_cap,
     ],
@@ -160,4 +161,30 @@ fn row_20_busy_workers_stay_under_the_cap(setup: &Setup) {
         most = most.max(named("iou-wrk").div_ceil(2)).max(named("tevring-worker"));
     }
     assert!((1..=2).contains(&most), "{most} workers");
+}
+
+fn without_threads_the_ring_writes_at_the_position(setup: &Setup) {
+    let (ctx, dir) = (setup.context(), Scratch::new());
+    let has_ring =
+        matches!(setup.backend(), Backend::Auto | Backend::IoUring) && ctx.uses(Feature::IoUring);
+    if has_ring && !ctx.uses(Feature::Personality) {
+        // A ring that cannot be told who writes is not used by a process that can change user.
+        return;
+    }
+    tevring_testkit::seccomp::refuse(&[libc::SYS_clone, libc::SYS_clone3], libc::EPERM);
+    for (flags, expected) in [(O_RDWR, "abc!4"), (O_RDWR | libc::O_APPEND, "01234abc!")] {
+        let mut theirs = crate::files::open(&dir.file("file", "01234"), flags).unwrap();
+        let ours = ctx.descriptor(theirs.try_clone().unwrap());
+        let counts = ["ab", "c"].map(|text| code(finish(&ctx, Write::new(&ours, text)).0));
+        assert!(ctx.fallback_reason().is_some());
+        if !has_ring {
+            return assert_eq!(counts, [Err(libc::ENOMEM); 2]);
+        }
+        assert_eq!(counts, [Ok(2), Ok(1)]);
+        theirs.write_all(b"!").unwrap();
+        assert_eq!(fs::read_to_string(dir.path("file")).unwrap(), expected);
+    }
+    let file = Held::Plain.open(&ctx, &dir.file("file", "text"), O_RDONLY);
+    assert_eq!(code(finish(&ctx, Write::new(&file, "ab")).0), Err(libc::EBADF));
+    assert_eq!(bytes(finish(&ctx, short_read(&file))).unwrap(), b"text");
 }

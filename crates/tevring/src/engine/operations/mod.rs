@@ -160,6 +160,12 @@ impl Operations {
         }
     }
 
+    pub(super) fn lack_of_threads(&self) -> Option<crate::Error> {
+        let error =
+            crate::Error::new(crate::ErrorKind::Unavailable, "the pool can start no thread");
+        Some(error.caused_by(self.workers.failure?).advise("allow clone, or raise ulimit -u"))
+    }
+
     pub(super) fn any_wanted(&self) -> bool {
         self.wanted > 0
     }

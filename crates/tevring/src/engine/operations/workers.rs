@@ -83,6 +83,8 @@ pub(super) struct Workers {
     threads: Option<Threads>,
     /// Newest first.
     answers: Vec<Answer>,
+    /// Why the last batch found no thread, if it did not.
+    pub(super) failure: Option<Errno>,
 }
 
 impl Workers {
@@ -116,6 +118,7 @@ impl Workers {
                 *place = Some(Place::Dispatched(queue.push(job)));
             }
         });
+        self.failure = submitted.as_ref().err().and_then(Errno::from_io_error);
         // Its own EAGAIN would be taken to mean "not ready".
         submitted.map_err(|_| Errno::NOMEM)
     }
