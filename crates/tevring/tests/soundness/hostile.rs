@@ -85,9 +85,10 @@ fn a_panicking_clock_replays_no_completion(setup: &Setup) {
     let (near, far) = pair(&ctx);
     put(&far, b"first");
     let receive = start(&ctx, recv_op(&near));
-    // It reads the clock to work out when to try again.
     let send = op::SendMsg::new(&ctx.descriptor(sender()), "x").to(Address::unix(&path).unwrap());
     let send = start(&ctx, send);
+    // This has the clock read once operations have started.
+    send.pending.set_deadline(std::time::Duration::from_secs(3600));
     set.store(true, SeqCst);
     assert_explodes(|| ctx.run());
 
