@@ -51,7 +51,8 @@ impl Kind {
             Ok(FileType::Fifo) => Self::Pipe,
             Ok(FileType::CharacterDevice) => Self::Device,
             Ok(FileType::Unknown) => Self::Anonymous,
-            _ => Self::File,
+            Ok(_) => Self::File,
+            Err(_) => socket_type(fd).map_or(Self::File, |it| Self::of_socket(it.as_raw() as i32)),
         }
     }
 
