@@ -72,20 +72,30 @@ const MASKS: [(Interest, u32); 3] = [
 
 /// What the kernel reported of a descriptor.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Condition(pub(crate) u32);
+pub struct Condition(u8);
 
 impl Condition {
+    /// Beside the bits of [`Interest`].
+    const BROKEN: u8 = 8;
+
+    /// From the bits of `poll` or epoll.
+    #[inline(always)]
+    pub(crate) fn from_events(events: u32) -> Self {
+        let bit = |mask: u32, bit: u8| if events & mask == 0 { 0 } else { bit };
+        let named = MASKS.iter().fold(0, |all, &(interest, mask)| all | bit(mask, interest.0));
+        Self(named | bit(BROKEN, Self::BROKEN))
+    }
+
     /// Whether the descriptor has hung up or failed.
     #[inline]
     pub fn is_broken(self) -> bool {
-        self.0 & BROKEN != 0
+        self.0 & Self::BROKEN != 0
     }
 
     /// What the kernel named, leaving out what a hang-up implies.
     #[inline]
     pub fn named(self) -> Interest {
-        let named = MASKS.iter().filter(|(_, bit)| self.0 & bit != 0);
-        named.fold(Interest::NONE, |all, (interest, _)| all | *interest)
+        Interest(self.0 & !Self::BROKEN)
     }
 
     /// The part of `interest` that would not block.

@@ -50,7 +50,6 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("tevring runs on 64-bit Linux only");
 
-mod arena;
 mod backend;
 mod callback;
 mod clock;
@@ -66,6 +65,8 @@ mod probe;
 mod resource;
 mod runtime;
 mod sys;
+mod table;
+mod token;
 
 pub use callback::{
     Builder, Context, Counters, Deadline, Embedding, EventKind, Immediate, Pass, Pending,

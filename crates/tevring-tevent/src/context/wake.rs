@@ -53,8 +53,8 @@ impl Core {
 }
 
 impl Host for Core {
-    fn tidy(&self) {
-        self.engine.tidy(true);
+    fn flush_releases(&self) {
+        self.engine.flush_releases(true);
         self.wake();
     }
 }

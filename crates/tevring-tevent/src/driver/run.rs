@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::rc::Rc;
 
-use tevring::engine::{Event, Outlook};
+use tevring::engine::{Event, Liveness};
 
 use super::wait::WaitEnd;
 use crate::context::abort_with;
@@ -177,7 +177,7 @@ fn pass(core: &Core) -> c_int {
     let mut found = core.engine.begin_pass();
     if !core.tracers.has_loop_callback() {
         if found.is_none() {
-            found = core.engine.look();
+            found = core.engine.poll_now();
         }
     } else if matches!(found, Some(Event::Watch(..) | Event::Shot(_) | Event::Completion(_))) {
         // An earlier wait found it. Callers still expect their chance to let go of a lock.
@@ -220,7 +220,7 @@ fn wait_and_dispatch(core: &Core, mut progress: bool) -> c_int {
 
 impl Core {
     fn has_events(&self) -> bool {
-        self.engine.outlook() != Outlook::Empty
+        self.engine.liveness() != Liveness::Empty
             || self.signal_events.get() > 0
             || self.receiver.get().is_some_and(|receiver| receiver.has_proxies())
     }

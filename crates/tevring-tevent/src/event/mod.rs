@@ -10,7 +10,7 @@ pub(crate) mod timer;
 
 use std::rc::Rc;
 
-use tevring::engine::{Event as Found, Host, prefetch_lines};
+use tevring::engine::{Event as Found, Host};
 
 use self::operation::Progress;
 use crate::types::{Core, Event, Wrapper};
@@ -18,9 +18,8 @@ use crate::types::{Core, Event, Wrapper};
 /// Acts on what the engine found. Returns whether a handler ran.
 #[inline(always)]
 pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
-    core.engine.look_ahead(|&event| prefetch_lines(event, 3));
     let Found::Watch(token, ready, condition) = found else { return dispatch_other(core, found) };
-    let Some(event) = core.engine.peek(token, |event| *event) else { return false };
+    let Some(event) = core.engine.with_payload(token, |event| *event) else { return false };
     // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
     unsafe { fd::ready(event.cast(), core, ready, condition) }
 }
@@ -28,7 +27,7 @@ pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
 /// Out of line, which leaves the registers to descriptor events.
 #[inline(never)]
 fn dispatch_other(core: &Core, found: Found) -> bool {
-    let Some(event) = core.engine.peek(found.token(), |event| *event) else { return false };
+    let Some(event) = core.engine.with_payload(found.token(), |event| *event) else { return false };
     // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
     unsafe {
         match found {
@@ -62,7 +61,7 @@ pub(crate) fn detach_all(core: &Core) {
 pub(crate) fn detach_wrapped(core: &Core, wrapper: &Rc<Wrapper>) {
     detach_each(core, |event| event.is_wrapped_by(wrapper));
     // As when one operation is abandoned: the loop may never wait again.
-    core.tidy();
+    core.flush_releases();
 }
 
 /// Goes by tokens, because a trace callback may free the events that come later.
@@ -76,7 +75,9 @@ fn detach_each(core: &Core, chosen: impl Fn(&Event) -> bool) {
     tokens.sort_by_key(|&(kind, _)| kind);
     for (_, token) in tokens {
         // SAFETY: as above.
-        core.engine.peek(token, |event| *event).inspect(|&event| unsafe { &*event }.detach());
+        core.engine
+            .with_payload(token, |event| *event)
+            .inspect(|&event| unsafe { &*event }.detach());
     }
     signal::detach_each(core, chosen);
 }

@@ -81,7 +81,7 @@ impl Operation {
     /// Cancels it, and waits until the kernel has let go of its socket.
     pub(crate) fn cancel_and_wait(&self) {
         self.cancel();
-        self.with_engine(|engine, _| engine.tidy(true));
+        self.with_engine(|engine, _| engine.flush_releases(true));
     }
 
     /// Takes the operation out of the engine, if it has ended.
@@ -117,7 +117,7 @@ impl Operation {
         if let Some(core) = self.event().core() {
             self.event().detach();
             // The loop may never wait again, and the kernel would go on accepting.
-            core.tidy();
+            core.flush_releases();
         }
     }
 }

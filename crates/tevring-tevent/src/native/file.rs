@@ -82,7 +82,7 @@ extern "C" fn tevring_file_take_fd(file: Option<&File>) -> c_int {
         return fail(libc::EBADF, -1);
     };
     // What went with a wrapper may not have been collected yet.
-    file.core.tidy();
+    file.core.flush_releases();
     match descriptor.into_fd() {
         Ok(fd) => fd.into_raw_fd(),
         Err(descriptor) => {

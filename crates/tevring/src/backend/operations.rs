@@ -1,24 +1,28 @@
 //! Lending the ring to operations.
 
-use std::collections::VecDeque;
-
 use rustix::process::{Resource, getrlimit};
 
-use super::Poller;
+use super::poller::Poller;
 use crate::clock::Nanos;
 use crate::config::Backend;
 use crate::error::{Error, Result};
 use crate::sys::ring::{Cqe, Ring, Sqe};
+use crate::table::Table;
 
 impl Poller {
     /// The ring, if operations may use one. From then on only they may give it up, because
     /// their requests, files and buffers depend on it. So is epoll kept, which it can wait on.
-    #[inline]
-    pub(crate) fn operation_ring(&mut self) -> Option<&mut Ring> {
-        if !self.ring_is_pinned && self.may_use_ring() && !self.ring_lacks_workers {
-            self.pin_ring();
+    #[inline(always)]
+    pub(crate) fn operation_ring<P>(&mut self, table: &mut Table<P>) -> Option<&mut Ring> {
+        if self.may_pin_ring() {
+            self.pin_ring(table);
         }
         self.pinned_ring()
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_pin_ring(&self) -> bool {
+        !self.ring_is_pinned && self.may_use_ring() && !self.ring_lacks_workers
     }
 
     #[inline]
@@ -29,11 +33,11 @@ impl Poller {
     }
 
     #[cold]
-    fn pin_ring(&mut self) {
+    fn pin_ring<P>(&mut self, table: &mut Table<P>) {
         // With this limit the kernel queues work for workers that it never even tries to start.
         self.ring_lacks_workers = getrlimit(Resource::Nproc).current == Some(0);
         if !self.ring_lacks_workers
-            && self.ensure_ring().is_ok()
+            && self.ensure_ring(table).is_ok()
             && let Some(driver) = &self.driver
         {
             driver.ring.cap_workers(self.config.max_workers);
@@ -44,10 +48,15 @@ impl Poller {
     /// Steps down from a ring that operations have used. If it still has requests of theirs, it is
     /// never torn down, since that could run them.
     #[cold]
-    pub(crate) fn strand_ring(&mut self, refusal: Error, has_requests: bool) -> Result<()> {
+    pub(crate) fn strand_ring<P>(
+        &mut self,
+        table: &mut Table<P>,
+        refusal: Error,
+        has_requests: bool,
+    ) -> Result<()> {
         self.driver.iter_mut().filter(|_| has_requests).for_each(|driver| driver.ring.leak());
-        (self.ring_is_pinned, self.set.may_fall_back) = (false, self.announcer.is_none());
-        self.give_up_ring(refusal)
+        (self.ring_is_pinned, self.set.may_fall_back) = (false, self.cq_eventfd.is_none());
+        self.give_up_ring(table, refusal)
     }
 
     /// The ring, if operations have used it.
@@ -87,10 +96,10 @@ impl Poller {
         self.driver.as_ref().is_some_and(|driver| driver.ring.has_backlog())
     }
 
-    /// The operations' completions that have been reaped.
+    /// The operation whose completion comes after this many others that have been reaped.
     #[inline(always)]
-    pub(crate) fn completions(&self) -> Option<&VecDeque<Cqe>> {
-        self.driver.as_ref().map(|driver| &driver.completions)
+    pub(crate) fn completion_after(&self, others: usize) -> Option<u32> {
+        self.driver.as_ref()?.completions.get(others).map(|cqe| cqe.user_data as u32)
     }
 
     /// The oldest completion of an operation's that has been reaped.
@@ -100,8 +109,8 @@ impl Poller {
     }
 
     /// Submits the backlog and reaps, outside a wait.
-    pub(crate) fn flush_ring(&mut self, timeout: Nanos) -> Result<()> {
-        self.ring_parts()
+    pub(crate) fn flush_ring<P>(&mut self, table: &mut Table<P>, timeout: Nanos) -> Result<()> {
+        self.ring_parts(table)
             .map_or(Ok(()), |(driver, mut targets)| driver.flush(&mut targets, timeout))
     }
 }

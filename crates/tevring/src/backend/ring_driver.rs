@@ -7,17 +7,16 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::batching::Batching;
-use super::descriptors::DescriptorSet;
-use super::shortcut::{LookFirst, is_timed};
-use super::sleep::EpollBuffer;
-use super::watches::{Age, Armed, Ownership, Place, RingPoll, Watches};
-use crate::arena::Key;
+use super::descriptor_set::DescriptorSet;
+use super::sleep::{EpollBuffer, PollFirst, is_timed};
 use crate::clock::Nanos;
 use crate::config::{Config, Feature};
 use crate::error::Result;
 use crate::interest::{Condition, Interest};
 use crate::sys::epoll::Epoll;
 use crate::sys::ring::{Cqe, EPOLL_SET, IGNORED, OPERATION, Ring};
+use crate::table::{Age, Ownership, Place, RingPoll, Source, Table};
+use crate::token::Token;
 
 /// How long a cancellation is waited for before it is sent again.
 const CANCEL_PATIENCE: Nanos = 100_000_000;
@@ -30,7 +29,7 @@ const MOST_ENTERS_SKIPPED: u8 = 64;
 #[derive(Default)]
 pub(super) struct RingWatches {
     /// A watch is armed only at a wait, which comes after its handler. That makes it level-triggered.
-    to_arm: Vec<Key>,
+    to_arm: Vec<Token>,
     /// Not counting internal ones.
     count: usize,
 }
@@ -40,48 +39,46 @@ impl RingWatches {
         self.count == 0
     }
 
-    pub(super) fn add(&mut self, watches: &mut Watches, index: u32) {
-        let watch = &mut watches.all[index];
-        watch.place = Place::Ring(RingPoll::default());
+    pub(super) fn add<P>(&mut self, table: &mut Table<P>, index: u32) {
+        let watch = table.watch_mut(index);
+        watch.place = Place::Ring { listed: false };
         self.count += usize::from(watch.ownership != Ownership::Internal);
-        // A context that never waits must not collect the keys of removed watches for ever.
-        if self.to_arm.len() > 2 * watches.all.len() + 16 {
-            self.to_arm.retain(|&key| watches.all.get(key).is_some());
+        // A context that never waits must not collect the tokens of removed watches for ever.
+        if self.to_arm.len() > 2 * table.len() + 16 {
+            self.to_arm.retain(|&token| table.get(token).is_some());
         }
-        self.list(watches, index);
+        self.list(table, index);
     }
 
     /// Takes out a watch that is not armed.
-    pub(super) fn remove(&mut self, watches: &mut Watches, index: u32) {
-        let watch = &mut watches.all[index];
+    pub(super) fn remove<P>(&mut self, table: &mut Table<P>, index: u32) {
+        let watch = table.watch_mut(index);
         watch.place = Place::Nowhere;
         self.count -= usize::from(watch.ownership != Ownership::Internal);
     }
 
     /// Has the next wait bring the kernel's request into line with the watch.
     #[inline]
-    pub(super) fn list(&mut self, watches: &mut Watches, index: u32) {
-        if let Place::Ring(poll) = &mut watches.all[index].place
-            && !std::mem::replace(&mut poll.listed, true)
-            && let Some(key) = watches.all.key_at(index)
-        {
-            self.to_arm.push(key);
+    pub(super) fn list<P>(&mut self, table: &mut Table<P>, index: u32) {
+        if let Place::Ring { listed: listed @ false } = &mut table.watch_mut(index).place {
+            *listed = true;
+            self.to_arm.push(table.token_at(index));
         }
     }
 }
 
 /// What completions act upon.
-pub(super) struct Targets<'a> {
-    pub(super) watches: &'a mut Watches,
+pub(super) struct Targets<'a, P> {
+    pub(super) table: &'a mut Table<P>,
     pub(super) in_ring: &'a mut RingWatches,
     pub(super) set: &'a mut DescriptorSet,
-    pub(super) look_first: &'a mut LookFirst,
+    pub(super) poll_first: &'a mut PollFirst,
 }
 
 struct SetWait {
     epoll: Rc<Epoll>,
     most: usize,
-    pass: u64,
+    pass: u32,
     cancelled: bool,
 }
 
@@ -125,9 +122,9 @@ impl RingDriver {
 
     /// Waits for up to `most` members of the set and any owned watch. Returns whether anything completed.
     #[inline(always)]
-    pub(super) fn wait(
+    pub(super) fn wait<P>(
         &mut self,
-        targets: &mut Targets<'_>,
+        targets: &mut Targets<'_, P>,
         most: usize,
         timeout: Nanos,
     ) -> Result<bool> {
@@ -143,21 +140,21 @@ impl RingDriver {
         let origin = if quiet { Origin::ThisPassOnly } else { Origin::ThisPass };
         let unsent = self.ring.unsent().len();
         let mut batch = self.batching.plan(self.operations, unsent, if news { 0 } else { timeout });
-        let mut looking = batch.is_none()
+        let mut polling = batch.is_none()
             && self.ring.has_backlog()
             && is_timed(timeout)
-            && targets.look_first.is_on();
+            && targets.poll_first.is_on();
         let mut extra_enters = 0;
         loop {
             self.ring
-                .enter_for(batch, if news || looking || extra_enters > 0 { 0 } else { timeout })?;
+                .enter_for(batch, if news || polling || extra_enters > 0 { 0 } else { timeout })?;
             news |= self.reap(targets, origin);
             batch.take().inspect(|&batch| self.batching.learn(batch, self.completions.len()));
             if self.ring.has_backlog() {
                 continue;
             }
-            if std::mem::take(&mut looking) && !news {
-                targets.look_first.found_nothing();
+            if std::mem::take(&mut polling) && !news {
+                targets.poll_first.found_nothing();
                 continue;
             }
             extra_enters += 1;
@@ -185,29 +182,29 @@ impl RingDriver {
 
     /// Returns whether it cancelled any, which can be armed again once they have completed.
     #[inline]
-    fn arm_polls(&mut self, targets: &mut Targets<'_>) -> bool {
+    fn arm_polls<P>(&mut self, targets: &mut Targets<'_, P>) -> bool {
         if targets.in_ring.to_arm.is_empty() {
             return false;
         }
-        let (pass, mut cancelled) = (targets.watches.pass, false);
-        targets.in_ring.to_arm.retain(|&key| {
-            let Some(watch) = targets.watches.all.get_mut(key) else { return false };
-            if watch.is_queued() {
+        let (pass, mut cancelled) = (targets.table.pass(), false);
+        targets.in_ring.to_arm.retain(|&token| {
+            let Some(watch) = targets.table.find_watch(token) else { return false };
+            if watch.age.is_some() {
                 return true;
             }
             let interest = watch.wanted();
-            let Place::Ring(poll) = &mut watch.place else { return false };
-            poll.listed = false;
-            match &mut poll.armed {
-                None if !interest.is_empty() => {
-                    self.ring.queue_poll(watch.fd, interest.to_mask(), key.index().into());
+            let Place::Ring { listed } = &mut watch.place else { return false };
+            *listed = false;
+            match watch.poll {
+                RingPoll::Unarmed if !interest.is_empty() => {
+                    self.ring.queue_poll(watch.fd, interest.to_mask(), token.index.into());
                     self.polls_armed += 1;
-                    poll.armed = Some(Armed { interest, pass, changed: false, cancelled: false });
+                    (watch.poll, watch.registered, watch.next) = (RingPoll::Armed, interest, pass);
                 }
                 // Its completion lists the watch again. One that asks for too much can stay.
-                Some(armed) if !armed.interest.contains(interest) && !armed.cancelled => {
-                    self.ring.queue_cancel(key.index().into());
-                    (armed.cancelled, cancelled) = (true, true);
+                RingPoll::Outdated if !watch.registered.contains(interest) => {
+                    self.ring.queue_cancel(token.index.into());
+                    (watch.poll, cancelled) = (RingPoll::Cancelled, true);
                 }
                 _ => {}
             }
@@ -217,7 +214,7 @@ impl RingDriver {
     }
 
     #[inline]
-    fn arm_set(&mut self, targets: &Targets<'_>, most: usize) {
+    fn arm_set<P>(&mut self, targets: &Targets<'_, P>, most: usize) {
         match (&mut self.set_wait, targets.set.epoll()) {
             (None, None) => {}
             (None, Some(epoll)) => {
@@ -230,7 +227,7 @@ impl RingDriver {
                         EPOLL_SET,
                     );
                 }
-                let pass = targets.watches.pass;
+                let pass = targets.table.pass();
                 self.set_wait =
                     Some(SetWait { epoll: epoll.clone(), most, pass, cancelled: false });
             }
@@ -244,7 +241,7 @@ impl RingDriver {
     }
 
     #[inline(always)]
-    fn reap(&mut self, targets: &mut Targets<'_>, origin: Origin) -> bool {
+    fn reap<P>(&mut self, targets: &mut Targets<'_, P>, origin: Origin) -> bool {
         let mut any = false;
         while let Some(cqe) = self.ring.next_completion() {
             any = true;
@@ -259,45 +256,47 @@ impl RingDriver {
     }
 
     #[inline(always)]
-    fn poll_completed(&mut self, targets: &mut Targets<'_>, cqe: Cqe, origin: Origin) {
-        let Targets { watches, in_ring, set, .. } = targets;
-        let index = cqe.user_data as u32;
-        let watch = watches.all.key_at(index).and_then(|key| watches.all.get_mut(key));
-        let Some(Place::Ring(poll)) = watch.map(|watch| &mut watch.place) else { return };
-        let Some(armed) = poll.armed.take() else { return };
+    fn poll_completed<P>(&mut self, targets: &mut Targets<'_, P>, cqe: Cqe, origin: Origin) {
+        let Targets { table, in_ring, set, .. } = targets;
+        let (index, pass) = (cqe.user_data as u32, table.pass());
+        let Source::Watch(watch) = &mut table.at_mut(index).source else { return };
+        let poll = std::mem::replace(&mut watch.poll, RingPoll::Unarmed);
+        if poll == RingPoll::Unarmed {
+            return;
+        }
         self.polls_armed -= 1;
-        let condition = Condition(cqe.result.max(0) as u32);
-        if !condition.ready_for(armed.interest).is_empty() {
+        let condition = Condition::from_events(cqe.result.max(0) as u32);
+        if !condition.ready_for(watch.registered).is_empty() {
             let age = match origin {
-                _ if armed.changed => Age::Suspect,
+                _ if poll != RingPoll::Armed => Age::Suspect,
                 Origin::ThisPassOnly => Age::Fresh,
-                Origin::ThisPass if armed.pass == watches.pass => Age::Fresh,
+                Origin::ThisPass if watch.next == pass => Age::Fresh,
                 _ => Age::Old,
             };
-            watches.report(index, condition, age);
+            table.report(index, condition, age);
         } else if cqe.result != -Errno::CANCELED.raw_os_error() {
             // The ring reports a half-close unasked, and refuses some files. Asking again would spin.
-            in_ring.remove(watches, index);
-            return set.adopt(watches, index);
+            in_ring.remove(table, index);
+            return set.adopt(table, index);
         }
-        in_ring.list(watches, index);
+        in_ring.list(table, index);
     }
 
     #[inline]
-    fn set_completed(&mut self, targets: &mut Targets<'_>, cqe: Cqe, origin: Origin) {
+    fn set_completed<P>(&mut self, targets: &mut Targets<'_, P>, cqe: Cqe, origin: Origin) {
         let Some(wait) = self.set_wait.take() else { return };
-        let Targets { watches, set, .. } = targets;
+        let Targets { table, set, .. } = targets;
         let in_this_pass = origin != Origin::Unknown;
         if !self.ring.has(Feature::EpollWait) {
             if in_this_pass && let Ok(count) = self.buffer.wait(&wait.epoll, wait.most, 0) {
-                set.report_epoll(watches, self.buffer.events(count), Age::Fresh);
+                set.report_epoll(table, self.buffer.events(count), Age::Fresh);
             }
         } else if let Ok(count) = usize::try_from(cqe.result) {
             // With deferred task work the kernel reads the set only while we are in the ring.
             let fresh =
-                in_this_pass && (wait.pass == watches.pass || self.ring.has(Feature::DeferTaskrun));
+                in_this_pass && (wait.pass == table.pass() || self.ring.has(Feature::DeferTaskrun));
             set.report_epoll(
-                watches,
+                table,
                 self.ring.epoll_events(count),
                 if fresh { Age::Fresh } else { Age::Suspect },
             );
@@ -308,8 +307,8 @@ impl RingDriver {
     }
 
     /// Cancels a watch's poll and waits until the kernel has let go of its file.
-    pub(super) fn disarm(&mut self, targets: &mut Targets<'_>, index: u32) -> Result<()> {
-        while is_armed(targets.watches, index) {
+    pub(super) fn disarm<P>(&mut self, targets: &mut Targets<'_, P>, index: u32) -> Result<()> {
+        while targets.table.watch(index).poll != RingPoll::Unarmed {
             self.ring.queue_cancel(index.into());
             self.collect(targets)?;
         }
@@ -317,11 +316,11 @@ impl RingDriver {
     }
 
     /// Cancels everything and waits for it, because a ring's own teardown is asynchronous.
-    pub(super) fn disarm_all(&mut self, targets: &mut Targets<'_>) -> Result<()> {
+    pub(super) fn disarm_all<P>(&mut self, targets: &mut Targets<'_, P>) -> Result<()> {
         while self.polls_armed > 0 || self.set_wait.is_some() {
-            for (key, _) in targets.watches.all.iter() {
-                if is_armed(targets.watches, key.index()) {
-                    self.ring.queue_cancel(key.index().into());
+            for (token, watch) in targets.table.watches_from(0) {
+                if watch.poll != RingPoll::Unarmed {
+                    self.ring.queue_cancel(token.index.into());
                 }
             }
             if self.set_wait.is_some() {
@@ -332,12 +331,16 @@ impl RingDriver {
         Ok(())
     }
 
-    fn collect(&mut self, targets: &mut Targets<'_>) -> Result<()> {
+    fn collect<P>(&mut self, targets: &mut Targets<'_, P>) -> Result<()> {
         self.flush(targets, CANCEL_PATIENCE)
     }
 
     /// Submits the whole backlog, waits up to `timeout` for a completion, and reaps.
-    pub(super) fn flush(&mut self, targets: &mut Targets<'_>, mut timeout: Nanos) -> Result<()> {
+    pub(super) fn flush<P>(
+        &mut self,
+        targets: &mut Targets<'_, P>,
+        mut timeout: Nanos,
+    ) -> Result<()> {
         loop {
             self.ring.enter(timeout)?;
             if self.reap(targets, Origin::Unknown) {
@@ -348,8 +351,4 @@ impl RingDriver {
             }
         }
     }
-}
-
-pub(super) fn is_armed(watches: &Watches, index: u32) -> bool {
-    matches!(&watches.all[index].place, Place::Ring(poll) if poll.armed.is_some())
 }

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 
-use super::Poller;
+use super::poller::Poller;
 use super::ring_driver::RingDriver;
-use super::watches::{Place, RingPoll};
 use crate::config::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::sys::epoll::{Epoll, has_pwait2};
 use crate::sys::fork::Generation;
 use crate::sys::ring::{Ring, can_start_a_thread, no_workers};
+use crate::table::{Place, RingPoll, Table};
 
 thread_local! {
     /// When this thread last had a ring. Seccomp filters are per thread, and children add their own.
@@ -29,15 +29,15 @@ impl Poller {
 
     /// Like [`Poller::ensure_ring`], but a ring cannot wait for a set that has moved to poll.
     #[inline]
-    pub(super) fn keep_ring(&mut self) -> Result<bool> {
-        if self.set.uses_epoll { self.ensure_ring() } else { self.follow_set_to_poll() }
+    pub(super) fn keep_ring<P>(&mut self, table: &mut Table<P>) -> Result<bool> {
+        if self.set.uses_epoll { self.ensure_ring(table) } else { self.follow_set_to_poll(table) }
     }
 
     #[cold]
-    fn follow_set_to_poll(&mut self) -> Result<bool> {
-        self.cancel_in_ring(|driver, targets| driver.disarm_all(targets));
+    fn follow_set_to_poll<P>(&mut self, table: &mut Table<P>) -> Result<bool> {
+        self.cancel_in_ring(table, |driver, targets| driver.disarm_all(targets));
         if let Some(error) = self.set.epoll_refusal.clone() {
-            self.give_up_ring(error)?;
+            self.give_up_ring(table, error)?;
         }
         Ok(false)
     }
@@ -49,11 +49,12 @@ impl Poller {
 
     /// Sets the ring up if need be. False if we have stepped down from it.
     #[inline]
-    pub(crate) fn ensure_ring(&mut self) -> Result<bool> {
+    pub(crate) fn ensure_ring<P>(&mut self, table: &mut Table<P>) -> Result<bool> {
+        self.notice_fork(table);
         if self.driver.is_none() && self.ring_refusal.is_none() {
             match self.new_ring() {
                 Ok(ring) => self.driver = Some(RingDriver::new(ring, &self.config)),
-                Err(error) => self.give_up_ring(error)?,
+                Err(error) => self.give_up_ring(table, error)?,
             }
         }
         Ok(self.driver.is_some())
@@ -62,8 +63,8 @@ impl Poller {
     #[cold]
     fn new_ring(&self) -> Result<Ring> {
         let ring = Ring::new(&self.config)?;
-        if let Some(announcer) = &self.announcer {
-            ring.announce_on(&**announcer)?;
+        if let Some(cq_eventfd) = &self.cq_eventfd {
+            ring.register_cq_eventfd(&**cq_eventfd)?;
         }
         HAD_RING_IN.set(Some(self.generation));
         Ok(ring)
@@ -72,35 +73,31 @@ impl Poller {
     /// Moves the ring's watches to the descriptor set where that is allowed. Otherwise they stay
     /// as they are, and the next wait tries a new ring.
     #[cold]
-    pub(crate) fn give_up_ring(&mut self, error: Error) -> Result<()> {
+    pub(crate) fn give_up_ring<P>(&mut self, table: &mut Table<P>, error: Error) -> Result<()> {
         if self.ring_is_pinned {
             return Err(error);
         }
         HAD_RING_IN.set(None);
-        self.drop_ring();
+        self.drop_ring(table);
         if !self.config.may_fall_back() {
             return Err(error);
         }
         #[cfg(feature = "tracing")]
         tracing::info!(%error, "doing without io_uring");
         self.ring_refusal = Some(error);
-        for key in self.watches.all.keys() {
-            if let Place::Ring(_) = self.watches.all[key.index()].place {
-                self.in_ring.remove(&mut self.watches, key.index());
-                self.set.adopt(&mut self.watches, key.index());
-            }
+        for index in watches_in_ring(table) {
+            self.in_ring.remove(table, index);
+            self.set.adopt(table, index);
         }
-        self.set.settle(&mut self.watches)
+        self.set.settle(table)
     }
 
     /// Lets go of the ring without entering it.
-    pub(super) fn drop_ring(&mut self) {
+    pub(super) fn drop_ring<P>(&mut self, table: &mut Table<P>) {
         (self.driver, self.ring_is_pinned) = (None, false);
-        for key in self.watches.all.keys() {
-            if let Place::Ring(RingPoll { armed, .. }) = &mut self.watches.all[key.index()].place {
-                *armed = None;
-                self.in_ring.list(&mut self.watches, key.index());
-            }
+        for index in watches_in_ring(table) {
+            table.watch_mut(index).poll = RingPoll::Unarmed;
+            self.in_ring.list(table, index);
         }
     }
 
@@ -125,16 +122,16 @@ impl Poller {
     }
 
     /// Tries whatever the back end could use and has not needed yet.
-    pub(crate) fn try_everything(&mut self) {
-        self.notice_fork();
+    pub(crate) fn try_everything<P>(&mut self, table: &mut Table<P>) {
+        self.notice_fork(table);
         if matches!(self.config.backend, Backend::Auto | Backend::IoUring) {
-            self.ensure_ring().ok();
+            self.ensure_ring(table).ok();
         }
         if self.set.uses_epoll
             && self.set.epoll().is_none()
             && let Err(errno) = Epoll::new(false)
         {
-            self.set.give_up_epoll(&mut self.watches, Error::os("epoll_create1", errno)).ok();
+            self.set.give_up_epoll(table, Error::os("epoll_create1", errno)).ok();
         }
     }
 
@@ -146,4 +143,9 @@ impl Poller {
             _ => self.driver.as_ref().is_some_and(|driver| driver.ring.has(feature)),
         }
     }
+}
+
+fn watches_in_ring<P>(table: &Table<P>) -> Vec<u32> {
+    let all = table.watches_from(0).filter(|(_, watch)| matches!(watch.place, Place::Ring { .. }));
+    all.map(|(token, _)| token.index).collect()
 }

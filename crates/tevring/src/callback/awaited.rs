@@ -3,94 +3,148 @@
 //! A result stays in the engine until a poll takes it. So dropping a future is the same as
 //! dropping a handle, and loses as little.
 
+use std::os::fd::RawFd;
 use std::task::{Poll, Waker};
 
-use super::context::Context;
-use super::handler::{Handler, Registration};
+use super::context::{Context, Engine, Handler};
+use super::handle::Registration;
+use super::signal::Signal;
 use super::timer::Deadline;
 use super::wakers::Wakers;
-use crate::engine::{Engine, Status, Token};
-use crate::op::describe::Describe;
+use crate::engine::{Finished, Ownership, Polled, Status};
+use crate::error::Result;
+use crate::interest::Interest;
+use crate::op::op_impl::OpImpl;
 use crate::op::{Multishot, Shot};
+use crate::sys::SysResult;
 
-#[inline]
-fn with_wakers<T>(
-    engine: &Engine<Handler>,
-    token: Token,
-    work: impl FnOnce(&mut Wakers) -> T,
-) -> Option<T> {
-    engine.with_payload(token, |handler| match handler {
-        Handler::Wakers(wakers) => Some(work(wakers)),
-        _ => None,
-    })?
-}
-
-#[inline]
-pub(super) fn wake(engine: &Engine<Handler>, token: Token) {
-    with_wakers(engine, token, std::mem::take).into_iter().for_each(Wakers::wake);
-}
-
-/// A timer or an operation that tasks wait for.
+/// An event that tasks wait for.
 #[derive(Debug)]
 pub(crate) struct Awaited(Registration);
 
 impl Awaited {
     pub(crate) fn timer(ctx: &Context, deadline: Deadline) -> Self {
         let (base, time) = deadline.resolve(ctx.engine());
-        Self(Registration::new(
-            ctx,
-            ctx.engine().add_timer(base, time, Handler::Wakers(Wakers::default())),
-        ))
+        Self(Registration::new(ctx, ctx.engine().add_timer(base, time, Handler::for_tasks())))
     }
 
-    #[inline]
-    pub(crate) fn operation(ctx: &Context, operation: impl Describe) -> Self {
-        let token =
-            ctx.engine().add_operation(ctx.host(), operation, Handler::Wakers(Wakers::default()));
+    pub(crate) fn signal(ctx: &Context, signal: Signal) -> Result<Self> {
+        signal.catch(ctx, libc::SA_RESTART, Handler::for_tasks()).map(Self)
+    }
+
+    pub(crate) fn watch(
+        ctx: &Context,
+        fd: RawFd,
+        ownership: Ownership,
+        interest: Interest,
+    ) -> Result<Self> {
+        let token = ctx.engine().add_watch(fd, ownership, interest, Handler::for_tasks())?;
+        Ok(Self(Registration::new(ctx, token)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn operation(ctx: &Context, operation: impl OpImpl) -> Self {
+        let token = ctx.engine().add_operation(ctx.host(), operation, Handler::for_tasks());
         Self(Registration::new(ctx, token))
     }
 
-    /// The tasks that are waiting, for a caller that has news of its own for them.
-    pub(crate) fn take_wakers(&self) -> Wakers {
-        self.0
-            .with(|engine, token| with_wakers(engine, token, std::mem::take))
-            .flatten()
-            .unwrap_or_default()
+    #[inline(always)]
+    fn with_wakers<T>(&self, work: impl FnOnce(&mut Wakers) -> T) -> Option<T> {
+        self.0.with(|engine, token| engine.with_payload(token, |it| it.wakers().map(work)))??
+    }
+
+    /// Wakes the waiting tasks in turn, for a caller that has news of its own for them.
+    pub(crate) fn notify(&self) {
+        if let (Some(woken), Some(shared)) =
+            (self.with_wakers(Wakers::notify), self.0.shared.upgrade())
+        {
+            woken.wake(|| shared.follow_ups.borrow_mut().push(self.0.token));
+        }
+    }
+
+    /// Has the tasks that wait for this event wait for the one that `next` makes, if there are any.
+    pub(crate) fn hand_over(&self, next: impl FnOnce() -> Option<Self>) -> Option<Self> {
+        let next = self.with_wakers(|wakers| !wakers.is_empty())?.then(next)??;
+        let mut waiting = self.with_wakers(std::mem::take)?;
+        next.with_wakers(|wakers| std::mem::swap(wakers, &mut waiting));
+        Some(next)
     }
 
     /// Pending while the event exists. Ready with `None` once it is gone.
     #[inline]
     pub(crate) fn poll_gone<T>(&self, waker: &Waker) -> Poll<Option<T>> {
-        match self.0.with(|engine, token| with_wakers(engine, token, |wakers| wakers.add(waker))) {
-            Some(Some(evicted)) => {
-                evicted.wake();
-                Poll::Pending
-            }
-            _ => Poll::Ready(None),
+        let Some(evicted) = self.with_wakers(|wakers| wakers.add(waker)) else {
+            return Poll::Ready(None);
+        };
+        evicted.wake();
+        Poll::Pending
+    }
+
+    /// What a watch has been reported ready for since the last call, or `None` if it is gone.
+    #[inline(always)]
+    pub(crate) fn poll_ready(&self, waker: &Waker) -> Poll<Option<Interest>> {
+        let polled = self.with_wakers(|wakers| match std::mem::take(&mut wakers.ready) {
+            Interest::NONE => Err((wakers.add(waker), std::mem::take(&mut wakers.is_paused))),
+            ready => Ok(ready),
+        });
+        let (evicted, was_paused) = match polled.transpose() {
+            Ok(ready) => return Poll::Ready(ready),
+            Err(waiting) => waiting,
+        };
+        if was_paused {
+            self.0.with(|engine, token| engine.set_paused(token, false));
         }
+        evicted.wake();
+        Poll::Pending
     }
 
     /// The operation once it has ended, or `None` if its context went first.
-    #[inline]
-    pub(crate) fn poll_finished<O: Describe>(&self, waker: &Waker) -> Poll<Option<O>> {
-        let Some((handler, finished)) = self.0.with(Engine::finish_operation).flatten() else {
-            return self.poll_gone(waker);
-        };
-        if let Handler::Wakers(others) = handler {
-            others.wake();
-        }
-        Poll::Ready(finished.into_inner())
+    #[inline(always)]
+    pub(crate) fn poll_finished<O: OpImpl>(&self, waker: &Waker) -> Poll<Option<O>> {
+        self.poll_operation(waker, |_| None, Finished::into_inner)
+    }
+
+    /// Whether an operation of any type did all that it was to do, once it has ended.
+    pub(crate) fn poll_outcome(&self, waker: &Waker) -> Poll<Option<SysResult<bool>>> {
+        self.poll_operation(
+            waker,
+            |_| None,
+            |mut ended| Some(ended.op().common().result.map(|_| ended.op().succeeded())),
+        )
     }
 
     /// A multishot operation's next result, or `None` if its context is gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_shot<M: Multishot>(&self, waker: &Waker) -> Poll<Option<Shot<M::Item>>> {
-        match self.0.with(|engine, token| engine.pull_shot::<M>(token)).flatten() {
-            Some(shot) => Poll::Ready(Some(shot)),
-            None => {
-                self.poll_finished::<M>(waker).map(|ended| ended.map(|mut ended| ended.next_shot()))
+        let take_item = |request: &mut Finished| {
+            let op = request.downcast::<M>().filter(|op| op.has_shot())?;
+            let was_full = op.is_full();
+            Some((op.next_shot(), was_full))
+        };
+        self.poll_operation(waker, take_item, |ended| Some(ended.into_inner::<M>()?.next_shot()))
+    }
+
+    #[inline(always)]
+    fn poll_operation<T>(
+        &self,
+        waker: &Waker,
+        take_item: impl FnOnce(&mut Finished) -> Option<(T, bool)>,
+        finish: impl FnOnce(Finished) -> Option<T>,
+    ) -> Poll<Option<T>> {
+        let Some(shared) = self.0.shared.upgrade() else { return Poll::Ready(None) };
+        let wait = |handler: &mut Handler| handler.wakers().map(|wakers| wakers.add(waker));
+        Poll::Ready(match shared.engine.poll_operation(self.0.token, take_item, wait) {
+            Polled::Item(item) => Some(item),
+            Polled::Finished(mut handler, finished) => {
+                handler.wakers().map(Wakers::wake_all);
+                finish(finished)
             }
-        }
+            Polled::Pending(evicted) => {
+                evicted.unwrap_or_default().wake();
+                return Poll::Pending;
+            }
+            Polled::Gone => None,
+        })
     }
 
     /// How far an operation has got, or `None` if its context is gone.
@@ -98,11 +152,17 @@ impl Awaited {
         self.0.with(Engine::operation_status).flatten()
     }
 
-    /// Abandons an operation, and waits until the kernel has let go of it.
+    /// Lets go of an event that is known to be gone, without asking the engine again.
+    #[inline(always)]
+    pub(crate) fn forget(self) {
+        self.0.detach();
+    }
+
+    /// Removes the event, and waits until the kernel has let go of it.
     pub(crate) fn collect(self) {
         self.0.with(|engine, token| {
             drop(engine.remove(token));
-            engine.tidy(true);
+            engine.flush_releases(true);
         });
     }
 }

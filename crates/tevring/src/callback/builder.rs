@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Context;
+use super::context::Context;
 use crate::clock::{Clock, TimeSource};
 use crate::config::{Backend, Config, Feature, Readiness, environment};
 use crate::engine::Engine;
@@ -198,6 +198,19 @@ impl Builder {
             error.advise(format!("{remedy}choose another back end: auto, epoll, poll"))
         })?;
         Ok(Context::assemble(engine, self.allow_nesting, self.post_capacity))
+    }
+}
+
+impl Context {
+    /// A context with the default settings, as amended by the environment: see [`Builder`].
+    #[doc(alias = "tevent_context_init")]
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// The default settings, to be changed.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 

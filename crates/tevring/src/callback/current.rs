@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ptr;
 use std::thread::LocalKey;
 
-use super::Context;
+use super::context::Context;
 
 thread_local! {
     static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) };

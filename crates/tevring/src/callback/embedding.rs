@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::context::{Context, Shared};
-use crate::backend::Portal;
+use crate::backend::EmbedFd;
 use crate::engine::NEVER;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -31,7 +31,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// ```
 pub struct Embedding {
     shared: Weak<Shared>,
-    portal: Portal,
+    embed_fd: EmbedFd,
 }
 
 impl Embedding {
@@ -44,10 +44,10 @@ impl Embedding {
             .shared
             .upgrade()
             .ok_or_else(|| Error::new(ErrorKind::Closed, "the context is gone"))?;
-        let limit = || shared.scheduler.prepare_to_wait(true, || shared.engine.notifier());
+        let limit = || shared.prepare_to_wait(true);
         let timeout = shared
             .engine
-            .prepare_portal(&self.portal, limit, |point| shared.at_wait_point(point))?;
+            .prepare_embed_fd(&self.embed_fd, limit, |point| shared.at_wait_point(point))?;
         Ok(match timeout {
             _ if shared.inbox.has_news() => Some(Duration::ZERO),
             NEVER => None,
@@ -58,7 +58,7 @@ impl Embedding {
 
 impl AsFd for Embedding {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.portal.as_fd()
+        self.embed_fd.as_fd()
     }
 }
 
@@ -79,6 +79,9 @@ impl Context {
     ///
     /// A context on poll moves to epoll, which alone can fold many descriptors into one.
     pub fn embed(&self) -> Result<Embedding> {
-        Ok(Embedding { shared: Rc::downgrade(&self.shared), portal: self.engine().open_portal()? })
+        Ok(Embedding {
+            shared: Rc::downgrade(&self.shared),
+            embed_fd: self.engine().open_embed_fd()?,
+        })
     }
 }

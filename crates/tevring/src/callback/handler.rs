@@ -1,139 +1,78 @@
-//! How closures are stored, and what every handle has in common.
+//! What a context of type `C` keeps with each event.
 
-use std::cell::RefCell;
-use std::fmt;
-use std::rc::{Rc, Weak};
+use super::closure::Closure;
+use super::wakers::Wakers;
+use crate::engine::Payload;
 
-use smallbox::{SmallBox, smallbox};
+pub(super) type Hook = Box<dyn FnOnce() -> bool>;
 
-use super::context::{Context, Shared};
-use crate::engine::{Engine, Event, Finished, Host, Token, prefetch_lines};
+/// In two levels, so that telling them apart takes no room.
+pub(super) enum Handler<C: 'static> {
+    /// It leaves the engine while it runs, and so outlives being cancelled from within.
+    Closure(Closure<C>),
+    Other(Other<C>),
+}
 
-/// Room for a closure of four words, and the mark that it has run.
-type Inline = [usize; 5];
-
-/// What an `Rc` keeps in front of its value.
-const RC_COUNTS: usize = 2 * size_of::<usize>();
-
-pub(super) type Recurring = Rc<RefCell<dyn FnMut(&Context, Event)>>;
-
-type Completing = SmallBox<dyn FnMut(&Context, Finished), Inline>;
-
-pub(super) enum Handler {
-    /// Leaves the engine before it runs.
-    Once(SmallBox<dyn FnMut(&Context), Inline>),
-    /// Shared with the running pass, so that it outlives being cancelled from within.
-    Recurring(Recurring),
-    /// Leaves the engine with its operation.
-    Completion(Completing),
+pub(super) enum Other<C: 'static> {
     /// Tasks that wait for the event, and will take its result themselves.
-    Wakers(super::Wakers),
-    /// An operation's handler, behind a hook that has yet to run.
-    Hooked(Box<(Box<dyn FnOnce() -> bool>, Handler)>),
+    Wakers(Wakers),
+    /// An operation's closure, behind hooks that have yet to run.
+    Hooked(Box<(Vec<Hook>, Closure<C>)>),
 }
 
-/// What must be known of a handler before it can be taken out of the engine.
-pub(super) enum Class {
-    Single,
-    Recurring(Recurring),
-    Hooked,
-    Wakers,
-}
+const _: () = assert!(size_of::<Handler<()>>() == 5 * size_of::<usize>());
 
-impl Handler {
+impl<C> Handler<C> {
     #[inline(always)]
-    pub(super) fn classify(&self) -> Class {
+    pub(super) fn for_tasks() -> Self {
+        Self::Other(Other::Wakers(Wakers::default()))
+    }
+
+    #[inline(always)]
+    pub(super) fn wakers(&mut self) -> Option<&mut Wakers> {
+        let Self::Other(Other::Wakers(wakers)) = self else { return None };
+        Some(wakers)
+    }
+
+    #[inline(always)]
+    pub(super) fn closure(&mut self) -> Option<&mut Closure<C>> {
         match self {
-            Self::Recurring(handler) => Class::Recurring(handler.clone()),
-            Self::Hooked(_) => Class::Hooked,
-            Self::Wakers(_) => Class::Wakers,
-            Self::Once(_) | Self::Completion(_) => Class::Single,
+            Self::Closure(closure) => Some(closure),
+            Self::Other(Other::Hooked(hooked)) => Some(&mut hooked.1),
+            Self::Other(Other::Wakers(_)) => None,
         }
     }
 
-    /// Fetches what running it will touch first.
+    pub(super) fn add_hook(&mut self, hook: Hook) {
+        let mut hooks = self.take_hooks();
+        hooks.push(hook);
+        let closure = self.closure().map(std::mem::take).unwrap_or_default();
+        *self = Self::Other(Other::Hooked(Box::new((hooks, closure))));
+    }
+
+    /// In the order in which they were added.
+    pub(super) fn take_hooks(&mut self) -> Vec<Hook> {
+        let Self::Other(Other::Hooked(hooked)) = self else { return Vec::new() };
+        let (hooks, closure) = std::mem::take(&mut **hooked);
+        *self = Self::Closure(closure);
+        hooks
+    }
+}
+
+impl<C> Default for Handler<C> {
     #[inline(always)]
-    pub(super) fn warm(&self) {
+    fn default() -> Self {
+        Self::Closure(Closure::default())
+    }
+}
+
+impl<C> Payload for Handler<C> {
+    #[inline(always)]
+    fn prefetch(&self) {
         match self {
-            Self::Recurring(handler) => {
-                prefetch_lines(Rc::as_ptr(handler).cast::<u8>().wrapping_sub(RC_COUNTS), 2)
-            }
-            Self::Wakers(wakers) => wakers.warm(),
-            _ => {}
-        }
-    }
-
-    #[inline]
-    pub(super) fn once(handler: impl FnOnce(&Context) + 'static) -> Self {
-        let mut handler = Some(handler);
-        let run = move |ctx: &Context| handler.take().map_or((), |handler| handler(ctx));
-        Self::Once(smallbox!(run))
-    }
-
-    pub(super) fn recurring(handler: impl FnMut(&Context, Event) + 'static) -> Self {
-        Self::Recurring(Rc::new(RefCell::new(handler)))
-    }
-}
-
-/// Cancels an event when dropped. It may outlive both the event and the context.
-pub(super) struct Registration {
-    shared: Weak<Shared>,
-    token: Token,
-}
-
-impl Registration {
-    #[inline]
-    pub(super) fn new(ctx: &Context, token: Token) -> Self {
-        Self { shared: Rc::downgrade(&ctx.shared), token }
-    }
-
-    #[inline]
-    pub(super) fn with<T>(&self, work: impl FnOnce(&Engine<Handler>, Token) -> T) -> Option<T> {
-        self.shared.upgrade().map(|shared| work(&shared.engine, self.token))
-    }
-
-    pub(super) fn exists(&self) -> bool {
-        self.with(Engine::contains) == Some(true)
-    }
-
-    #[inline(always)]
-    pub(super) fn detach(mut self) {
-        self.shared = Weak::new();
-        std::mem::forget(self);
-    }
-}
-
-impl Drop for Registration {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(shared) = self.shared.upgrade()
-            && let Some(handler) = shared.engine.remove(self.token)
-        {
-            drop(handler);
-            shared.tidy();
+            Self::Closure(closure) => closure.prefetch(),
+            Self::Other(Other::Wakers(wakers)) => wakers.prefetch(),
+            Self::Other(Other::Hooked(_)) => {}
         }
     }
 }
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.exists() { "live" } else { "over" })
-    }
-}
-
-/// Gives a handle that wraps a [`Registration`] the two ways to let go of it.
-macro_rules! handle_methods {
-    ($handle:ty) => {
-        impl $handle {
-            /// Lets the event go on without this handle, until it ends or its context does.
-            #[inline]
-            pub fn detach(self) {
-                self.0.detach();
-            }
-
-            /// Cancels the event, as dropping the handle does.
-            pub fn cancel(self) {}
-        }
-    };
-}
-pub(super) use handle_methods;

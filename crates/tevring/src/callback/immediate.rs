@@ -1,7 +1,8 @@
 //! Immediates run as soon as the present handler is done, oldest first.
 
-use super::Context;
-use super::handler::{Handler, Registration, handle_methods};
+use super::closure::Closure;
+use super::context::{Context, Handler};
+use super::handle::{Registration, handle_methods};
 
 /// The handle of an immediate. Dropping it cancels the immediate.
 #[derive(Debug)]
@@ -34,6 +35,9 @@ impl Context {
     /// ```
     #[doc(alias = "tevent_schedule_immediate")]
     pub fn immediate(&self, handler: impl FnOnce(&Context) + 'static) -> Immediate {
-        Immediate(Registration::new(self, self.engine().add_immediate(Handler::once(handler))))
+        Immediate(Registration::new(
+            self,
+            self.engine().add_immediate(Handler::Closure(Closure::once(|ctx, _| handler(ctx)))),
+        ))
     }
 }

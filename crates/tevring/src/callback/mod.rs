@@ -2,10 +2,12 @@
 
 mod awaited;
 mod builder;
+mod closure;
 mod context;
 pub(crate) mod current;
 mod dispatch;
 mod embedding;
+mod handle;
 mod handler;
 mod immediate;
 mod inbox;
@@ -15,6 +17,7 @@ mod remote;
 mod resources;
 pub(crate) mod scheduler;
 mod signal;
+mod status;
 mod timer;
 mod trace;
 mod wakers;
@@ -32,5 +35,4 @@ pub(crate) use scheduler::SWEEPS_PER_WAIT;
 pub use signal::{Signal, SignalEvent, SignalInfo, SignalWatch};
 pub use timer::{Deadline, Tick, Timer};
 pub use trace::{Counters, EventKind, Trace};
-pub(crate) use wakers::Wakers;
 pub use watch::{Watch, WatchEvent};

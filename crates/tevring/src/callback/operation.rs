@@ -1,13 +1,10 @@
 //! Submitting [operations](crate::op), and the handle of one.
 
-use std::rc::{Rc, Weak};
-
-use smallbox::smallbox;
-
-use super::context::{Context, Shared};
-use super::handler::{Handler, Registration};
+use super::closure::Closure;
+use super::context::{Context, Engine, Handler};
+use super::handle::Registration;
 use super::timer::Deadline;
-use crate::engine::{Engine, Event, Finished, Host, Token};
+use crate::engine::{Event, Finished, Token};
 use crate::op::{Multishot, Operation, Shot};
 
 /// The handle of an operation.
@@ -69,13 +66,10 @@ impl Pending {
     /// If it returns false the operation is withdrawn, and ends with `ECANCELED`. Chain this onto
     /// the submission, since an operation may start once the handler has returned. It costs an allocation.
     pub fn before_submit(self, hook: impl FnOnce() -> bool + 'static) -> Self {
-        let mut hook = Some(hook);
+        let mut hook = Some(Box::new(hook));
         self.0.with(|engine, token| {
             engine.hook_operation(token);
-            engine.replace_payload(token, |inner| match hook.take() {
-                Some(hook) => Handler::Hooked(Box::new((Box::new(hook), inner))),
-                None => inner,
-            });
+            engine.with_payload(token, |handler| hook.take().map(|hook| handler.add_hook(hook)));
         });
         self
     }
@@ -96,20 +90,7 @@ impl Pending {
     }
 }
 
-impl Host for Shared {
-    /// Within a pass, releases go to the kernel with the next wait.
-    #[inline]
-    fn tidy(&self) {
-        self.engine.tidy(!self.in_pass.get());
-    }
-}
-
 impl Context {
-    #[inline]
-    pub(super) fn host(&self) -> impl FnOnce() -> Weak<dyn Host> {
-        || Rc::downgrade(&self.shared) as _
-    }
-
     /// Starts `operation` by the next wait, and runs `handler` once with its output.
     ///
     /// It never starts before the handler that submitted it has returned.
@@ -122,17 +103,12 @@ impl Context {
         operation: O,
         handler: impl FnOnce(&Context, O::Output) + 'static,
     ) -> Pending {
-        let mut handler = Some(handler);
-        let complete = move |ctx: &Context, finished: Finished| {
-            if let (Some(handler), Some(operation)) = (handler.take(), finished.into_inner::<O>()) {
+        let complete = Closure::once(move |ctx, finished| {
+            if let Some(operation) = finished.and_then(Finished::into_inner::<O>) {
                 handler(ctx, operation.into_output());
             }
-        };
-        let token = self.engine().add_operation(
-            self.host(),
-            operation,
-            Handler::Completion(smallbox!(complete)),
-        );
+        });
+        let token = self.engine().add_operation(self.host(), operation, Handler::Closure(complete));
         Pending(Registration::new(self, token))
     }
 
@@ -144,7 +120,7 @@ impl Context {
         operation: M,
         mut handler: impl FnMut(&Context, Shot<M::Item>) + 'static,
     ) -> Pending {
-        let handler = Handler::recurring(move |ctx, event| {
+        let handler = Closure::recurring(move |ctx: &Context, event| {
             let shot = match event {
                 Event::Shot(token) => ctx.engine().take_shot::<M>(token),
                 Event::Completion(token) => {
@@ -159,36 +135,22 @@ impl Context {
         });
         Pending(Registration::new(
             self,
-            self.engine().add_operation(self.host(), operation, handler),
+            self.engine().add_operation(self.host(), operation, Handler::Closure(handler)),
         ))
     }
 }
 
-/// Takes an operation's hooks off its handler, in the order in which they were added.
-#[cold]
-pub(super) fn take_hooks(engine: &Engine<Handler>, token: Token) -> Vec<Box<dyn FnOnce() -> bool>> {
-    let mut hooks = Vec::new();
-    engine.replace_payload(token, |mut handler| {
-        while let Handler::Hooked(hooked) = handler {
-            hooks.insert(0, hooked.0);
-            handler = hooked.1;
-        }
-        handler
-    });
-    hooks
-}
-
 /// Runs an operation's hooks, and withdraws it if one says so or panics.
 #[cold]
-pub(super) fn run_hooks(engine: &Engine<Handler>, token: Token) {
-    struct Withdraw<'a>(&'a Engine<Handler>, Token);
+pub(super) fn run_hooks(engine: &Engine, token: Token) {
+    struct Withdraw<'a>(&'a Engine, Token);
     impl Drop for Withdraw<'_> {
         fn drop(&mut self) {
             self.0.cancel_operation(self.1);
         }
     }
     let withdraw = Withdraw(engine, token);
-    if take_hooks(engine, token).into_iter().all(|hook| hook()) {
+    if engine.with_payload(token, Handler::take_hooks).into_iter().flatten().all(|hook| hook()) {
         std::mem::forget(withdraw);
     }
 }

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use super::context::{Context, Shared};
 use super::current;
-use super::handler::Handler;
 use super::operation::run_hooks;
 use super::trace::Trace;
 use crate::clock::span_nanos;
-use crate::engine::{Host, NEVER, Nanos, Outlook, TimeBase, WaitPoint};
+use crate::engine::{Host, Liveness, NEVER, Nanos, TimeBase, WaitPoint};
 use crate::error::{Error, ErrorKind, Result};
 
 /// How a pass ended.
@@ -36,7 +35,7 @@ impl Context {
     #[doc(alias = "tevent_loop_wait")]
     pub fn run(&self) -> Result<()> {
         self.check_nesting()?;
-        let _tidy = TidyOnExit(&self.shared);
+        let _flush = FlushOnExit(&self.shared);
         if !self.shared.stopping.take() {
             self.passes(NEVER, &mut |pass| pass == Pass::Empty || self.shared.stopping.take())?;
         }
@@ -67,7 +66,7 @@ impl Context {
     /// ```
     #[doc(alias = "tevent_loop_until")]
     pub fn run_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
-        let _tidy = TidyOnExit(&self.shared);
+        let _flush = FlushOnExit(&self.shared);
         let mut holds = done();
         if !holds {
             self.passes(NEVER, &mut |pass| {
@@ -119,7 +118,7 @@ impl Context {
     /// Runs passes until `step`, which is asked before each, gives something.
     pub(crate) fn drive<T>(&self, mut step: impl FnMut() -> Option<T>) -> Result<T> {
         self.check_nesting()?;
-        let _tidy = TidyOnExit(&self.shared);
+        let _flush = FlushOnExit(&self.shared);
         let mut output = None;
         loop {
             if let Some(output) = output.take().or_else(&mut step) {
@@ -148,7 +147,7 @@ impl Context {
     }
 
     fn single_pass(&self, timeout: Nanos) -> Result<Pass> {
-        let _tidy = TidyOnExit(&self.shared);
+        let _flush = FlushOnExit(&self.shared);
         self.passes(timeout, &mut |_| true)
     }
 
@@ -189,14 +188,13 @@ impl Context {
                 || self.shared.scheduler.has_tasks()
                 || inbox.has_news())
         {
-            event = engine.look();
+            event = engine.poll_now();
             if event.is_some() {
                 self.shared.tracer.note(Trace::BeforeWait);
             }
         }
         loop {
             if let Some(found) = event {
-                engine.look_ahead(Handler::warm);
                 if self.dispatch(found) {
                     return Ok(Pass::Handled);
                 }
@@ -208,24 +206,24 @@ impl Context {
                 self.poll_task(task);
                 return Ok(Pass::Handled);
             }
-            let outlook = self.outlook();
+            let liveness = self.liveness();
             if inbox.take_wake() {
                 return Ok(Pass::Woken);
             }
-            if outlook == Outlook::OnlyBorrowed && quiet {
+            if liveness == Liveness::OnlyBorrowed && quiet {
                 // epoll says nothing of a closed descriptor, so ask before sleeping on it for ever.
                 engine.end_closed_watches();
-                if engine.outlook() == Outlook::Empty {
+                if engine.liveness() == Liveness::Empty {
                     event = engine.after_wait();
                     continue;
                 }
             }
-            let left = match outlook {
-                Outlook::Empty => return Ok(Pass::Empty),
+            let left = match liveness {
+                Liveness::Empty => return Ok(Pass::Empty),
                 _ if quiet && spent => return Ok(Pass::Idle),
                 _ => budget.left(self),
             };
-            let limit = if outlook == Outlook::OnlyBorrowed && !quiet { 0 } else { left };
+            let limit = if liveness == Liveness::OnlyBorrowed && !quiet { 0 } else { left };
             (quiet, spent) = (!self.wait(limit)?, left == 0);
             inbox.begin_turn();
             self.deliver_posts();
@@ -241,9 +239,9 @@ impl Context {
         tracer.note(Trace::BeforeWait);
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("wait").entered();
-        let limit = || match self.shared.scheduler.prepare_to_wait(false, || engine.notifier()) {
+        let limit = || match self.shared.prepare_to_wait(false) {
             _ if self.shared.inbox.has_news() => 0,
-            _ if hooked && self.outlook() == Outlook::Empty => 0,
+            _ if hooked && self.liveness() == Liveness::Empty => 0,
             for_tasks => for_tasks.min(limit),
         };
         let news = engine.wait_within(limit, |point| self.shared.at_wait_point(point));
@@ -252,18 +250,26 @@ impl Context {
     }
 
     #[inline]
-    fn outlook(&self) -> Outlook {
-        match self.engine().outlook() {
-            Outlook::Busy => Outlook::Busy,
+    fn liveness(&self) -> Liveness {
+        match self.engine().liveness() {
+            Liveness::Busy => Liveness::Busy,
             _ if self.shared.inbox.is_expecting() || self.shared.scheduler.has_tasks() => {
-                Outlook::Busy
+                Liveness::Busy
             }
-            outlook => outlook,
+            liveness => liveness,
         }
     }
 }
 
 impl Shared {
+    /// How long the coming wait may last for the tasks' sake. It may be an `outer` loop's.
+    #[inline(always)]
+    pub(super) fn prepare_to_wait(&self, outer: bool) -> Nanos {
+        self.follow_up();
+        let limit = self.scheduler.prepare_to_wait(outer, || self.engine.notifier());
+        if self.follow_ups.borrow().is_empty() { limit } else { 0 }
+    }
+
     #[inline(always)]
     pub(super) fn at_wait_point(&self, point: WaitPoint) {
         if let WaitPoint::Submit(token) = point {
@@ -273,12 +279,12 @@ impl Shared {
 }
 
 /// Sees to what handlers dropped, since no further wait may come to do it.
-struct TidyOnExit<'a>(&'a Shared);
+struct FlushOnExit<'a>(&'a Shared);
 
-impl Drop for TidyOnExit<'_> {
+impl Drop for FlushOnExit<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.tidy();
+        self.0.flush_releases();
     }
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
-use super::context::{Context, Post};
-use super::handler::Handler;
+use super::closure::Closure;
+use super::context::{Context, Handler, Post};
 use super::inbox::Channel;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -132,10 +132,10 @@ impl Context {
     #[inline(always)]
     pub(super) fn deliver_posts(&self) {
         self.shared.inbox.deliver(|channel, post| {
-            self.engine().add_immediate(Handler::once(move |ctx| {
+            self.engine().add_immediate(Handler::Closure(Closure::once(move |ctx, _| {
                 channel.room.fetch_add(1, Relaxed);
                 post(ctx);
-            }));
+            })));
         });
     }
 }

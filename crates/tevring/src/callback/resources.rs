@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use super::context::Context;
+use crate::config::Backend;
 use crate::error::Result;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
@@ -13,8 +14,7 @@ impl Context {
     ///
     /// It may be blocking or not. An operation that is submitted to another context gives `EBADF`.
     pub fn descriptor(&self, fd: impl Into<OwnedFd>) -> Descriptor {
-        let fd = fd.into();
-        Descriptor::new(&self.engine().hub(self.host()), Some(fd), None, None, None)
+        self.engine().adopt_descriptor(self.host(), fd.into())
     }
 
     /// Takes over some files, and [registers](Context::register) each. If one fails, all are closed.
@@ -42,14 +42,12 @@ impl Context {
     ///
     /// Fails if the [table](crate::Builder::file_table) is full, or the descriptor has operations.
     pub fn register(&self, fd: &Descriptor) -> Result<()> {
-        self.engine()
-            .with_operations(self.host(), |operations, poller| operations.register(fd, poller))
+        self.engine().with_operations(self.host(), |core| core.register(fd))
     }
 
     /// Takes a descriptor out of the file table. Fails if it has operations.
     pub fn unregister(&self, fd: &Descriptor) -> Result<()> {
-        self.engine()
-            .with_operations(self.host(), |operations, poller| operations.unregister(fd, poller))
+        self.engine().with_operations(self.host(), |core| core.unregister(fd))
     }
 
     /// Puts another file behind a descriptor, and in its slot, and closes the old one.
@@ -57,21 +55,17 @@ impl Context {
     /// Fails if it has operations, or is direct.
     pub fn replace(&self, fd: &Descriptor, file: impl Into<OwnedFd>) -> Result<()> {
         let file = file.into();
-        self.engine()
-            .with_operations(self.host(), |operations, poller| operations.replace(fd, file, poller))
+        self.engine().with_operations(self.host(), |core| core.replace(fd, file))
     }
 
     /// How many direct descriptors the file table holds, given the descriptor limit.
     pub fn direct_slots(&self) -> u32 {
-        self.engine().with_operations(self.host(), |operations, poller| {
-            operations.table(poller).direct_slots
-        })
+        self.engine().with_operations(self.host(), |core| core.file_table().direct_slots)
     }
 
     /// [Cancels](crate::Pending::cancel) every operation on a descriptor, and returns how many there were.
     pub fn cancel_all(&self, fd: &Descriptor) -> usize {
-        self.engine()
-            .with_operations(self.host(), |operations, poller| operations.cancel_all(fd, poller))
+        self.engine().with_operations(self.host(), |core| core.cancel_all(fd))
     }
 
     /// Cancels a descriptor's operations, collects them and closes it, for all its clones.
@@ -79,13 +73,12 @@ impl Context {
     /// When this returns, a socket's peer sees the end and its port is free. A file that a disk
     /// is still working on closes when that is done. The cancelled handlers run in later passes.
     pub fn close(&self, fd: &Descriptor) {
-        self.engine()
-            .with_operations(self.host(), |operations, poller| operations.close(fd, poller));
+        self.engine().with_operations(self.host(), |core| core.close(fd));
     }
 
     /// Makes 1 to 32,768 buffers of `size` bytes for [`RecvMany`](crate::op::RecvMany) to pick from.
     pub fn buffer_pool(&self, count: u16, size: usize) -> Result<BufferPool> {
-        BufferPool::new(&self.engine().hub(self.host()), count, size)
+        BufferPool::new(&self.engine().releases(self.host()), count, size)
     }
 
     /// The pool that async streams receive into: 16 MiB of address space, touched only as it is used.
@@ -98,22 +91,37 @@ impl Context {
         }
     }
 
-    /// Whether the running task should send `len` bytes on `fd` itself, rather than by an operation.
-    /// The ring pays for small pieces that can share a submission.
+    /// A whole buffer for a stream to receive into, where the kernel does not pick one.
+    pub(crate) fn stream_buffer(&self) -> Result<Buffer> {
+        let pool = &self.stream_pool()?.0;
+        pool.group(self.has_ring(), |_| None);
+        Ok(match (!pool.is_running_low()).then(|| pool.pick()).flatten() {
+            Some(pool_buf) => Buffer::pooled(pool_buf, pool.size, None),
+            None => Buffer::on_heap(vec![0; pool.size], None),
+        })
+    }
+
+    /// Whether operations go to a ring, which this sets up if they may.
+    pub(crate) fn has_ring(&self) -> bool {
+        self.engine().operation_backend() == Backend::IoUring
+    }
+
+    /// Whether the running task should send `len` bytes on `fd` itself, rather than by an operation
+    /// that would have to copy `copied` of them. The ring pays for what can share a submission.
     #[inline]
-    pub(crate) fn should_send_at_once(&self, fd: &Descriptor, len: usize) -> bool {
+    pub(crate) fn should_send_at_once(&self, fd: &Descriptor, len: usize, copied: usize) -> bool {
         /// Copying a larger piece costs more than a system call of its own.
         const LARGEST_BATCHED: usize = 4096;
-        let Some((in_ring, has_company)) = self.engine().outlook_for(fd) else { return false };
-        let batches =
-            len <= LARGEST_BATCHED && in_ring && (has_company || self.scheduler().has_runnable());
-        !batches && self.charge(len)
+        let batches = |has_company| has_company || self.scheduler().has_runnable();
+        let is_batched =
+            copied <= LARGEST_BATCHED && self.engine().ring_has_company().is_some_and(batches);
+        !is_batched && self.owns(fd) && self.charge(len)
     }
 
     /// Whether this context's operations can use `fd`.
     #[inline]
     pub(crate) fn owns(&self, fd: &Descriptor) -> bool {
-        self.engine().outlook_for(fd).is_some()
+        self.engine().owns(fd)
     }
 
     /// Counts a call of the running task's that need not wait, and moves `len` bytes. False if the
@@ -122,16 +130,16 @@ impl Context {
     pub(crate) fn charge(&self, len: usize) -> bool {
         const ALLOWANCE: usize = 1 << 20;
         const LEAST_CHARGE: usize = ALLOWANCE / 64;
-        let spent = self.shared.sent_in_poll.get();
+        let spent = self.shared.spent_in_poll.get();
         // Starting afresh here lets an executor that is nested in a task get on.
         let may_go_on = spent < ALLOWANCE;
-        self.shared.sent_in_poll.set(if may_go_on { spent + len.max(LEAST_CHARGE) } else { 0 });
+        self.shared.spent_in_poll.set(if may_go_on { spent + len.max(LEAST_CHARGE) } else { 0 });
         may_go_on
     }
 
     /// Waits until the ring has let go of abandoned operations' sockets.
     pub(crate) fn collect_abandoned(&self) {
-        self.engine().tidy(true);
+        self.engine().flush_releases(true);
     }
 
     /// Makes empty buffers, up to 1 GiB in all, that the kernel pins once rather than for each
@@ -148,8 +156,6 @@ impl Context {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn register_buffers(&self, count: usize, size: usize) -> Result<Vec<Buffer>> {
-        self.engine().with_operations(self.host(), |operations, poller| {
-            operations.register_buffers(count, size, poller)
-        })
+        self.engine().with_operations(self.host(), |core| core.register_buffers(count, size))
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::Context;
-use super::handler::{Handler, Registration, handle_methods};
+use super::closure::Closure;
+use super::context::{Context, Handler};
+use super::handle::{Registration, handle_methods};
 use crate::engine::{Event, RawInfo, Token};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -46,6 +47,14 @@ impl Signal {
     /// The number.
     pub const fn as_raw(self) -> i32 {
         self.0
+    }
+
+    pub(super) fn catch(self, ctx: &Context, flags: i32, handler: Handler) -> Result<Registration> {
+        if [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL].contains(&self.0) {
+            let what = format!("signal {} reports a fault, which cannot wait for the loop", self.0);
+            return Err(Error::new(ErrorKind::InvalidInput, what));
+        }
+        Ok(Registration::new(ctx, ctx.engine().add_signal(self.0, flags, handler)?))
     }
 }
 
@@ -187,20 +196,12 @@ impl Context {
         flags: i32,
         mut handler: impl FnMut(&Context, &SignalEvent<'_>) + 'static,
     ) -> Result<SignalWatch> {
-        if [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL].contains(&signal.0) {
-            let what =
-                format!("signal {} reports a fault, which cannot wait for the loop", signal.0);
-            return Err(Error::new(ErrorKind::InvalidInput, what));
-        }
-        let handler = Handler::recurring(move |ctx, event| {
+        let handler = Closure::recurring(move |ctx: &Context, event| {
             let Event::Signal(token) = event else { return };
             let Some(delivery) = ctx.engine().take_signal(token) else { return };
             let (count, info) = (delivery.count, delivery.info.map(SignalInfo));
             handler(ctx, &SignalEvent { ctx, token, signal, count, info });
         });
-        Ok(SignalWatch(Registration::new(
-            self,
-            self.engine().add_signal(signal.0, flags, handler)?,
-        )))
+        signal.catch(self, flags, Handler::Closure(handler)).map(SignalWatch)
     }
 }

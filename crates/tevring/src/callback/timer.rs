@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Context;
-use super::handler::{Handler, Registration, handle_methods};
+use super::closure::Closure;
+use super::context::{Context, Engine, Handler};
+use super::handle::{Registration, handle_methods};
 use crate::clock::{monotonic_nanos, span_nanos, wall_nanos};
-use crate::engine::{Engine, Event, NEVER, Nanos, TimeBase, Token};
+use crate::engine::{Event, NEVER, Nanos, TimeBase, Token};
 
 /// When a timer is due. One more than 292 years off never is.
 ///
@@ -36,7 +37,7 @@ impl Deadline {
     }
 
     #[inline]
-    pub(super) fn resolve(self, engine: &Engine<Handler>) -> (TimeBase, Nanos) {
+    pub(super) fn resolve(self, engine: &Engine) -> (TimeBase, Nanos) {
         match self.0 {
             When::After(NEVER) => (TimeBase::Monotonic, NEVER),
             When::After(span) => {
@@ -154,7 +155,7 @@ impl Context {
         deadline: impl Into<Deadline>,
         handler: impl FnOnce(&Context) + 'static,
     ) -> Timer {
-        self.add_timer(deadline.into(), Handler::once(handler))
+        self.add_timer(deadline.into(), Handler::Closure(Closure::once(|ctx, _| handler(ctx))))
     }
 
     /// Runs `handler` each `period`, starting one period from now, without drift.
@@ -199,10 +200,10 @@ impl Context {
                 );
             }
         };
-        self.add_timer(period.into(), Handler::recurring(repeat))
+        self.add_timer(period.into(), Handler::Closure(Closure::recurring(repeat)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_timer(&self, deadline: Deadline, handler: Handler) -> Timer {
         let (base, time) = deadline.resolve(self.engine());
         Timer(Registration::new(self, self.engine().add_timer(base, time, handler)))

@@ -3,8 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::Context;
-
 /// What a handler is run for.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
@@ -99,35 +97,16 @@ impl Tracer {
         hook.inspect(|hook| hook(point));
     }
 
-    fn set_hook(&self, hook: Option<Hook>) {
+    pub(super) fn counters(&self) -> Counters {
+        Counters {
+            passes: self.passes.get(),
+            waits: self.waits.get(),
+            handlers: self.handlers.get(),
+        }
+    }
+
+    pub(super) fn set_hook(&self, hook: Option<Hook>) {
         self.hooked.set(hook.is_some());
         self.hook.replace(hook);
-    }
-}
-
-impl Context {
-    /// Calls `hook` around each pass, wait and handler, in place of any earlier hook.
-    ///
-    /// ```
-    /// let ctx = tevring::Context::new()?;
-    /// ctx.set_trace(|point| eprintln!("{point:?}"));
-    /// ctx.immediate(|_| {}).detach();
-    /// ctx.run()?;
-    /// # Ok::<(), tevring::Error>(())
-    /// ```
-    #[doc(alias = "tevent_set_trace_callback")]
-    pub fn set_trace(&self, hook: impl Fn(Trace) + 'static) {
-        self.shared.tracer.set_hook(Some(Rc::new(hook)));
-    }
-
-    /// Removes the trace hook.
-    pub fn clear_trace(&self) {
-        self.shared.tracer.set_hook(None);
-    }
-
-    /// How many passes, waits and handlers there have been.
-    pub fn counters(&self) -> Counters {
-        let Tracer { passes, waits, handlers, .. } = &self.shared.tracer;
-        Counters { passes: passes.get(), waits: waits.get(), handlers: handlers.get() }
     }
 }

@@ -1,88 +1,172 @@
-//! The wakers of the tasks that wait for one event.
+//! The tasks that wait for one event, in order.
+//!
+//! News wakes only the first. Nothing says whether that task still wants it, or used all of it. So
+//! before each wait the next is woken too, until one of them finds that it has to wait again.
 
+use std::collections::VecDeque;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use crate::engine::prefetch_lines;
+use crate::engine::Event;
+use crate::interest::Interest;
+use crate::sys::memory::prefetch_lines;
 
-const SMALLEST_CROWD: usize = 64;
-/// A crowd that fills up again this soon is taken to be made of tasks that still wait.
+const FEWEST_EXTRA: usize = 64;
+/// A queue that fills up again this soon is taken to be made of tasks that still wait.
 const QUICK_RETURN: Duration = Duration::from_secs(1);
 
 /// Usually one.
 #[derive(Default)]
-pub(crate) struct Wakers {
+pub(super) struct Wakers {
     first: Option<Waker>,
-    others: Option<Box<Crowd>>,
+    others: Option<Box<ExtraWakers>>,
+    /// Whether there has been news since a task last had to wait.
+    has_news: bool,
+    /// What a watch was last ready for, until a task takes that.
+    pub(super) ready: Interest,
+    /// Whether a watch has been paused, because it was ready with nobody waiting.
+    pub(super) is_paused: bool,
 }
 
-/// Nothing says when a waker's future is gone. So a full crowd is woken, and those that still wait
+/// Nothing says when a waker's future is gone. So a full queue is woken, and those that still wait
 /// come back.
-struct Crowd {
-    wakers: Vec<Waker>,
+struct ExtraWakers {
+    wakers: VecDeque<Waker>,
     room: usize,
     emptied: Option<Instant>,
+    /// The task that was last woken in case there was more. It keeps its place if there was not.
+    followed_up: *const (),
+}
+
+/// The task whose turn it is, to be woken outside the engine.
+#[must_use]
+pub(super) struct Woken {
+    waker: Option<Waker>,
+    has_others: bool,
+}
+
+impl Woken {
+    #[inline(always)]
+    pub(super) fn is_nobody(&self) -> bool {
+        self.waker.is_none()
+    }
+
+    #[inline(always)]
+    pub(super) fn wake(self, ask_for_follow_up: impl FnOnce()) {
+        self.has_others.then(ask_for_follow_up);
+        if let Some(self_waker) = self.waker {
+            Waker::wake(self_waker)
+        }
+    }
 }
 
 /// Wakers that have made room for others.
 #[must_use]
-pub(crate) struct Evicted(Vec<Waker>);
+#[derive(Default)]
+pub(super) struct Evicted(Option<Box<[Waker]>>);
 
 impl Evicted {
-    #[inline]
-    pub(crate) fn wake(self) {
-        self.0.into_iter().for_each(Waker::wake);
+    #[inline(always)]
+    pub(super) fn wake(self) {
+        self.0.into_iter().for_each(|all| all.into_iter().for_each(Waker::wake));
     }
 }
 
 impl Wakers {
     #[inline(always)]
-    pub(crate) fn add(&mut self, waker: &Waker) -> Evicted {
-        match &self.first {
-            None => self.first = Some(waker.clone()),
-            Some(first) if first.will_wake(waker) => {}
-            Some(_) => return self.others.get_or_insert_with(Crowd::new).add(waker, Instant::now),
+    pub(super) fn add(&mut self, waker: &Waker) -> Evicted {
+        self.has_news = false;
+        match (&self.first, &mut self.others) {
+            (Some(first), _) if first.will_wake(waker) => {}
+            (_, Some(others)) if !others.wakers.is_empty() => {
+                return others.add(waker, Instant::now);
+            }
+            (None, _) => self.first = Some(waker.clone()),
+            (_, others) => {
+                return others.get_or_insert_with(ExtraWakers::new).add(waker, Instant::now);
+            }
         }
-        Evicted(Vec::new())
+        Evicted::default()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_none() && self.others.as_ref().is_none_or(|others| others.wakers.is_empty())
+    }
+
+    /// Notes the engine's news.
+    #[inline(always)]
+    pub(super) fn fire(&mut self, event: Event) -> Woken {
+        let woken = self.notify();
+        if let Event::Watch(_, ready, _) = event {
+            (self.ready, self.is_paused) = (ready, woken.is_nobody());
+        }
+        woken
+    }
+
+    #[inline(always)]
+    pub(super) fn notify(&mut self) -> Woken {
+        self.has_news = true;
+        let mut woken = Woken { waker: self.first.take(), has_others: false };
+        if let Some(others) = &mut self.others {
+            woken.waker = woken.waker.take().or_else(|| others.wakers.pop_front());
+            (woken.has_others, others.followed_up) = (!others.wakers.is_empty(), std::ptr::null());
+        }
+        woken
+    }
+
+    pub(super) fn follow_up(&mut self) -> Option<Woken> {
+        let woken = self.has_news.then(|| self.notify())?;
+        if let (Some(others), Some(waker)) = (&mut self.others, &woken.waker) {
+            others.followed_up = waker.data();
+        }
+        Some(woken)
     }
 
     /// A task's waker points to its state, which its future follows.
     #[inline(always)]
-    pub(super) fn warm(&self) {
+    pub(super) fn prefetch(&self) {
         self.first.iter().for_each(|waker| prefetch_lines(waker.data(), 6));
     }
 
     #[inline(always)]
-    pub(crate) fn wake(self) {
-        self.first.into_iter().for_each(Waker::wake);
-        self.others.into_iter().for_each(|crowd| Evicted(crowd.wakers).wake());
+    pub(super) fn wake_all(&mut self) {
+        if let Some(a) = self.first.take() {
+            Waker::wake(a)
+        }
+        if let Some(others) = self.others.take() {
+            others.wakers.into_iter().for_each(Waker::wake)
+        }
     }
 }
 
-impl Crowd {
+impl ExtraWakers {
     fn new() -> Box<Self> {
-        Box::new(Self { wakers: Vec::new(), room: SMALLEST_CROWD, emptied: None })
+        let (wakers, followed_up) = (VecDeque::new(), std::ptr::null());
+        Box::new(Self { wakers, room: FEWEST_EXTRA, emptied: None, followed_up })
     }
 
     #[cold]
     fn add(&mut self, waker: &Waker, now: impl FnOnce() -> Instant) -> Evicted {
-        let mut evicted = Vec::new();
-        if !self.wakers.last().is_some_and(|last| last.will_wake(waker)) {
-            if self.wakers.len() == self.room {
-                let now = now();
-                let quick = self.emptied.replace(now).is_some_and(|then| now < then + QUICK_RETURN);
-                self.room = if quick { self.room * 2 } else { SMALLEST_CROWD.max(self.room / 2) };
-                evicted = std::mem::take(&mut self.wakers);
-            }
-            self.wakers.push(waker.clone());
+        let mut evicted = Evicted::default();
+        if self.wakers.back().is_some_and(|last| last.will_wake(waker)) {
+            return evicted;
         }
-        Evicted(evicted)
+        if self.wakers.len() >= self.room {
+            let now = now();
+            let quick = self.emptied.replace(now).is_some_and(|then| now < then + QUICK_RETURN);
+            self.room = if quick { self.room * 2 } else { FEWEST_EXTRA.max(self.room / 2) };
+            evicted = Evicted(Some(self.wakers.drain(..).collect()));
+        }
+        match std::mem::take(&mut self.followed_up) == waker.data() {
+            true => self.wakers.push_front(waker.clone()),
+            false => self.wakers.push_back(waker.clone()),
+        }
+        evicted
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::VecDeque;
     use std::sync::Arc;
     use std::task::Wake;
 
@@ -96,24 +180,24 @@ mod tests {
 
     #[test]
     fn wakers_whose_tasks_are_gone_do_not_pile_up() {
-        let (mut crowd, start) = (Crowd::new(), Instant::now());
+        let (mut extra, start) = (ExtraWakers::new(), Instant::now());
         for millisecond in 0..100_000 {
             let now = || start + Duration::from_millis(millisecond);
-            crowd.add(&Arc::new(Task).into(), now).wake();
-            assert!(crowd.wakers.len() <= 2000, "more than two seconds' worth are kept");
+            extra.add(&Arc::new(Task).into(), now).wake();
+            assert!(extra.wakers.len() <= 2000, "more than two seconds' worth are kept");
         }
     }
 
     #[test]
     fn tasks_that_still_wait_soon_come_to_rest() {
-        let (mut crowd, now) = (Crowd::new(), Instant::now());
+        let (mut extra, now) = (ExtraWakers::new(), Instant::now());
         let mut runnable: VecDeque<Waker> = (0..1000).map(|_| Arc::new(Task).into()).collect();
         let mut polls = 0;
         while let Some(waker) = runnable.pop_front() {
-            runnable.extend(crowd.add(&waker, || now).0);
+            runnable.extend(extra.add(&waker, || now).0.unwrap_or_default());
             polls += 1;
             assert!(polls <= 3000);
         }
-        assert_eq!(crowd.wakers.len(), 1000);
+        assert_eq!(extra.wakers.len(), 1000);
     }
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use super::Context;
-use super::handler::{Handler, Registration, handle_methods};
-use crate::engine::{Engine, Event, Ownership, Token};
+use super::closure::Closure;
+use super::context::{Context, Engine, Handler};
+use super::handle::{Registration, handle_methods};
+use crate::engine::{Event, Ownership, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::interest::Interest;
 
@@ -46,7 +47,7 @@ fn still_watching(active: bool) -> Result<()> {
 
 /// A watch's turn: what is ready, and the means to change the watch from within.
 pub struct WatchEvent<'a, T = ()> {
-    engine: &'a Engine<Handler>,
+    engine: &'a Engine,
     token: Token,
     source: &'a T,
     ready: Interest,
@@ -150,14 +151,14 @@ impl Context {
         source: T,
         mut handler: impl FnMut(&Context, &WatchEvent<'_, T>) + 'static,
     ) -> Result<Watch> {
-        let handler = Handler::recurring(move |ctx, event| {
+        let handler = Closure::recurring(move |ctx: &Context, event| {
             if let Event::Watch(token, ready, _) = event {
                 handler(ctx, &WatchEvent { engine: ctx.engine(), token, source: &source, ready });
             }
         });
         Ok(Watch(Registration::new(
             self,
-            self.engine().add_watch(fd, ownership, interest, handler)?,
+            self.engine().add_watch(fd, ownership, interest, Handler::Closure(handler))?,
         )))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Token;
+use crate::token::Token;
 
 /// A cancelled immediate stays in the queue as a dead token, until those outnumber the rest.
 #[derive(Default)]

@@ -2,27 +2,17 @@
 
 use std::time::Duration;
 
-use super::{Engine, State};
-use crate::backend::{Portal, Sleep, news_count};
-use crate::clock::{Clock, NEVER, Nanos, TimeBase};
-use crate::config::Backend;
+use super::event::{Payload, WaitPoint};
+use super::state::{Core, Engine};
+use crate::backend::{EmbedFd, Sleep};
+use crate::clock::{Clock, NEVER, Nanos, real_time};
 use crate::error::{ErrorKind, Result};
+use crate::table::TimerClock;
 
 /// Without word of a stepped wall clock, we look at it this often while a timer depends on it.
 const WALL_CLOCK_RECHECK: Nanos = 1_000_000_000;
 
-/// The moments of a wait at which a layer may call out.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum WaitPoint {
-    /// An operation with a hook is about to start.
-    Submit(super::Token),
-    /// The timeout is fixed, and the thread is about to wait.
-    Before,
-    /// The thread has woken.
-    After,
-}
-
-impl<P> Engine<P> {
+impl<P: Payload> Engine<P> {
     /// Waits once, until there is news, a timer is due, or `limit` has passed.
     ///
     /// Returns whether the kernel had anything to say. That need not be an event, and a wait
@@ -43,12 +33,12 @@ impl<P> Engine<P> {
         mut around: impl FnMut(WaitPoint),
     ) -> Result<bool> {
         let limit = self.start_operations(&mut around)?.min(limit());
-        let mut state = self.0.borrow_mut();
-        state.renew_notifier()?;
-        let timeout = state.timeout(limit);
+        let mut core = self.0.borrow_mut();
+        core.renew_notifier()?;
+        let timeout = core.timeout(limit);
         let replaced_clock =
-            state.config.time.0.as_ref().filter(|_| timeout != 0 && timeout != NEVER).cloned();
-        drop(state);
+            core.config.time.0.as_ref().filter(|_| timeout != 0 && timeout != NEVER).cloned();
+        drop(core);
         match replaced_clock {
             None => self.wait_for(timeout, &mut around),
             Some(clock) => self.wait_or_skip(&*clock, timeout, &mut around),
@@ -69,86 +59,92 @@ impl<P> Engine<P> {
     }
 
     #[inline(always)]
-    fn wait_for(&self, mut timeout: Nanos, around: &mut impl FnMut(WaitPoint)) -> Result<bool> {
-        let mut state = self.0.borrow_mut();
-        timeout = state.within_sleeps(timeout);
-        if timeout != 0 && state.config.backend == Backend::IoUring {
-            state.poller();
-        }
-        let (mut sleep, had_news) = match &mut state.poller {
-            Some(poller) => (poller.begin_wait()?, poller.has_news()),
-            None => (Sleep::idle(), false),
-        };
-        let had_poller = state.poller.is_some();
-        let notifier = state.notices.notifier().filter(|_| timeout != 0 && !had_news).cloned();
+    fn wait_for(&self, timeout: Nanos, around: &mut impl FnMut(WaitPoint)) -> Result<bool> {
+        let mut guard = self.0.borrow_mut();
+        let mut timeout = guard.within_sleeps(timeout);
+        let Core { poller, table, notices, .. } = &mut *guard;
+        let (mut sleep, had_news) = (poller.begin_wait(table, timeout)?, table.has_ready());
+        let notifier = notices.notifier().filter(|_| timeout != 0 && !had_news).cloned();
         let notified = notifier.as_ref().is_some_and(|notifier| !notifier.fall_asleep());
         if had_news || notified {
             timeout = 0;
         }
-        drop(state);
+        drop(guard);
 
         around(WaitPoint::Before);
-        let in_ring = match sleep {
-            Sleep::Ring => Some(self.0.borrow_mut().poller().wait_in_ring(timeout)),
-            _ => None,
+        let in_ring = if let Sleep::Ring = sleep {
+            let Core { poller, table, .. } = &mut *self.0.borrow_mut();
+            Some(poller.wait_in_ring(table, timeout))
+        } else {
+            None
         };
         let outcome = sleep.block(timeout);
         notifier.inspect(|notifier| notifier.wake_up());
         around(WaitPoint::After);
 
-        let mut state = self.0.borrow_mut();
+        let core = &mut *self.0.borrow_mut();
         let news = match in_ring {
-            Some(news) => news.or_else(|error| state.ring_failed(error).map(|()| true)),
-            None if had_poller => state.poller().end_wait(sleep, outcome),
-            None => news_count("ppoll", outcome).map(|count| count > 0),
+            Some(news) => news.or_else(|error| core.leave_ring(error).map(|()| true)),
+            None => core.poller.end_wait(&mut core.table, sleep, outcome),
         };
-        let completed = state.gather_operations()?;
+        let completed = core.gather_operations()?;
         Ok(news? || completed || had_news || notified)
     }
 
-    pub(crate) fn open_portal(&self) -> Result<Portal> {
-        let state = &mut *self.0.borrow_mut();
-        match Portal::new(state.poller()) {
+    pub(crate) fn open_embed_fd(&self) -> Result<EmbedFd> {
+        let core = &mut *self.0.borrow_mut();
+        core.poller.notice_fork(&mut core.table);
+        match EmbedFd::new(&mut core.poller) {
             Err(refusal) if refusal.kind() == ErrorKind::Unavailable => {
-                state.poller().give_up_ring(refusal).or_else(|error| state.ring_failed(error))?;
-                Portal::new(state.poller())
+                let given_up = core.poller.give_up_ring(&mut core.table, refusal);
+                given_up.or_else(|error| core.leave_ring(error))?;
+                EmbedFd::new(&mut core.poller)
             }
             opened => opened,
         }
     }
 
-    /// Gets ready for an outer loop to wait on `portal`, and returns how long it may.
-    pub(crate) fn prepare_portal(
+    /// Gets ready for an outer loop to wait on `embed_fd`, and returns how long it may.
+    pub(crate) fn prepare_embed_fd(
         &self,
-        portal: &Portal,
+        embed_fd: &EmbedFd,
         limit: impl FnOnce() -> Nanos,
         mut around: impl FnMut(WaitPoint),
     ) -> Result<Nanos> {
-        portal.rewind()?;
+        embed_fd.rewind()?;
         let limit = self.start_operations(&mut around)?.min(limit());
-        let mut state = self.0.borrow_mut();
-        state.renew_notifier()?;
-        state.timer_gap = None;
-        let timeout = state.timeout(limit);
-        if timeout == 0 || state.signals.pending().is_some() || state.poller().has_news() {
+        let mut core = self.0.borrow_mut();
+        core.renew_notifier()?;
+        core.timer_gap = None;
+        let timeout = core.timeout(limit);
+        if timeout == 0 || core.signals.pending().is_some() || core.table.has_ready() {
             return Ok(0);
         }
-        drop(state);
+        drop(core);
         // This submits what is queued, and finds what no descriptor of ours would show.
         let news = self.wait_for(0, &mut |_| {})?;
-        let state = &mut *self.0.borrow_mut();
-        portal.follow(state.poller())?;
-        let notified = state.notices.notifier().is_some_and(|notifier| !notifier.fall_asleep());
-        Ok(if news || notified { 0 } else { state.within_sleeps(timeout) })
+        let core = &mut *self.0.borrow_mut();
+        embed_fd.follow(&core.poller)?;
+        let notified = core.notices.notifier().is_some_and(|notifier| !notifier.fall_asleep());
+        Ok(if news || notified { 0 } else { core.within_sleeps(timeout) })
     }
 }
 
-impl<P> State<P> {
-    /// Shortens a real wait to the first of the operations' own sleeps.
+impl<P: Payload> Core<P> {
+    /// Gives a forked child a notifier of its own, notified for any signal that came before it had one.
     #[inline]
-    fn within_sleeps(&self, timeout: Nanos) -> Nanos {
-        let operations = self.operations.as_ref().filter(|_| timeout != 0);
-        operations.map_or(timeout, |all| timeout.min(all.until_sleep_ends()))
+    fn renew_notifier(&mut self) -> Result<()> {
+        if self.notices.notifier().is_some_and(|notifier| !notifier.is_ours()) {
+            self.notices.ensure_notifier(&mut self.table, &mut self.poller)?.notify();
+        }
+        Ok(())
+    }
+
+    /// Shortens a real wait to the first of the operations' own sleeps.
+    #[inline(always)]
+    fn within_sleeps(&mut self, timeout: Nanos) -> Nanos {
+        let first = self.timers.first(&self.table, TimerClock::System);
+        first.map_or(timeout, |first| first.deadline.saturating_sub(real_time()).clamp(0, timeout))
     }
 
     #[inline]
@@ -158,19 +154,12 @@ impl<P> State<P> {
             return 0;
         }
         let needs_steps = self.config.follows_clock_steps && self.config.time.0.is_none();
-        let has_deadline = self.operations.as_ref().is_some_and(|all| all.has_wall_deadline());
-        if needs_steps
-            && (has_deadline || self.timers.has(TimeBase::Wall))
-            && !self.hears_clock_steps()
-        {
+        if needs_steps && self.timers.has(TimerClock::Wall) && !self.notices.hears_clock_steps() {
             gap = None;
-            match self.listen_for_clock_steps() {
-                None => limit = limit.min(WALL_CLOCK_RECHECK),
-                // Its share of `limit` was worked out before we were listening.
-                Some(()) if has_deadline => return 0,
-                Some(()) => {}
+            if self.notices.listen_for_clock_steps(&mut self.table, &mut self.poller).is_none() {
+                limit = limit.min(WALL_CLOCK_RECHECK);
             }
         }
-        limit.min(gap.unwrap_or_else(|| self.timers.gap(&self.config.time)))
+        limit.min(gap.unwrap_or_else(|| self.timers.gap(&self.table, &self.config.time)))
     }
 }

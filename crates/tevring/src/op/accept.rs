@@ -8,13 +8,13 @@ use rustix::io::Errno;
 
 use super::Fallback::Readiness;
 use super::close::INSTALL;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::{Destination, Env, made};
 use super::net::{Backoff, unblocked};
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::leftovers::Leftover;
+use crate::resource::unread::UnreadItem;
 use crate::sys::call::{address, listen_backlog};
 use crate::sys::ring::Sqe;
 
@@ -79,11 +79,11 @@ impl Accept {
 }
 
 // SAFETY: the plans point only to the address, which is in the operation.
-unsafe impl Describe for Accept {
-    described_by!(ACCEPT);
+unsafe impl OpImpl for Accept {
+    op_fields!(ACCEPT);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        match self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection()) {
+        match self.common.fd.as_ref().and_then(|listener| listener.0.unread.take_connection()) {
             Some((connection, peer)) => {
                 // A multishot request names no peer, and only an ordinary descriptor can be asked.
                 let install = env
@@ -98,7 +98,7 @@ unsafe impl Describe for Accept {
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         if self.connection.is_some() {
             if let Ok(number) = outcome.result {
                 // SAFETY: a success is the descriptor that was installed, which nothing else owns.
@@ -115,15 +115,15 @@ unsafe impl Describe for Accept {
         Progress::Done
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Input
+    fn queue(&self) -> OpQueue {
+        OpQueue::Input
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         if let (Some(listener), Some(connection), Ok(_)) =
             (&self.common.fd, self.connection.take(), self.common.result)
         {
-            listener.put_back(Leftover::Connection(connection, Some(Box::new(self.peer))));
+            listener.put_back(UnreadItem::Connection(connection, Some(Box::new(self.peer))));
         }
     }
 }
@@ -260,13 +260,13 @@ impl AcceptMany {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for AcceptMany {
-    described_by!(ACCEPT_MANY);
+unsafe impl OpImpl for AcceptMany {
+    op_fields!(ACCEPT_MANY);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         self.destination.reservation = None;
         while let Some((connection, _)) =
-            self.common.fd.as_ref().and_then(|listener| listener.0.leftovers.take_connection())
+            self.common.fd.as_ref().and_then(|listener| listener.0.unread.take_connection())
         {
             self.shots.push(connection, env);
         }
@@ -304,7 +304,7 @@ unsafe impl Describe for AcceptMany {
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         match outcome.result {
             Ok(number) => {
                 let keep_free = self.burst.unwrap_or(0) / 2;
@@ -354,19 +354,19 @@ unsafe impl Describe for AcceptMany {
         Progress::Again
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Input
+    fn queue(&self) -> OpQueue {
+        OpQueue::Input
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         if let Some(listener) = &self.common.fd {
             self.shots
                 .unwind()
-                .for_each(|connection| listener.put_back(Leftover::Connection(connection, None)));
+                .for_each(|connection| listener.put_back(UnreadItem::Connection(connection, None)));
         }
     }
 
-    fn disown(&mut self, errno: Errno) {
+    fn force_error(&mut self, errno: Errno) {
         (self.shots, self.common.result) = (Shots::new(), Err(errno));
     }
 }

@@ -3,8 +3,8 @@
 
 use rustix::io::Errno;
 
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait};
 use super::env::Env;
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Facts, Operation};
 use crate::resource::descriptor::Descriptor;
 
@@ -36,11 +36,11 @@ impl<A: Operation, B: Operation> Chain<A, B> {
         Self { first, next, hard, on_next: false }
     }
 
-    fn link(&self) -> &dyn Describe {
+    fn link(&self) -> &dyn OpImpl {
         if self.on_next { &self.next } else { &self.first }
     }
 
-    fn link_mut(&mut self) -> &mut dyn Describe {
+    fn link_mut(&mut self) -> &mut dyn OpImpl {
         if self.on_next { &mut self.next } else { &mut self.first }
     }
 
@@ -51,14 +51,14 @@ impl<A: Operation, B: Operation> Chain<A, B> {
         }
         self.on_next = self.hard || self.first.succeeded();
         if !self.on_next {
-            self.next.disown(Errno::CANCELED);
+            self.next.force_error(Errno::CANCELED);
         }
         self.on_next
     }
 }
 
 // SAFETY: each link keeps its own promises, and stays in place within the chain.
-unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
+unsafe impl<A: Operation, B: Operation> OpImpl for Chain<A, B> {
     fn facts(&self) -> &'static Facts {
         self.link().facts()
     }
@@ -78,23 +78,23 @@ unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
-        match self.link_mut().absorb(outcome, env) {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        match self.link_mut().on_result(outcome, env) {
             Progress::Done if self.move_on() => Progress::Again,
             progress => progress,
         }
     }
 
-    fn lane(&self) -> Lane {
-        self.link().lane()
+    fn queue(&self) -> OpQueue {
+        self.link().queue()
     }
 
     fn second(&self) -> Option<&Descriptor> {
         self.link().second()
     }
 
-    fn second_lane(&self) -> Lane {
-        self.link().second_lane()
+    fn second_queue(&self) -> OpQueue {
+        self.link().second_queue()
     }
 
     fn blocked_on(&mut self) -> Option<Wait> {
@@ -117,9 +117,9 @@ unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
         self.link().succeeded()
     }
 
-    fn dispose(&mut self) {
-        self.next.dispose();
-        self.first.dispose();
+    fn put_back(&mut self) {
+        self.next.put_back();
+        self.first.put_back();
     }
 
     fn release_descriptors(&mut self) {
@@ -127,9 +127,9 @@ unsafe impl<A: Operation, B: Operation> Describe for Chain<A, B> {
         self.next.release_descriptors();
     }
 
-    fn disown(&mut self, errno: Errno) {
-        self.first.disown(errno);
-        self.next.disown(errno);
+    fn force_error(&mut self, errno: Errno) {
+        self.first.force_error(errno);
+        self.next.force_error(errno);
     }
 }
 

@@ -7,8 +7,8 @@ use rustix::io::Errno;
 use rustix::net::sockopt::socket_linger;
 
 use super::Fallback::{Inline, ReadinessOrPool};
-use super::describe::{Common, Describe, Outcome, Plan, Progress, described_by, without_output};
 use super::env::{Env, made};
+use super::op_impl::{Common, OpImpl, Outcome, Plan, Progress, op_fields, without_output};
 use super::{Facts, Operation, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -60,8 +60,8 @@ fn lingers(socket: BorrowedFd<'_>) -> bool {
 }
 
 // SAFETY: the plans point to no memory, and close a number that nothing else owns.
-unsafe impl Describe for Close {
-    described_by!(CLOSE);
+unsafe impl OpImpl for Close {
+    op_fields!(CLOSE);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let unsent = self.take_unsent(env);
@@ -73,7 +73,7 @@ unsafe impl Describe for Close {
         }
         let may_block = fd.kind() == Kind::File;
         if !std::mem::replace(&mut self.released, true) {
-            self.earlier = may_block.then(|| fd.leftovers.take_error()).flatten();
+            self.earlier = may_block.then(|| fd.unread.take_error()).flatten();
             // The ring's worker would let go of a file only after it had reported the close, and
             // the ring leaves any other to the loop's thread.
             let needs_pool = match fd.kind() {
@@ -96,12 +96,12 @@ unsafe impl Describe for Close {
                 self.offered_to_ring = Some(number);
                 Plan::Ring(Sqe { fd: number, ..request })
             }
-            None if may_block || needs_pool => Plan::Pool(call),
+            None if may_block || needs_pool => Plan::Thread(call),
             None => Plan::Inline(call, CallFlags::default()),
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         // The kernel cancels a close that it can start no worker for.
         let unrun = self.offered_to_ring.take_if(|_| outcome.result == Err(Errno::CANCELED));
         if let Some(number) = unrun.or_else(|| self.take_unsent(env)) {
@@ -131,8 +131,8 @@ impl Install {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Install {
-    described_by!(INSTALL);
+unsafe impl OpImpl for Install {
+    op_fields!(INSTALL);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let call = SystemCall::new(
@@ -145,7 +145,7 @@ unsafe impl Describe for Install {
         in_table.map_or(Plan::Inline(call, CallFlags::default()), Plan::Ring)
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         self.common.result = outcome.result;
         // SAFETY: a success is a new descriptor, which nothing else owns.
         self.installed = outcome.result.ok().map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });

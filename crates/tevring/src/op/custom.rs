@@ -7,8 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use rustix::io::Errno;
 
-use super::describe::{Common, Describe, Lane, Plan, Wait, described_by};
 use super::env::Env;
+use super::op_impl::{Common, OpImpl, OpQueue, Plan, Wait, op_fields};
 use super::{Facts, Fallback, Operation, SystemCall};
 use crate::interest::Interest;
 use crate::resource::descriptor::Descriptor;
@@ -178,8 +178,8 @@ impl<D: Definition> Custom<D> {
 }
 
 // SAFETY: the definition promises the same.
-unsafe impl<D: Definition> Describe for Custom<D> {
-    described_by!(|this| match this.common.fd {
+unsafe impl<D: Definition> OpImpl for Custom<D> {
+    op_fields!(|this| match this.common.fd {
         _ if !this.interest.is_empty() => &CUSTOM_WHEN_READY,
         Some(_) => &CUSTOM_ON_FILE,
         None => &CUSTOM,
@@ -201,17 +201,17 @@ unsafe impl<D: Definition> Describe for Custom<D> {
             let fd = self.common.raw() as RawFd;
             match self.definition.with(|definition| definition.system_call(fd)) {
                 None => Plan::Fail(Errno::CANCELED),
-                Some(call) if self.interest.is_empty() => Plan::Pool(call),
+                Some(call) if self.interest.is_empty() => Plan::Thread(call),
                 Some(call) => Plan::Inline(call, CallFlags::default()),
             }
         })
     }
 
-    fn lane(&self) -> Lane {
+    fn queue(&self) -> OpQueue {
         match self.interest {
-            Interest::READ => Lane::Input,
-            Interest::WRITE => Lane::Output,
-            _ => Lane::Free,
+            Interest::READ => OpQueue::Input,
+            Interest::WRITE => OpQueue::Output,
+            _ => OpQueue::Free,
         }
     }
 
@@ -227,7 +227,7 @@ unsafe impl<D: Definition> Describe for Custom<D> {
         true
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         if let Ok(result) = self.common.result {
             self.definition.with(|definition| definition.dispose(result));
         }

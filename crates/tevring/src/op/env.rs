@@ -5,16 +5,16 @@ use std::rc::Rc;
 
 use slab::Slab;
 
-use super::describe::{Common, Plan};
 use super::facts::{Facts, Fallback};
-use crate::arena::Key;
+use super::op_impl::{Common, Plan};
 use crate::config::{Config, Feature};
-use crate::resource::Hub;
+use crate::resource::ReleaseQueue;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::pool::Pool;
 use crate::resource::table::{Reservation, Table};
 use crate::sys::call::{CallFlags, SystemCall};
 use crate::sys::ring::{Ring, Sqe};
+use crate::token::Token;
 
 /// What has been registered with the present ring, or stands in for that.
 #[derive(Default)]
@@ -28,21 +28,21 @@ pub(crate) struct Registry {
 impl Registry {
     pub(crate) fn table(
         &mut self,
-        hub: &Rc<Hub>,
+        releases: &Rc<ReleaseQueue>,
         config: &Config,
         ring: Option<&Ring>,
     ) -> &Rc<Table> {
-        self.table.get_or_insert_with(|| Table::new(hub, config, ring))
+        self.table.get_or_insert_with(|| Table::new(releases, config, ring))
     }
 }
 
 pub struct Env<'a> {
     pub(crate) ring: Option<&'a Ring>,
-    pub(crate) hub: &'a Rc<Hub>,
+    pub(crate) releases: &'a Rc<ReleaseQueue>,
     pub(crate) config: &'a Config,
     pub(crate) registry: &'a mut Registry,
-    /// The operation's own key, by which it can be nudged.
-    pub(crate) key: Key,
+    /// The operation's own key, by which it can be unparked.
+    pub(crate) key: Token,
     /// The ring could not be told who asked, so it must do without.
     pub(crate) bypasses_ring: bool,
     /// It has just waited for readiness.
@@ -65,7 +65,7 @@ impl Env<'_> {
             .fd
             .as_ref()
             .filter(|_| !facts.refuses_direct)
-            .and_then(|fd| fd.0.notes().slot.get());
+            .and_then(|fd| fd.0.registrations().slot.get());
         Some(match slot {
             Some(slot) => {
                 Sqe { opcode, fd: slot as i32, flags: request.flags | Sqe::FIXED_FILE, ..request }
@@ -85,13 +85,13 @@ impl Env<'_> {
     ) -> Plan {
         match self.in_ring(facts, common, request) {
             Some(request) => Plan::Ring(request),
-            None if facts.fallback == Fallback::Pool => Plan::Pool(call),
+            None if facts.fallback == Fallback::Pool => Plan::Thread(call),
             None => Plan::Inline(call, CallFlags::default()),
         }
     }
 
     pub(super) fn table(&mut self) -> &Rc<Table> {
-        self.registry.table(self.hub, self.config, self.ring)
+        self.registry.table(self.releases, self.config, self.ring)
     }
 
     /// The kernel's number for a pool, if the kernel picks from it.
@@ -155,11 +155,11 @@ impl Destination {
         env: &Env<'_>,
     ) -> Descriptor {
         if self.in_kernel_table {
-            return Descriptor::new(env.hub, None, Some(number as u32), reservation, kind);
+            return Descriptor::new(env.releases, None, Some(number as u32), reservation, kind);
         }
         // SAFETY: the caller vouches that it is new, so nothing else owns it.
         Descriptor::new(
-            env.hub,
+            env.releases,
             Some(unsafe { OwnedFd::from_raw_fd(number as RawFd) }),
             None,
             reservation,

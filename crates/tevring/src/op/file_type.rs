@@ -8,8 +8,8 @@ use rustix::fs::{FileType, Statx, StatxFlags};
 use rustix::io::Errno;
 
 use super::SystemCall;
-use super::describe::{Common, Outcome, Plan};
 use super::env::Env;
+use super::op_impl::{Common, Outcome, Plan};
 use super::open::OPEN_RESOLVING;
 use super::stat::plan_statx;
 use crate::sys::SysResult;
@@ -121,7 +121,7 @@ impl Lookup {
     /// # Safety
     ///
     /// `outcome` must be that of the last plan.
-    pub(super) unsafe fn absorb(&mut self, outcome: Outcome) -> bool {
+    pub(super) unsafe fn on_result(&mut self, outcome: Outcome) -> bool {
         let (found, next) = match std::mem::replace(&mut self.step, Step::Done) {
             Step::NotBegun | Step::ToPin | Step::Done => return false,
             Step::ByStatx(record) => {

@@ -5,10 +5,10 @@ use std::path::Path;
 use rustix::io::Errno;
 
 use super::Fallback::Pool;
-use super::describe::{
-    Common, Describe, Name, Outcome, Plan, Progress, described_by, name_address, without_output,
-};
 use super::env::Env;
+use super::op_impl::{
+    Common, Name, OpImpl, Outcome, Plan, Progress, name_address, op_fields, without_output,
+};
 use super::{Facts, SystemCall};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::ring::Sqe;
@@ -58,8 +58,8 @@ impl Fsync {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Fsync {
-    described_by!(FSYNC);
+unsafe impl OpImpl for Fsync {
+    op_fields!(FSYNC);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let call = SystemCall::new(
@@ -74,19 +74,19 @@ unsafe impl Describe for Fsync {
         )
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         let file = self.common.fd.as_ref().filter(|_| outcome.result.is_ok());
-        let earlier = file.and_then(|file| file.0.leftovers.take_error());
+        let earlier = file.and_then(|file| file.0.unread.take_error());
         self.common.result = earlier.map_or(outcome.result, Err);
         Progress::Done
     }
 
     /// The kernel reports a failure to write back only once, and the next flush must not hide it.
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         if let Some((file, errno @ (Errno::IO | Errno::NOSPC | Errno::DQUOT))) =
             self.common.unreported_error()
         {
-            file.0.leftovers.put_back_error(errno);
+            file.0.unread.put_back_error(errno);
         }
     }
 }
@@ -113,8 +113,8 @@ impl Fallocate {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Fallocate {
-    described_by!(FALLOCATE);
+unsafe impl OpImpl for Fallocate {
+    op_fields!(FALLOCATE);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let request =
@@ -151,8 +151,8 @@ impl Rename {
 }
 
 // SAFETY: the plans point only to the paths, which the operation owns.
-unsafe impl Describe for Rename {
-    described_by!(RENAME);
+unsafe impl OpImpl for Rename {
+    op_fields!(RENAME);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (folder, from, to) =
@@ -192,8 +192,8 @@ impl Unlink {
 }
 
 // SAFETY: the plans point only to the path, which the operation owns.
-unsafe impl Describe for Unlink {
-    described_by!(UNLINK);
+unsafe impl OpImpl for Unlink {
+    op_fields!(UNLINK);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let path = name_address!(self.path);
@@ -223,8 +223,8 @@ impl Mkdir {
 }
 
 // SAFETY: the plans point only to the path, which the operation owns.
-unsafe impl Describe for Mkdir {
-    described_by!(MKDIR);
+unsafe impl OpImpl for Mkdir {
+    op_fields!(MKDIR);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let path = name_address!(self.path);

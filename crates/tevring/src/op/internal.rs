@@ -5,10 +5,10 @@ use std::io::{self, SeekFrom};
 use rustix::io::Errno;
 
 use super::Fallback::{Pool, Readiness};
-use super::describe::{
-    Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by, without_output,
-};
 use super::env::Env;
+use super::op_impl::{
+    Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields, without_output,
+};
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::call::CallFlags;
@@ -19,19 +19,19 @@ const SEEK: Facts = Facts::without_opcode("Seek", Pool).refusing_direct();
 
 without_output!(Pause, Turn, Truncate);
 
-/// Waits until it is first in a descriptor's lane, for a caller that makes the system call itself.
+/// Waits until it is first in a descriptor's queue, for a caller that makes the system call itself.
 ///
 /// It gives `EAGAIN` if others have gone past it before its result was taken.
 pub(crate) struct Turn {
     common: Common,
-    lane: Lane,
+    queue: OpQueue,
     /// Readiness to wait for too.
     wait: Option<Wait>,
 }
 
 impl Turn {
     pub(crate) fn to_read(fd: &Descriptor) -> Self {
-        Self { common: Common::on(fd), lane: Lane::Input, wait: Some(Wait::READ) }
+        Self { common: Common::on(fd), queue: OpQueue::Input, wait: Some(Wait::READ) }
     }
 
     pub(crate) fn to_write(fd: &Descriptor) -> Self {
@@ -39,13 +39,13 @@ impl Turn {
     }
 
     pub(crate) fn after_writes(fd: &Descriptor) -> Self {
-        Self { common: Common::on(fd), lane: Lane::Output, wait: None }
+        Self { common: Common::on(fd), queue: OpQueue::Output, wait: None }
     }
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Turn {
-    described_by!(TURN);
+unsafe impl OpImpl for Turn {
+    op_fields!(TURN);
 
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
         self.wait.take().map(Plan::Wait).unwrap_or_else(|| {
@@ -54,8 +54,8 @@ unsafe impl Describe for Turn {
         })
     }
 
-    fn lane(&self) -> Lane {
-        self.lane
+    fn queue(&self) -> OpQueue {
+        self.queue
     }
 
     fn give_way(&mut self) {
@@ -75,8 +75,8 @@ impl Pause {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Pause {
-    described_by!(TURN);
+unsafe impl OpImpl for Pause {
+    op_fields!(TURN);
 
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
         match std::mem::replace(&mut self.common.result, Ok(0)) {
@@ -99,11 +99,11 @@ impl Truncate {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Truncate {
-    described_by!(TRUNCATE);
+unsafe impl OpImpl for Truncate {
+    op_fields!(TRUNCATE);
 
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
-        Plan::Pool(SystemCall::new(libc::SYS_ftruncate, [self.common.raw(), self.size as usize]))
+        Plan::Thread(SystemCall::new(libc::SYS_ftruncate, [self.common.raw(), self.size as usize]))
     }
 }
 
@@ -120,8 +120,8 @@ impl Seek {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Seek {
-    described_by!(SEEK);
+unsafe impl OpImpl for Seek {
+    op_fields!(SEEK);
 
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
         let call = |offset: usize, whence: i32| {
@@ -135,11 +135,11 @@ unsafe impl Describe for Seek {
                 Plan::Inline(call(by as usize, libc::SEEK_CUR), CallFlags::default())
             }
             // A network file system has to ask its server where the end is.
-            SeekFrom::End(by) => Plan::Pool(call(by as usize, libc::SEEK_END)),
+            SeekFrom::End(by) => Plan::Thread(call(by as usize, libc::SEEK_END)),
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         if let (Some(file), Ok(_)) = (&self.common.fd, outcome.result) {
             file.0.note_seek(self.to);
         }
@@ -147,8 +147,8 @@ unsafe impl Describe for Seek {
         Progress::Done
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Output
+    fn queue(&self) -> OpQueue {
+        OpQueue::Output
     }
 
     fn needs_identity(&self) -> bool {

@@ -7,16 +7,16 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::Errno;
 
 use super::Fallback::Readiness;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::{Env, made};
 use super::net::Backoff;
 use super::net::send_flags;
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
 use super::read::{keep_receive_error, was_empty_message};
 use super::write::{Written, keep_send_error};
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
-use crate::resource::leftovers::{Leftover, Received};
+use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::call::{CallFlags, address};
 use crate::sys::ring::Sqe;
 
@@ -155,8 +155,8 @@ impl<B: Source> SendMsg<B> {
 }
 
 // SAFETY: the plans point only to the operation's own fields, and to what they own.
-unsafe impl<B: Source> Describe for SendMsg<B> {
-    described_by!(SEND_MSG);
+unsafe impl<B: Source> OpImpl for SendMsg<B> {
+    op_fields!(SEND_MSG);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         if let Some(sleep) = self.backoff.sleep() {
@@ -175,12 +175,12 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
         self.header.plan_send(env, &self.common)
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         if outcome.result == Err(Errno::AGAIN) {
             self.backoff.failed();
             return Progress::Again;
         }
-        self.written.absorb(&mut self.common, outcome)
+        self.written.on_result(&mut self.common, outcome)
     }
 
     /// A Unix socket stays writable while a peer that it is not connected to is full.
@@ -188,15 +188,15 @@ unsafe impl<B: Source> Describe for SendMsg<B> {
         (self.to.family() != libc::AF_UNIX).then_some(Wait::WRITE)
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Output
+    fn queue(&self) -> OpQueue {
+        OpQueue::Output
     }
 
     fn succeeded(&self) -> bool {
         self.written.is_whole(&self.common)
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         // A Unix socket refuses for the address in hand.
         if self.to.family() != libc::AF_UNIX {
             keep_send_error(&self.common);
@@ -295,8 +295,8 @@ impl<B: Sink> RecvMsg<B> {
 }
 
 // SAFETY: the plans point only to the operation's own fields, and to what they own.
-unsafe impl<B: Sink> Describe for RecvMsg<B> {
-    described_by!(RECV_MSG);
+unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
+    op_fields!(RECV_MSG);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (start, room) = self.buffer.room();
@@ -304,7 +304,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
             return Plan::Fail(Errno::INVAL);
         }
         let socket = self.common.socket().map(|socket| &socket.0);
-        match socket.and_then(|it| it.leftovers.take_data(room, || it.kind().has_messages())) {
+        match socket.and_then(|it| it.unread.take_data(room, || it.kind().has_messages())) {
             Some(Ok(Received { bytes, from, fds, cut, .. })) => {
                 fill(&mut self.buffer, &bytes);
                 (self.from, self.fds, self.header.flags) =
@@ -328,7 +328,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
         self.header.plan_receive(env, &self.common)
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         self.common.result = self.common.unless_broken(outcome.result);
         if let Ok(len) = outcome.result {
             self.from.len = self.header.name_len;
@@ -342,15 +342,15 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
         Progress::Done
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Input
+    fn queue(&self) -> OpQueue {
+        OpQueue::Input
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         let Some(socket) = &self.common.fd else { return };
         match self.common.result {
             Ok(len) if len > 0 || !self.fds.is_empty() || was_empty_message(socket) => socket
-                .put_back(Leftover::Data(Received {
+                .put_back(UnreadItem::Data(Received {
                     bytes: self.buffer.bytes().to_vec(),
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
@@ -363,7 +363,7 @@ unsafe impl<B: Sink> Describe for RecvMsg<B> {
 
     fn give_way(&mut self) {
         if self.gives_way {
-            self.dispose();
+            self.put_back();
             self.common.result = Err(Errno::AGAIN);
         }
     }

@@ -24,7 +24,6 @@ mod accept;
 mod chain;
 mod close;
 mod custom;
-pub(crate) mod describe;
 pub(crate) mod env;
 mod facts;
 mod file_type;
@@ -32,6 +31,7 @@ mod fs;
 pub(crate) mod internal;
 mod message;
 mod net;
+pub(crate) mod op_impl;
 pub(crate) mod open;
 mod read;
 mod recv_many;
@@ -64,13 +64,13 @@ pub use stat::{Metadata, Statx};
 pub use write::{Write, WriteVectored};
 pub use xattr::{GetXattr, ListXattr, RemoveXattr, SetXattr};
 
-use describe::Describe;
+use op_impl::OpImpl;
 
 /// How many bytes moved, and the buffer.
 pub type Done<B> = (io::Result<usize>, B);
 
 /// An operation with one result. To define your own, see [`Definition`].
-pub trait Operation: Describe + Sized {
+pub trait Operation: OpImpl + Sized {
     /// What its handler is given.
     type Output;
 
@@ -89,7 +89,7 @@ pub trait Operation: Describe + Sized {
 }
 
 /// An operation that goes on giving results. It arms itself again whenever the kernel stops it.
-pub trait Multishot: Describe + Sized {
+pub trait Multishot: OpImpl + Sized {
     /// One result.
     type Item;
 

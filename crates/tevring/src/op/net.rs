@@ -5,11 +5,11 @@ use std::io;
 use rustix::io::Errno;
 
 use super::Fallback::{Inline, Readiness};
-use super::describe::{
-    Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by, without_output,
-};
 use super::env::{Destination, Env, made};
-use super::read::{absorb_into, keep_unread, start_read};
+use super::op_impl::{
+    Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields, without_output,
+};
+use super::read::{keep_unread, on_bytes_read, start_read};
 use super::write::{Written, keep_send_error};
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::clock::Nanos;
@@ -54,8 +54,8 @@ impl Socket {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Socket {
-    described_by!(SOCKET);
+unsafe impl OpImpl for Socket {
+    op_fields!(SOCKET);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         if !self.destination.prepare(env) {
@@ -72,7 +72,7 @@ unsafe impl Describe for Socket {
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         self.common.result = outcome.result;
         // SAFETY: a success is the new socket.
         self.socket = unsafe {
@@ -140,15 +140,15 @@ impl Connect {
 }
 
 // SAFETY: the plans point only to the address, which is in the operation.
-unsafe impl Describe for Connect {
-    described_by!(CONNECT);
+unsafe impl OpImpl for Connect {
+    op_fields!(CONNECT);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         if std::mem::take(&mut self.must_wait) {
             return Plan::Wait(Wait::WRITE);
         }
         // An earlier attempt's verdict, which the kernel too would give first.
-        if let Some(errno) = self.stream().and_then(|socket| socket.0.leftovers.take_error()) {
+        if let Some(errno) = self.stream().and_then(|socket| socket.0.unread.take_error()) {
             return Plan::Fail(errno);
         }
         let (peer, len) = (address(&self.peer.storage), self.peer.len as usize);
@@ -159,7 +159,7 @@ unsafe impl Describe for Connect {
         })
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         match outcome.result {
             // Calling again when the socket turns writable gives the verdict.
             Err(Errno::INPROGRESS | Errno::ALREADY) => (self.begun, self.must_wait) = (true, true),
@@ -174,15 +174,15 @@ unsafe impl Describe for Connect {
         Progress::Again
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Output
+    fn queue(&self) -> OpQueue {
+        OpQueue::Output
     }
 
     fn blocked_on(&mut self) -> Option<Wait> {
         None
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         if self.stream().is_some() {
             keep_send_error(&self.common);
         }
@@ -218,8 +218,8 @@ impl Shutdown {
 }
 
 // SAFETY: the plans point to no memory.
-unsafe impl Describe for Shutdown {
-    described_by!(SHUTDOWN);
+unsafe impl OpImpl for Shutdown {
+    op_fields!(SHUTDOWN);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let call = SystemCall::new(libc::SYS_shutdown, [self.common.raw(), self.how as usize]);
@@ -230,7 +230,7 @@ unsafe impl Describe for Shutdown {
         env.either(&SHUTDOWN, &self.common, Sqe { len: self.how as u32, ..Sqe::default() }, call)
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         self.common.result = outcome.result;
         if outcome.result.is_ok() && self.how != libc::SHUT_WR {
             self.common.fd.iter().for_each(|socket| socket.0.note_input_shut());
@@ -238,8 +238,8 @@ unsafe impl Describe for Shutdown {
         Progress::Done
     }
 
-    fn lane(&self) -> Lane {
-        if self.how == libc::SHUT_RD { Lane::Free } else { Lane::Output }
+    fn queue(&self) -> OpQueue {
+        if self.how == libc::SHUT_RD { OpQueue::Free } else { OpQueue::Output }
     }
 }
 
@@ -278,8 +278,8 @@ impl<B: Sink> Recv<B> {
 }
 
 // SAFETY: the plans point only to the buffer, which the operation owns.
-unsafe impl<B: Sink> Describe for Recv<B> {
-    described_by!(RECV);
+unsafe impl<B: Sink> OpImpl for Recv<B> {
+    op_fields!(RECV);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let is_socket = self.common.socket().is_some();
@@ -290,16 +290,16 @@ unsafe impl<B: Sink> Describe for Recv<B> {
             })
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         // SAFETY: a success is the count that the kernel wrote.
-        unsafe { absorb_into(&mut self.common, std::slice::from_mut(&mut self.buffer), outcome) }
+        unsafe { on_bytes_read(&mut self.common, std::slice::from_mut(&mut self.buffer), outcome) }
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Input
+    fn queue(&self) -> OpQueue {
+        OpQueue::Input
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         keep_unread(&self.common, std::slice::from_ref(&self.buffer));
     }
 }
@@ -372,12 +372,18 @@ impl<B: Source> Send<B> {
         self.zero_copy = true;
         self
     }
+
+    /// Leaves out the bytes that have been sent already, though it counts them.
+    pub(crate) fn after(mut self, sent: usize) -> Self {
+        self.written.so_far = sent;
+        self
+    }
 }
 
 // SAFETY: the plans point only to the buffer, which the operation owns. The engine keeps it until
 // a zero-copy request's notification.
-unsafe impl<B: Source> Describe for Send<B> {
-    described_by!(SEND);
+unsafe impl<B: Source> OpImpl for Send<B> {
+    op_fields!(SEND);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         self.zero_copy &= env.has(Feature::SendZc);
@@ -385,7 +391,7 @@ unsafe impl<B: Source> Describe for Send<B> {
         plan_send(env, facts, &self.common, &self.buffer.bytes()[self.written.so_far..])
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         let refused = matches!(
             outcome.result,
             Err(Errno::OPNOTSUPP | Errno::NOMEM | Errno::NOBUFS | Errno::MSGSIZE)
@@ -393,18 +399,18 @@ unsafe impl<B: Source> Describe for Send<B> {
         if refused && std::mem::take(&mut self.zero_copy) {
             return Progress::Again;
         }
-        self.written.absorb(&mut self.common, outcome)
+        self.written.on_result(&mut self.common, outcome)
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Output
+    fn queue(&self) -> OpQueue {
+        OpQueue::Output
     }
 
     fn succeeded(&self) -> bool {
         self.written.is_whole(&self.common)
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         keep_send_error(&self.common);
     }
 }

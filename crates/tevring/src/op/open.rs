@@ -12,12 +12,12 @@ use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::Fallback::Pool;
-use super::describe::{
-    Common, Describe, Name, Outcome, Plan, Progress, Wait, described_by, name_address,
-};
 use super::env::{Destination, Env, made};
 use super::file_type::Lookup;
 use super::fs::relative_to;
+use super::op_impl::{
+    Common, Name, OpImpl, Outcome, Plan, Progress, Wait, name_address, op_fields,
+};
 use super::{Facts, Operation, SystemCall};
 use crate::clock::Nanos;
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -146,12 +146,12 @@ impl Open {
             && !self.has_found_no_reader
             && !pin.is_some_and(|pin| is_own(pin.as_fd()))
         {
-            return Plan::Pool(self.by_name(Sqe::default(), path, flags as u32).1);
+            return Plan::Thread(self.by_name(Sqe::default(), path, flags as u32).1);
         }
         let flags = flags & !(libc::O_CREAT | libc::O_TRUNC);
         self.link = pin.map(|pin| Name::new(link_to(pin.as_fd())));
         // A reader may be blocking the loop's thread until we come.
-        Plan::PoolUntilReader(match self.link.as_ref().and_then(Name::address) {
+        Plan::ThreadUntilReader(match self.link.as_ref().and_then(Name::address) {
             Some(link) => SystemCall::new(
                 libc::SYS_openat,
                 [libc::AT_FDCWD as usize, link, (flags & !libc::O_NOFOLLOW) as usize],
@@ -219,8 +219,8 @@ impl Open {
 }
 
 // SAFETY: the plans point only to the operation's own fields, and to what they own.
-unsafe impl Describe for Open {
-    described_by!(|this| {
+unsafe impl OpImpl for Open {
+    op_fields!(|this| {
         match (this.resolve.is_some(), this.flags & (libc::O_CREAT | libc::O_TRUNC) != 0) {
             (false, false) => &OPEN,
             (true, false) => &OPEN_RESOLVING,
@@ -253,7 +253,7 @@ unsafe impl Describe for Open {
         lookup.flatten().unwrap_or_else(|| self.plan_open(env, path))
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         match &self.file {
             // It may have been replaced since we looked.
             Some(file) if file.0.raw() < 0 => {
@@ -269,7 +269,7 @@ unsafe impl Describe for Open {
             None => {}
         }
         // SAFETY: it is the outcome of the last plan.
-        if unsafe { self.lookup.absorb(outcome) } {
+        if unsafe { self.lookup.on_result(outcome) } {
             return Progress::Again;
         }
         let was_by_link = self.link.take().is_some();

@@ -5,14 +5,14 @@ use std::slice;
 use rustix::io::Errno;
 
 use super::Fallback::ReadinessOrPool;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::message::Span;
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
 use super::transfer::{Direction, Spans, Transfer};
 use super::{Done, Facts, Operation, Sink};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
-use crate::resource::leftovers::{Leftover, Received};
+use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::SysResult;
 use crate::sys::call::address;
 
@@ -24,10 +24,10 @@ const READING: Direction = Direction {
     vectored: &READ_VECTORED,
     fixed_opcode: 4,
     call: libc::SYS_preadv2,
-    lane: Lane::Input,
+    queue: OpQueue::Input,
 };
 
-/// Empties the buffers, and ends the read at once if they have no room or there are leftovers.
+/// Empties the buffers, and ends the read at once if they have no room or bytes were put back.
 #[inline]
 pub(super) fn start_read(
     common: &mut Common,
@@ -40,7 +40,7 @@ pub(super) fn start_read(
         return Some(Plan::Fail(Errno::INVAL));
     }
     let fd = &common.fd.as_ref().filter(|_| sequential)?.0;
-    common.result = fd.leftovers.take_data(room, || fd.kind().has_messages())?.map(|received| {
+    common.result = fd.unread.take_data(room, || fd.kind().has_messages())?.map(|received| {
         buffers.iter_mut().fold(&received.bytes[..], |rest, buffer| fill(buffer, rest));
         received.bytes.len()
     });
@@ -51,7 +51,7 @@ pub(super) fn start_read(
 ///
 /// A success must be the count that the kernel wrote into the buffers, in order.
 #[inline]
-pub(super) unsafe fn absorb_into(
+pub(super) unsafe fn on_bytes_read(
     common: &mut Common,
     buffers: &mut [impl Sink],
     outcome: Outcome,
@@ -78,7 +78,7 @@ pub(super) fn keep_unread(common: &Common, buffers: &[impl Sink]) {
     match common.result {
         Ok(len) if len > 0 || was_empty_message(fd) => {
             let bytes = buffers.iter().flat_map(|buffer| buffer.bytes()).copied().collect();
-            fd.put_back(Leftover::Data(Received { bytes, ..Received::default() }));
+            fd.put_back(UnreadItem::Data(Received { bytes, ..Received::default() }));
         }
         _ => keep_receive_error(common),
     }
@@ -118,7 +118,7 @@ fn span_of(buffer: &mut impl Sink) -> Span {
     [address(start), room]
 }
 
-/// The parts of `Describe` and `Operation` that do not depend on how many buffers there are.
+/// The parts of `OpImpl` and `Operation` that do not depend on how many buffers there are.
 macro_rules! reading {
     ($operation:ident, $output:ty, $facts:ident, |$this:ident| $buffers:expr, |$env:ident| $plan:block) => {
         impl<B: Sink> $operation<B> {
@@ -130,8 +130,8 @@ macro_rules! reading {
         }
 
         // SAFETY: the plans point only to the operation's spans, and to buffers that it owns.
-        unsafe impl<B: Sink> Describe for $operation<B> {
-            described_by!($facts);
+        unsafe impl<B: Sink> OpImpl for $operation<B> {
+            op_fields!($facts);
 
             fn plan(&mut self, $env: &mut Env<'_>) -> Plan {
                 let $this = self;
@@ -140,25 +140,25 @@ macro_rules! reading {
                 start_read(&mut $this.common, $buffers, sequential).unwrap_or_else(|| $plan)
             }
 
-            fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+            fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
                 let $this = self;
                 if $this.transfer.must_retry(&$this.common, outcome) {
                     return Progress::Again;
                 }
                 $this.transfer.note_moved(&$this.common, outcome);
                 // SAFETY: a success is the count that the kernel wrote.
-                unsafe { absorb_into(&mut $this.common, $buffers, outcome) }
+                unsafe { on_bytes_read(&mut $this.common, $buffers, outcome) }
             }
 
-            fn lane(&self) -> Lane {
-                self.transfer.lane(&READING, &self.common)
+            fn queue(&self) -> OpQueue {
+                self.transfer.queue(&READING, &self.common)
             }
 
             fn blocked_on(&mut self) -> Option<Wait> {
                 self.transfer.blocked_on(Wait::READ)
             }
 
-            fn dispose(&mut self) {
+            fn put_back(&mut self) {
                 let $this = self;
                 let is_next = $this.transfer.offset.is_none()
                     && $this.transfer.seeks == seeks_of(&$this.common);

@@ -7,16 +7,16 @@ use rustix::io::Errno;
 
 use super::Fallback::Readiness;
 use super::accept::Shots;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::net::{RECV, plan_recv};
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
 use super::read::keep_receive_error;
 use super::{Facts, Multishot, Shot};
 use crate::config::Feature;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::leftovers::{Leftover, Received};
-use crate::resource::pool::{BufferPool, Held, Loan, Share};
+use crate::resource::pool::{BufferPool, PoolBuf, Quota, QuotaGuard};
+use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::ring::Sqe;
 
 pub(super) const RECV_MANY: Facts =
@@ -50,12 +50,12 @@ const BUFFER_ID_SHIFT: u32 = 16;
 pub struct RecvMany {
     common: Common,
     pool: BufferPool,
-    share: Rc<Share>,
+    quota: Rc<Quota>,
     most_held: u32,
     reads_ahead: bool,
     shots: Shots<Buffer>,
     /// The buffer that we picked for the call under way, if the kernel does not pick.
-    picked: Option<Loan>,
+    picked: Option<PoolBuf>,
     /// Data is waiting, and the pool was empty.
     starved: bool,
     /// The current request has received something.
@@ -70,8 +70,8 @@ impl RecvMany {
         Self {
             common: Common::on(socket),
             pool: pool.clone(),
-            share: Rc::new(Share {
-                hub: pool.0.hub.clone(),
+            quota: Rc::new(Quota {
+                releases: pool.0.releases.clone(),
                 held: Cell::new(0),
                 waiter: Cell::new(None),
             }),
@@ -101,8 +101,8 @@ impl RecvMany {
     }
 
     #[inline]
-    fn is_over_share(&self) -> bool {
-        self.share.held.get() >= self.most_held
+    fn is_over_quota(&self) -> bool {
+        self.quota.held.get() >= self.most_held
     }
 
     fn park_for_pool(&mut self, env: &mut Env<'_>) -> Plan {
@@ -125,27 +125,27 @@ fn may_miss_end(socket: &Descriptor, env: &Env<'_>) -> bool {
 }
 
 // SAFETY: the plans point only into the pool, which the operation keeps alive.
-unsafe impl Describe for RecvMany {
-    described_by!(RECV_MANY);
+unsafe impl OpImpl for RecvMany {
+    op_fields!(RECV_MANY);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         (self.picked, self.delivered) = (None, false);
-        if !Rc::ptr_eq(&self.pool.0.hub, env.hub) {
+        if !Rc::ptr_eq(&self.pool.0.releases, env.releases) {
             return Plan::Fail(Errno::INVAL);
         }
-        while let Some(socket) = self.common.socket().filter(|_| !self.is_over_share())
-            && let Some(leftover) =
-                socket.0.leftovers.take_data(self.pool.0.size, || socket.0.kind().has_messages())
+        while let Some(socket) = self.common.socket().filter(|_| !self.is_over_quota())
+            && let Some(item) =
+                socket.0.unread.take_data(self.pool.0.size, || socket.0.kind().has_messages())
         {
-            match leftover {
-                Ok(received) => {
-                    self.shots.push(Buffer::on_heap(received.bytes, Held::new(&self.share)), env)
-                }
+            match item {
+                Ok(received) => self
+                    .shots
+                    .push(Buffer::on_heap(received.bytes, Some(QuotaGuard::new(&self.quota))), env),
                 Err(errno) => return Plan::Fail(errno),
             }
         }
-        if self.is_over_share() {
-            self.share.waiter.set(Some(env.key));
+        if self.is_over_quota() {
+            self.quota.waiter.set(Some(env.key));
             return Plan::Park;
         }
         let (starved, empty) = (std::mem::take(&mut self.starved), self.pool.available() == 0);
@@ -174,15 +174,15 @@ unsafe impl Describe for RecvMany {
         }
         self.picked = self.pool.0.pick();
         match &self.picked {
-            Some(loan) => {
-                plan_recv(env, &self.common, loan.start(), self.pool.0.size, libc::MSG_DONTWAIT)
+            Some(pool_buf) => {
+                plan_recv(env, &self.common, pool_buf.start(), self.pool.0.size, libc::MSG_DONTWAIT)
             }
             None => self.park_for_pool(env),
         }
     }
 
-    fn absorb(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
-        let loan = match outcome.flags & HAS_BUFFER {
+    fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
+        let pool_buf = match outcome.flags & HAS_BUFFER {
             0 => self.picked.take(),
             _ => self.pool.0.claim((outcome.flags >> BUFFER_ID_SHIFT) as u16),
         };
@@ -192,19 +192,18 @@ unsafe impl Describe for RecvMany {
         };
         match outcome.result {
             Ok(len) if len > 0 || is_empty_datagram() => {
-                let is_running_low =
-                    || self.pool.available() < usize::from(self.pool.0.count() / 4);
-                let over_share = self.is_over_share() || self.reads_ahead && is_running_low();
-                let held = || Held::new(&self.share);
-                let buffer = match loan.map(|loan| Buffer::pooled(loan, len, held())) {
-                    Some(buffer) if !over_share => buffer,
+                let over_quota =
+                    self.is_over_quota() || self.reads_ahead && self.pool.0.is_running_low();
+                let held = || Some(QuotaGuard::new(&self.quota));
+                let buffer = match pool_buf.map(|pool_buf| Buffer::pooled(pool_buf, len, held())) {
+                    Some(buffer) if !over_quota => buffer,
                     surplus => {
                         Buffer::on_heap(surplus.as_deref().unwrap_or_default().to_vec(), held())
                     }
                 };
                 self.shots.push(buffer, env);
                 self.delivered = true;
-                if self.is_over_share() { Progress::Interrupt } else { Progress::Again }
+                if self.is_over_quota() { Progress::Interrupt } else { Progress::Again }
             }
             Err(Errno::NOBUFS) => {
                 self.pool.0.widen_window();
@@ -229,8 +228,8 @@ unsafe impl Describe for RecvMany {
         }
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Input
+    fn queue(&self) -> OpQueue {
+        OpQueue::Input
     }
 
     fn blocked_on(&mut self) -> Option<Wait> {
@@ -238,18 +237,18 @@ unsafe impl Describe for RecvMany {
         Some(Wait::READ)
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         let Some(socket) = &self.common.fd else { return };
         keep_receive_error(&self.common);
         for buffer in self.shots.unwind() {
-            socket.put_back(Leftover::Data(Received {
+            socket.put_back(UnreadItem::Data(Received {
                 bytes: buffer.to_vec(),
                 ..Received::default()
             }));
         }
     }
 
-    fn disown(&mut self, errno: Errno) {
+    fn force_error(&mut self, errno: Errno) {
         (self.shots, self.common.result) = (Shots::new(), Err(errno));
     }
 }

@@ -7,14 +7,14 @@ use rustix::io::Errno;
 
 use super::Fallback::Pool;
 use super::close::INSTALL;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::message::Span;
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
 use super::transfer::Transfer;
 use super::write::plan_write;
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::leftovers::{Leftover, Received};
+use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::SysResult;
 use crate::sys::call::address;
 use crate::sys::ring::Sqe;
@@ -100,7 +100,7 @@ impl Splice {
             return None;
         }
         let taken = to.error_before_send().map(Err).or_else(|| {
-            from.0.leftovers.take_data(self.len as usize, || from.0.kind().has_messages())
+            from.0.unread.take_data(self.len as usize, || from.0.kind().has_messages())
         })?;
         let transfer = Transfer::at(self.offsets[1]);
         Some(
@@ -121,7 +121,7 @@ impl Splice {
             && written < unread.bytes.len()
         {
             let bytes = unread.bytes.split_off(written);
-            from.put_back(Leftover::Data(Received { bytes, ..Received::default() }));
+            from.put_back(UnreadItem::Data(Received { bytes, ..Received::default() }));
         }
     }
 
@@ -129,7 +129,7 @@ impl Splice {
         const SOURCE_IS_A_SLOT: u32 = 1 << 31;
         let [Some(from), Some(to)] = self.ends() else { return Plan::Fail(Errno::BADF) };
         let (source, flags) = (from.0.raw(), libc::SPLICE_F_NONBLOCK);
-        let slot = from.0.notes().slot.get();
+        let slot = from.0.registrations().slot.get();
         let (file_index, op_flags) =
             slot.map_or((source as u32, flags), |slot| (slot, flags | SOURCE_IS_A_SLOT));
         let own_positions = [from, to].map(|fd| fd.0.own_position());
@@ -148,8 +148,8 @@ impl Splice {
 }
 
 // SAFETY: the plans point only to the operation's own fields, and to what they own.
-unsafe impl Describe for Splice {
-    described_by!(SPLICE);
+unsafe impl OpImpl for Splice {
+    op_fields!(SPLICE);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         if self.offsets.iter().flatten().any(|&offset| offset > i64::MAX as u64) {
@@ -166,7 +166,7 @@ unsafe impl Describe for Splice {
         self.unblock(env).unwrap_or_else(|| self.plan_splice(env))
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         if let (Some(slot), Ok(number)) = (self.installing.take(), outcome.result) {
             // SAFETY: a success is the descriptor that was installed, which nothing else owns.
             let fd = unsafe { OwnedFd::from_raw_fd(number as RawFd) };
@@ -201,8 +201,8 @@ unsafe impl Describe for Splice {
         Progress::Done
     }
 
-    fn lane(&self) -> Lane {
-        if self.offsets[1].is_some() { Lane::Free } else { Lane::Output }
+    fn queue(&self) -> OpQueue {
+        if self.offsets[1].is_some() { OpQueue::Free } else { OpQueue::Output }
     }
 
     fn second(&self) -> Option<&Descriptor> {
@@ -210,11 +210,11 @@ unsafe impl Describe for Splice {
     }
 
     /// Only a pipe can be spliced to from a file.
-    fn second_lane(&self) -> Lane {
+    fn second_queue(&self) -> OpQueue {
         let kinds = self.ends().map(|end| end.map(|fd| fd.0.kind()));
         let uses_position =
             kinds == [Some(Kind::File), Some(Kind::Pipe)] && self.offsets[0].is_none();
-        if uses_position { Lane::Output } else { Lane::Free }
+        if uses_position { OpQueue::Output } else { OpQueue::Free }
     }
 
     /// The kernel installs nothing under another identity, and only a file minds who writes.
@@ -227,7 +227,7 @@ unsafe impl Describe for Splice {
         self.common.fd.as_ref().is_some_and(|to| to.0.kind() == Kind::File)
     }
 
-    fn dispose(&mut self) {
+    fn put_back(&mut self) {
         if let (Some((to, errno)), Some(from)) = (self.common.unreported_error(), &self.from) {
             _ = to.keep_send_error(errno) || errno != Errno::PIPE && from.keep_receive_error(errno);
         }
@@ -249,7 +249,7 @@ unsafe impl Describe for Splice {
             return None;
         }
         // Bytes may have been put back while the call was under way.
-        let has_unread = self.from.as_ref().is_some_and(|from| !from.0.leftovers.is_empty());
+        let has_unread = self.from.as_ref().is_some_and(|from| !from.0.unread.is_empty());
         self.waited_for_source = !self.waited_for_source && !has_unread;
         Some(if self.waited_for_source {
             Wait { on_second: true, ..Wait::READ }

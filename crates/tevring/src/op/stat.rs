@@ -7,9 +7,9 @@ use std::{fmt, io};
 use rustix::fs::{StatxFlags, StatxTimestamp};
 
 use super::Fallback::Pool;
-use super::describe::{Common, Describe, Name, Plan, described_by, name_address};
 use super::env::{Env, made};
 use super::fs::relative_to;
+use super::op_impl::{Common, Name, OpImpl, Plan, name_address, op_fields};
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::call::address;
@@ -55,8 +55,8 @@ impl Statx {
 relative_to!(Statx);
 
 // SAFETY: the plans point only to the record and the path, which the operation owns.
-unsafe impl Describe for Statx {
-    described_by!(STATX);
+unsafe impl OpImpl for Statx {
+    op_fields!(STATX);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (path, wanted) =

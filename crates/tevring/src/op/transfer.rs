@@ -4,9 +4,9 @@ use std::io;
 
 use rustix::io::Errno;
 
-use super::describe::{Common, Lane, Outcome, Plan, Wait};
 use super::env::Env;
 use super::message::Span;
+use super::op_impl::{Common, OpQueue, Outcome, Plan, Wait};
 use super::unblocking::{self, Way};
 use super::{Facts, SystemCall};
 use crate::config::Feature;
@@ -42,7 +42,7 @@ pub(super) struct Direction {
     pub(super) vectored: &'static Facts,
     pub(super) fixed_opcode: u8,
     pub(super) call: libc::c_long,
-    pub(super) lane: Lane,
+    pub(super) queue: OpQueue,
 }
 
 /// Where in the file, and how the last attempt was made.
@@ -82,11 +82,11 @@ impl Transfer {
 
     /// A file's reads and writes share its position, and so take turns with each other.
     #[inline]
-    pub(super) fn lane(&self, direction: &Direction, common: &Common) -> Lane {
+    pub(super) fn queue(&self, direction: &Direction, common: &Common) -> OpQueue {
         match &common.fd {
-            _ if self.offset.is_some() => Lane::Free,
-            Some(fd) if fd.0.kind() == Kind::File => Lane::Output,
-            _ => direction.lane,
+            _ if self.offset.is_some() => OpQueue::Free,
+            Some(fd) if fd.0.kind() == Kind::File => OpQueue::Output,
+            _ => direction.queue,
         }
     }
 
@@ -107,7 +107,8 @@ impl Transfer {
         moved: usize,
     ) -> Plan {
         let Some(fd) = common.fd.as_ref().map(|fd| &fd.0) else { return Plan::Fail(Errno::BADF) };
-        let (kind, writes, has_number) = (fd.kind(), direction.lane == Lane::Output, fd.raw() >= 0);
+        let (kind, writes, has_number) =
+            (fd.kind(), direction.queue == OpQueue::Output, fd.raw() >= 0);
         let off = match self.offset.map(|offset| offset.saturating_add(moved as u64)) {
             None => fd.own_position().unwrap_or(u64::MAX),
             Some(offset) if offset > i64::MAX as u64 => return Plan::Fail(Errno::INVAL),
@@ -163,7 +164,7 @@ impl Transfer {
         if kind == Kind::File && !on_worker {
             self.attempt = Attempt::FileInRing;
         }
-        match region.and_then(|region| region.index_in(env.hub)) {
+        match region.and_then(|region| region.index_in(env.releases)) {
             Some(buf_index) => {
                 Plan::Ring(Sqe { opcode: direction.fixed_opcode, buf_index, ..request })
             }
@@ -182,8 +183,8 @@ impl Transfer {
         flags: u32,
     ) -> Plan {
         // An eventfd takes the flag for a write, and blocks all the same.
-        let ignores_nowait =
-            matches!(fd.kind(), Kind::Device | Kind::Anonymous) && direction.lane == Lane::Output;
+        let ignores_nowait = matches!(fd.kind(), Kind::Device | Kind::Anonymous)
+            && direction.queue == OpQueue::Output;
         let nowait = fd.kind() != Kind::File && !fd.refuses_nowait.get() && !ignores_nowait;
         self.attempt = if nowait { Attempt::NoWait } else { Attempt::Plain };
         let flags = flags as usize | if nowait { libc::RWF_NOWAIT as usize } else { 0 };
@@ -191,21 +192,21 @@ impl Transfer {
             let arguments = [number as usize, address(spans), spans.len(), off as usize, 0, flags];
             SystemCall::new(direction.call, arguments)
         };
-        let written = (direction.lane == Lane::Output).then_some(spans);
+        let written = (direction.queue == OpQueue::Output).then_some(spans);
         let way = match fd.kind() {
-            Kind::File => Way::Pool(usize::MAX),
+            Kind::File => Way::Thread(usize::MAX),
             _ if nowait => Way::Inline(fd.raw()),
             _ => unblocking::choose(fd, written, self.offset.is_some()),
         };
         match way {
             Way::Inline(number) => Plan::Inline(call(number, spans), CallFlags::default()),
             Way::NotReady => Plan::Fail(Errno::AGAIN),
-            Way::Pool(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
+            Way::Thread(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
                 let [start, len] = spans.iter().copied().find(|span| span[1] > 0).unwrap_or([0; 2]);
                 self.piece = [start, len.min(most)];
-                Plan::Pool(call(fd.raw(), std::slice::from_ref(&self.piece)))
+                Plan::Thread(call(fd.raw(), std::slice::from_ref(&self.piece)))
             }
-            Way::Pool(_) => Plan::Pool(call(fd.raw(), spans)),
+            Way::Thread(_) => Plan::Thread(call(fd.raw(), spans)),
         }
     }
 

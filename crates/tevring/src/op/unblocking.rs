@@ -8,9 +8,10 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::message::Span;
+use crate::interest::Interest;
 use crate::resource::descriptor::{Inner, Kind};
 use crate::sys::file::{eventfd_count, is_terminal, reopen};
-use crate::sys::poll::poll_one;
+use crate::sys::poll::is_ready;
 
 /// What a terminal that polls as writable has room for, even if each byte becomes two.
 const TERMINAL_PIECE: usize = 128;
@@ -20,16 +21,16 @@ pub(super) enum Way {
     Inline(RawFd),
     NotReady,
     /// It is ready, but another program may get there first. At most this much may be moved.
-    Pool(usize),
+    Thread(usize),
 }
 
 /// `spans` are the bytes of a write, which the operation owns, or `None` for a read.
 pub(super) fn choose(file: &Inner, spans: Option<&[Span]>, has_offset: bool) -> Way {
     let choose = |fd: BorrowedFd<'_>| {
         let (flags, number) = (fcntl_getfl(fd).unwrap_or(OFlags::PATH), fd.as_raw_fd());
-        let (refusing, event) = match spans {
-            Some(_) => (OFlags::RDONLY, libc::POLLOUT),
-            None => (OFlags::WRONLY, libc::POLLIN),
+        let (refusing, interest) = match spans {
+            Some(_) => (OFlags::RDONLY, Interest::WRITE),
+            None => (OFlags::WRONLY, Interest::READ),
         };
         if flags.intersects(OFlags::NONBLOCK | OFlags::PATH) || flags & OFlags::RWMODE == refusing {
             return Way::Inline(number);
@@ -38,21 +39,18 @@ pub(super) fn choose(file: &Inner, spans: Option<&[Span]>, has_offset: bool) -> 
         let twin = twin.or_else(|| reopen(fd, flags).map(Box::new));
         let twin_number = twin.as_ref().map(|twin| twin.as_raw_fd());
         file.twin.set(twin);
-        let once_ready = |way| match poll_one(number, event as u32) {
-            Some(now) if now.0 != 0 => way,
-            _ => Way::NotReady,
-        };
+        let once_ready = |way| if is_ready(number, interest) { way } else { Way::NotReady };
         match (twin_number, file.kind(), spans) {
             (Some(twin), ..) => Way::Inline(twin),
-            _ if has_offset => Way::Pool(usize::MAX),
+            _ if has_offset => Way::Thread(usize::MAX),
             // On another thread, a signalfd would give that thread's signals.
             (_, Kind::Anonymous, None) => once_ready(Way::Inline(number)),
-            (_, _, None) => once_ready(Way::Pool(usize::MAX)),
+            (_, _, None) => once_ready(Way::Thread(usize::MAX)),
             (_, Kind::Anonymous, Some(spans)) => add_to_eventfd(fd, spans),
-            (_, Kind::Pipe, _) => once_ready(Way::Pool(libc::PIPE_BUF)),
-            _ if is_terminal(fd) => once_ready(Way::Pool(TERMINAL_PIECE)),
+            (_, Kind::Pipe, _) => once_ready(Way::Thread(libc::PIPE_BUF)),
+            _ if is_terminal(fd) => once_ready(Way::Thread(TERMINAL_PIECE)),
             // Some devices take writes and never poll as writable.
-            _ => Way::Pool(usize::MAX),
+            _ => Way::Thread(usize::MAX),
         }
     };
     file.lend(choose).unwrap_or(Way::Inline(-1))
@@ -71,6 +69,6 @@ fn add_to_eventfd(fd: BorrowedFd<'_>, spans: &[Span]) -> Way {
     match eventfd_count(fd).map(|count| values.fold(count, u64::saturating_add)) {
         Some(..FAR_FROM_FULL) => Way::Inline(fd.as_raw_fd()),
         Some(u64::MAX) if spans.len() == 1 => Way::NotReady,
-        _ => Way::Pool(usize::MAX),
+        _ => Way::Thread(usize::MAX),
     }
 }

@@ -1,10 +1,10 @@
 //! Writing to files, pipes and anything else.
 
 use super::Fallback::ReadinessOrPool;
-use super::describe::{Common, Describe, Lane, Outcome, Plan, Progress, Wait, described_by};
 use super::env::Env;
 use super::message::{Header, Span};
 use super::net::{SEND, plan_send};
+use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
 use super::transfer::{Direction, Spans, Transfer};
 use super::{Done, Facts, Operation, Source};
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -19,7 +19,7 @@ const WRITING: Direction = Direction {
     vectored: &WRITE_VECTORED,
     fixed_opcode: 5,
     call: libc::SYS_pwritev2,
-    lane: Lane::Output,
+    queue: OpQueue::Output,
 };
 
 /// Carries a write on after a short count, as a blocking call would.
@@ -35,7 +35,7 @@ impl Written {
     }
 
     #[inline]
-    pub(super) fn absorb(&mut self, common: &mut Common, outcome: Outcome) -> Progress {
+    pub(super) fn on_result(&mut self, common: &mut Common, outcome: Outcome) -> Progress {
         let count = outcome.result.unwrap_or(0);
         self.so_far = self.whole.min(self.so_far + count);
         if count > 0 && self.so_far < self.whole {
@@ -74,7 +74,7 @@ fn is_a_send(common: &Common, transfer: &Transfer) -> bool {
     transfer.offset.is_none() && kind_of(common).is_some_and(Kind::is_socket)
 }
 
-/// The parts of `Describe` and `Operation` that do not depend on how many buffers there are.
+/// The parts of `OpImpl` and `Operation` that do not depend on how many buffers there are.
 macro_rules! writing {
     ($operation:ident, $output:ty, $facts:ident, |$this:ident, $env:ident| $plan:block) => {
         impl<B: Source> $operation<B> {
@@ -86,24 +86,24 @@ macro_rules! writing {
         }
 
         // SAFETY: the plans point only to the operation's own fields, and to buffers that it owns.
-        unsafe impl<B: Source> Describe for $operation<B> {
-            described_by!($facts);
+        unsafe impl<B: Source> OpImpl for $operation<B> {
+            op_fields!($facts);
 
             fn plan(&mut self, $env: &mut Env<'_>) -> Plan {
                 let $this = self;
                 $plan
             }
 
-            fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+            fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
                 if self.transfer.must_retry(&self.common, outcome) {
                     return Progress::Again;
                 }
                 self.transfer.note_moved(&self.common, outcome);
-                self.written.absorb(&mut self.common, outcome)
+                self.written.on_result(&mut self.common, outcome)
             }
 
-            fn lane(&self) -> Lane {
-                self.transfer.lane(&WRITING, &self.common)
+            fn queue(&self) -> OpQueue {
+                self.transfer.queue(&WRITING, &self.common)
             }
 
             fn blocked_on(&mut self) -> Option<Wait> {
@@ -114,7 +114,7 @@ macro_rules! writing {
                 self.transfer.offset.is_none()
             }
 
-            fn dispose(&mut self) {
+            fn put_back(&mut self) {
                 keep_send_error(&self.common);
             }
 

@@ -8,11 +8,11 @@ use std::path::Path;
 use rustix::io::Errno;
 
 use super::Fallback::Pool;
-use super::describe::{
-    Common, Describe, Name, Outcome, Plan, Progress, described_by, name_address, without_output,
-};
 use super::env::{Env, made};
-use super::read::absorb_into;
+use super::op_impl::{
+    Common, Name, OpImpl, Outcome, Plan, Progress, name_address, op_fields, without_output,
+};
+use super::read::on_bytes_read;
 use super::{Done, Facts, Operation, Source, SystemCall};
 use crate::config::Feature::XattrOps;
 use crate::resource::buffer::Room;
@@ -96,13 +96,13 @@ fn room_in(buffer: &mut Vec<u8>) -> (usize, usize) {
 /// # Safety
 ///
 /// A success must be the count that the kernel wrote into `buffer`.
-unsafe fn absorb_or_grow(common: &mut Common, buffer: &mut Vec<u8>, outcome: Outcome) -> Progress {
+unsafe fn finish_or_grow(common: &mut Common, buffer: &mut Vec<u8>, outcome: Outcome) -> Progress {
     if outcome.result == Err(Errno::RANGE) && buffer.capacity() < LARGEST {
         *buffer = Vec::with_capacity(LARGEST);
         return Progress::Again;
     }
     // SAFETY: the caller vouches for the count.
-    unsafe { absorb_into(common, std::slice::from_mut(buffer), outcome) }
+    unsafe { on_bytes_read(common, std::slice::from_mut(buffer), outcome) }
 }
 
 /// Reads an attribute's whole value, whatever its size. A missing one gives `ENODATA`.
@@ -146,8 +146,8 @@ impl GetXattr {
 }
 
 // SAFETY: the plans point only to the names and the buffer, which the operation owns.
-unsafe impl Describe for GetXattr {
-    described_by!(|this| this.subject.pick(&GET_OF_PATH, &GET_OF_FILE));
+unsafe impl OpImpl for GetXattr {
+    op_fields!(|this| this.subject.pick(&GET_OF_PATH, &GET_OF_FILE));
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (name, (value, room)) = (name_address!(self.name), room_in(&mut self.value));
@@ -160,9 +160,9 @@ unsafe impl Describe for GetXattr {
         )
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         // SAFETY: the buffer was not empty, so a success is the count that the kernel wrote.
-        unsafe { absorb_or_grow(&mut self.common, &mut self.value, outcome) }
+        unsafe { finish_or_grow(&mut self.common, &mut self.value, outcome) }
     }
 }
 
@@ -213,8 +213,8 @@ impl<B: Source> SetXattr<B> {
 }
 
 // SAFETY: the plans point only to the names and the value, which the operation owns.
-unsafe impl<B: Source> Describe for SetXattr<B> {
-    described_by!(|this| this.subject.pick(&SET_OF_PATH, &SET_OF_FILE));
+unsafe impl<B: Source> OpImpl for SetXattr<B> {
+    op_fields!(|this| this.subject.pick(&SET_OF_PATH, &SET_OF_FILE));
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (name, value) = (name_address!(self.name), self.value.bytes());
@@ -261,8 +261,8 @@ impl ListXattr {
 }
 
 // SAFETY: the plans point only to the path and the buffer, which the operation owns.
-unsafe impl Describe for ListXattr {
-    described_by!(LIST);
+unsafe impl OpImpl for ListXattr {
+    op_fields!(LIST);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (names, room) = room_in(&mut self.names);
@@ -275,9 +275,9 @@ unsafe impl Describe for ListXattr {
         )
     }
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         // SAFETY: the buffer was not empty, so a success is the count that the kernel wrote.
-        unsafe { absorb_or_grow(&mut self.common, &mut self.names, outcome) }
+        unsafe { finish_or_grow(&mut self.common, &mut self.names, outcome) }
     }
 }
 
@@ -313,8 +313,8 @@ impl RemoveXattr {
 }
 
 // SAFETY: the plans point only to the names, which the operation owns.
-unsafe impl Describe for RemoveXattr {
-    described_by!(REMOVE);
+unsafe impl OpImpl for RemoveXattr {
+    op_fields!(REMOVE);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let rest = [name_address!(self.name), 0, 0, 0];

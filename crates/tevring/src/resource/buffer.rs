@@ -7,24 +7,24 @@ use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::pool::{Held, Loan};
-use super::{Hub, Remains};
+use super::pool::{PoolBuf, QuotaGuard};
+use super::{Release, ReleaseQueue};
 use crate::sys::memory::Pages;
 
 /// Memory that may be pinned under an index of the ring's.
 pub struct Region {
-    pub(crate) hub: Rc<Hub>,
+    pub(crate) releases: Rc<ReleaseQueue>,
     pub(crate) pages: Pages,
     /// The epoch and the index.
     pub(crate) registration: Option<(u32, u16)>,
 }
 
 impl Region {
-    /// The index by which `hub`'s present ring knows it.
+    /// The index by which `releases`'s present ring knows it.
     #[inline]
-    pub(crate) fn index_in(&self, hub: &Rc<Hub>) -> Option<u16> {
+    pub(crate) fn index_in(&self, releases: &Rc<ReleaseQueue>) -> Option<u16> {
         let (epoch, index) = self.registration?;
-        (Rc::ptr_eq(&self.hub, hub) && epoch == hub.epoch()).then_some(index)
+        (Rc::ptr_eq(&self.releases, releases) && epoch == releases.epoch()).then_some(index)
     }
 
     /// Cuts it into buffers of `size` bytes.
@@ -34,7 +34,8 @@ impl Region {
             start: region.pages.at(offset),
             len: 0,
             capacity: size,
-            home: Home::Region(region.clone()),
+            backing: Backing::Region(region.clone()),
+            held: None,
         };
         (0..region.pages.size() / size).map(|index| buffer(index * size)).collect()
     }
@@ -43,17 +44,16 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         if let Some((epoch, index)) = self.registration {
-            self.hub.release(epoch, Remains::BufferSlot(index));
+            self.releases.release(epoch, Release::BufferSlot(index));
         }
     }
 }
 
 /// Keeps a buffer's memory alive.
-enum Home {
-    Pool { _loan: Loan, _held: Held },
-    Heap { _bytes: Vec<u8>, _held: Held },
+enum Backing {
+    Pool { _buffer: PoolBuf },
+    Heap(Vec<u8>),
     Region(Rc<Region>),
-    Own { _bytes: Vec<u8> },
 }
 
 /// Bytes in a pool buffer or a registered one. It derefs to the part that is filled.
@@ -62,30 +62,46 @@ pub struct Buffer {
     len: usize,
     /// All of it is initialised.
     capacity: usize,
-    home: Home,
+    backing: Backing,
+    /// Counts it against the share of the receive that it came from.
+    pub(crate) held: Option<QuotaGuard>,
 }
 
 impl Buffer {
     #[inline]
-    pub(crate) fn pooled(loan: Loan, len: usize, held: Held) -> Self {
-        let capacity = loan.pool.size;
+    pub(crate) fn pooled(pool_buf: PoolBuf, len: usize, held: Option<QuotaGuard>) -> Self {
+        let (start, capacity) = (pool_buf.start(), pool_buf.pool.size);
         Self {
-            start: loan.start(),
+            start,
             len: len.min(capacity),
             capacity,
-            home: Home::Pool { _loan: loan, _held: held },
+            backing: Backing::Pool { _buffer: pool_buf },
+            held,
         }
     }
 
     /// Stands in for a pool buffer.
-    pub(crate) fn on_heap(mut bytes: Vec<u8>, held: Held) -> Self {
-        let len = bytes.len();
-        Self {
-            start: bytes.as_mut_ptr(),
-            len,
-            capacity: len,
-            home: Home::Heap { _bytes: bytes, _held: held },
-        }
+    pub(crate) fn on_heap(mut bytes: Vec<u8>, held: Option<QuotaGuard>) -> Self {
+        let (start, len) = (bytes.as_mut_ptr(), bytes.len());
+        Self { start, len, capacity: len, backing: Backing::Heap(bytes), held }
+    }
+
+    /// Drops the first `count` bytes. `None` if that is all.
+    #[inline]
+    pub(crate) fn after(mut self, count: usize) -> Option<Self> {
+        self.len = self.len.checked_sub(count).filter(|&left| left > 0)?;
+        (self.start, self.capacity) = (self.start.wrapping_add(count), self.capacity - count);
+        Some(self)
+    }
+
+    /// Appends `more`. Doing so again and again takes linear time.
+    pub(crate) fn joined(self, more: &[u8]) -> Self {
+        let mut bytes = match self.backing {
+            Backing::Heap(bytes) if bytes.len() == self.len => bytes,
+            _ => self.to_vec(),
+        };
+        bytes.extend_from_slice(more);
+        Self::on_heap(bytes, None)
     }
 
     /// `size` zeroed bytes at a multiple of `alignment`, none filled. `None` if memory is short.
@@ -95,7 +111,7 @@ impl Buffer {
         bytes.try_reserve_exact(whole).ok()?;
         bytes.resize(whole, 0);
         let start = bytes.as_mut_ptr().wrapping_add(bytes.as_ptr().align_offset(alignment));
-        Some(Self { start, len: 0, capacity: size, home: Home::Own { _bytes: bytes } })
+        Some(Self { start, len: 0, capacity: size, backing: Backing::Heap(bytes), held: None })
     }
 
     /// How many bytes it can hold.
@@ -111,7 +127,7 @@ impl Buffer {
 
     /// Whether the kernel has it pinned. If not, it works all the same.
     pub fn is_registered(&self) -> bool {
-        self.region().is_some_and(|region| region.index_in(&region.hub).is_some())
+        self.region().is_some_and(|region| region.index_in(&region.releases).is_some())
     }
 }
 
@@ -208,8 +224,8 @@ impl Bytes for Buffer {
 
     #[inline]
     fn region(&self) -> Option<&Region> {
-        match &self.home {
-            Home::Region(region) => Some(region),
+        match &self.backing {
+            Backing::Region(region) => Some(region),
             _ => None,
         }
     }

@@ -9,14 +9,16 @@ use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 use rustix::net::sockopt::{socket_acceptconn, socket_domain, socket_type};
 use rustix::net::{AddressFamily, Shutdown, SocketType, shutdown};
+use rustix::pipe::fcntl_getpipe_size;
 
-use super::leftovers::{Leftover, Leftovers};
 use super::table::Reservation;
-use super::{Hub, Remains};
-use crate::arena::Key;
+use super::unread::{Unread, UnreadItem};
+use super::{Release, ReleaseQueue};
+use crate::interest::Interest;
 use crate::sys::SysResult;
 use crate::sys::fork::{Generation, PrivateFd, generation};
 use crate::sys::poll::poll_one;
+use crate::token::{Link, Token};
 
 /// What sort of file it is, which decides how to keep a call on it from blocking.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -52,7 +54,12 @@ impl Kind {
             Ok(FileType::CharacterDevice) => Self::Device,
             Ok(FileType::Unknown) => Self::Anonymous,
             Ok(_) => Self::File,
-            Err(_) => socket_type(fd).map_or(Self::File, |it| Self::of_socket(it.as_raw() as i32)),
+            // Taking a socket or pipe for a file would lose what a dropped read had.
+            Err(_) => match socket_type(fd) {
+                Ok(kind) => Self::of_socket(kind.as_raw() as i32),
+                Err(_) if fcntl_getpipe_size(fd).is_ok() => Self::Pipe,
+                Err(_) => Self::File,
+            },
         }
     }
 
@@ -67,33 +74,33 @@ impl Kind {
 }
 
 /// The first and last operation on one of a descriptor's lists.
-pub(crate) type Ends = Option<(u32, u32)>;
+pub(crate) type Ends = (Link, Link);
 
 /// The engine's notes on a descriptor, which lapse with the epoch.
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct Registrations {
     /// Its place in the ring's table.
     pub(crate) slot: Cell<Option<u32>>,
     pub(crate) registered: Cell<Option<u32>>,
-    pub(crate) watch: Cell<Option<Key>>,
+    pub(crate) watch: Cell<Option<Token>>,
 }
 
 pub(crate) struct Inner {
-    pub(crate) hub: Rc<Hub>,
+    pub(crate) releases: Rc<ReleaseQueue>,
     fd: RefCell<Option<OwnedFd>>,
     epoch: Cell<u32>,
-    notes: Notes,
+    registrations: Registrations,
     direct: bool,
     reservation: Cell<Option<Reservation>>,
     pub(crate) kind: Cell<Option<Kind>>,
     /// No further operation may start. The file closes once none is in flight.
     pub(crate) closed: Cell<bool>,
     /// A close operation that is waiting for that.
-    pub(crate) closer: Cell<Option<Key>>,
+    pub(crate) closer: Cell<Option<Token>>,
     /// Uses of its number or slot that are under way.
     in_flight: Cell<u32>,
     /// For input, for output, and for the rest.
-    pub(crate) lanes: [Cell<Ends>; 3],
+    pub(crate) queues: [Cell<Ends>; 3],
     /// The flags that it had before we made it non-blocking, or found that it was, and in which process.
     flags_before: Cell<Option<(OFlags, Generation)>>,
     /// Whether it is writable, and whether it has `O_DIRECT`.
@@ -110,7 +117,7 @@ pub(crate) struct Inner {
     pub(crate) input_shut: Cell<bool>,
     /// The process in which a ring that can no longer be reached holds the file open, or 0.
     pub(crate) stranded_in: Cell<Generation>,
-    pub(crate) leftovers: Leftovers,
+    pub(crate) unread: Unread,
 }
 
 /// An open file that one context's operations can use: an ordinary descriptor, a registered one,
@@ -132,25 +139,25 @@ pub struct Descriptor(pub(crate) Rc<Inner>);
 impl Descriptor {
     /// With a reservation it is direct, and really so if it has a slot rather than a descriptor.
     pub(crate) fn new(
-        hub: &Rc<Hub>,
+        releases: &Rc<ReleaseQueue>,
         fd: Option<OwnedFd>,
         slot: Option<u32>,
         reservation: Option<Reservation>,
         kind: Option<Kind>,
     ) -> Self {
-        hub.slots_in_ring.set(hub.slots_in_ring.get() + u32::from(slot.is_some()));
+        releases.slots_in_ring.set(releases.slots_in_ring.get() + u32::from(slot.is_some()));
         Self(Rc::new(Inner {
-            hub: hub.clone(),
+            releases: releases.clone(),
             fd: RefCell::new(fd),
-            epoch: Cell::new(hub.epoch()),
-            notes: Notes { slot: Cell::new(slot), ..Notes::default() },
+            epoch: Cell::new(releases.epoch()),
+            registrations: Registrations { slot: Cell::new(slot), ..Registrations::default() },
             direct: reservation.is_some(),
             reservation: Cell::new(reservation),
             kind: Cell::new(kind),
             closed: Cell::new(false),
             closer: Cell::new(None),
             in_flight: Cell::new(0),
-            lanes: Default::default(),
+            queues: Default::default(),
             flags_before: Cell::new(None),
             mode: Cell::new(None),
             refuses_nowait: Cell::new(false),
@@ -160,30 +167,30 @@ impl Descriptor {
             seeks: Cell::new(0),
             input_shut: Cell::new(false),
             stranded_in: Cell::new(0),
-            leftovers: Leftovers::default(),
+            unread: Unread::default(),
         }))
     }
 
-    /// Makes `leftover` the next thing to be taken.
-    pub(crate) fn put_back(&self, leftover: Leftover) {
-        self.0.leftovers.put_back(leftover);
+    /// Makes `item` the next thing to be taken.
+    pub(crate) fn put_back(&self, item: UnreadItem) {
+        self.0.unread.put_back(item);
         self.restart_reader();
     }
 
     /// Has a read or splice that is waiting for the kernel look at what was put back.
     pub(super) fn restart_reader(&self) {
         if !self.0.is_idle() {
-            self.0.hub.remains.borrow_mut().push(Remains::Unread(Rc::downgrade(&self.0)));
+            self.0.releases.pending.borrow_mut().push(Release::Unread(Rc::downgrade(&self.0)));
         }
     }
 
     /// Lends out the ordinary descriptor, for instance to set a socket option. `None` if this one
     /// is direct or closed.
     pub fn with_fd<T>(&self, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
-        struct Loan<'a>(&'a Inner);
-        impl Drop for Loan<'_> {
+        struct InUse<'a>(&'a Inner);
+        impl Drop for InUse<'_> {
             fn drop(&mut self) {
-                self.0.land();
+                self.0.end_io();
             }
         }
         if self.is_direct() || self.is_closed() {
@@ -191,8 +198,8 @@ impl Descriptor {
         }
         // `work` may set `O_DIRECT`.
         self.0.mode.set(None);
-        self.0.take_off();
-        let _loan = Loan(&self.0);
+        self.0.begin_io();
+        let _in_use = InUse(&self.0);
         self.0.fd.borrow().as_ref().map(|fd| work(fd.as_fd()))
     }
 
@@ -204,7 +211,7 @@ impl Descriptor {
         if Rc::strong_count(&self.0) > 1
             || self.is_direct()
             || self.is_closed()
-            || !self.0.leftovers.is_empty()
+            || !self.0.unread.is_empty()
         {
             return Err(self);
         }
@@ -223,36 +230,42 @@ impl Descriptor {
 
     /// Whether it is an ordinary descriptor that is in the file table too.
     pub fn is_registered(&self) -> bool {
-        self.0.notes().registered.get().is_some()
+        self.0.registrations().registered.get().is_some()
     }
 
     /// Whether it has been closed, through this clone or another.
     pub fn is_closed(&self) -> bool {
-        self.0.notes();
+        self.0.registrations();
         self.0.closed.get()
     }
 }
 
 impl Inner {
     #[inline]
-    pub(crate) fn notes(&self) -> &Notes {
-        if self.epoch.get() != self.hub.epoch() {
-            self.lapse();
+    pub(crate) fn registrations(&self) -> &Registrations {
+        if self.epoch.get() != self.releases.epoch() {
+            self.forget_ring();
         }
-        &self.notes
+        &self.registrations
     }
 
     /// The ring is gone, and a direct descriptor with it.
     #[cold]
-    fn lapse(&self) {
-        self.epoch.set(self.hub.epoch());
-        let Notes { slot, registered, watch } = &self.notes;
+    fn forget_ring(&self) {
+        self.epoch.set(self.releases.epoch());
+        let Registrations { slot, registered, watch } = &self.registrations;
         slot.set(None);
         registered.set(None);
         watch.set(None);
         if self.direct {
             self.close();
         }
+    }
+
+    /// The first operation in a queue.
+    #[inline]
+    pub(crate) fn first_in(&self, queue: usize) -> Option<u32> {
+        self.queues[queue].get().0.get()
     }
 
     /// The number, or -1 if it has none.
@@ -333,20 +346,19 @@ impl Inner {
     /// Makes a multishot request, which the kernel might leave waiting for ever, plan again.
     pub(crate) fn note_input_shut(&self) {
         self.input_shut.set(true);
-        let firsts = self.lanes.iter().filter_map(Cell::get).map(|(first, _)| first);
-        self.hub.remains.borrow_mut().extend(firsts.map(Remains::Multishot));
+        let firsts = self.queues.iter().filter_map(|queue| queue.get().0.get());
+        self.releases.pending.borrow_mut().extend(firsts.map(Release::Multishot));
     }
 
     /// Whether it is a socket that has been shut down for reading, by anyone.
     pub(crate) fn input_has_ended(&self) -> bool {
-        const ENDED: u32 = libc::POLLRDHUP as u32;
-        self.input_shut.get() || poll_one(self.raw(), ENDED).is_some_and(|now| now.0 & ENDED != 0)
+        self.input_shut.get() || poll_one(self.raw(), Interest::ERROR).named().is_error()
     }
 
     /// Whether its input has ended, and nothing is left to read.
     pub(crate) fn is_drained(&self) -> bool {
         let has_data = || self.lend(|fd| ioctl_fionread(fd).is_ok_and(|count| count > 0));
-        self.input_has_ended() && self.leftovers.is_empty() && has_data() != Some(true)
+        self.input_has_ended() && self.unread.is_empty() && has_data() != Some(true)
     }
 
     /// What a blocking call for input would give, where a non-blocking one gave `EAGAIN`.
@@ -367,7 +379,7 @@ impl Inner {
 
     /// Whether no operation refers to it.
     pub(crate) fn is_idle(&self) -> bool {
-        self.in_flight.get() == 0 && self.lanes.iter().all(|lane| lane.get().is_none())
+        self.in_flight.get() == 0 && self.queues.iter().all(|queue| queue.get().0 == Link::NONE)
     }
 
     /// Puts another file behind an idle descriptor, and returns the old one.
@@ -380,17 +392,17 @@ impl Inner {
         self.unix.set(None);
         self.input_shut.set(false);
         self.stranded_in.set(0);
-        self.leftovers.clear();
+        self.unread.clear();
         self.fd.replace(Some(fd))
     }
 
     #[inline]
-    pub(crate) fn take_off(&self) {
+    pub(crate) fn begin_io(&self) {
         self.in_flight.set(self.in_flight.get() + 1);
     }
 
     #[inline]
-    pub(crate) fn land(&self) {
+    pub(crate) fn end_io(&self) {
         self.in_flight.set(self.in_flight.get() - 1);
         if self.closed.get() {
             self.close();
@@ -406,7 +418,7 @@ impl Inner {
         self.closed.set(true);
         match self.closer.get() {
             _ if self.is_in_flight() => {}
-            Some(closer) => self.hub.nudged.borrow_mut().push(closer),
+            Some(closer) => self.releases.unparked.borrow_mut().push(closer),
             None => self.release_all(),
         }
     }
@@ -432,21 +444,21 @@ impl Inner {
     }
 
     fn release(&self, fd: Option<OwnedFd>) {
-        let (notes, epoch) = (&self.notes, self.epoch.get());
+        let (registrations, epoch) = (&self.registrations, self.epoch.get());
         let had_number = fd.is_some() || self.raw() >= 0;
-        self.leftovers.clear();
+        self.unread.clear();
         self.twin.take();
-        match (notes.registered.take(), notes.slot.take()) {
-            (Some(slot), _) => self.hub.release(epoch, Remains::RegisteredSlot(slot)),
+        match (registrations.registered.take(), registrations.slot.take()) {
+            (Some(slot), _) => self.releases.release(epoch, Release::RegisteredSlot(slot)),
             (None, Some(slot)) => {
                 // A file's locks and `ETXTBSY` end with its last close, so that must not be put off.
                 let at_once = had_number || self.mode.get().is_some_and(|(writable, _)| writable);
-                self.hub.release(epoch, Remains::DirectSlot { slot, at_once })
+                self.releases.release(epoch, Release::DirectSlot { slot, at_once })
             }
             (None, None) => {}
         }
-        if let Some(watch) = notes.watch.take() {
-            self.hub.release(epoch, Remains::Watch(watch, fd));
+        if let Some(watch) = registrations.watch.take() {
+            self.releases.release(epoch, Release::Watch(watch, fd));
         }
         self.reservation.take();
     }

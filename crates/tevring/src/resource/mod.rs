@@ -1,32 +1,32 @@
 //! What operations act on: descriptors, table slots and buffers.
 //!
 //! Any of these may be dropped at any time, even while the engine is borrowed. So they never call
-//! the engine; they leave word for it at the [`Hub`].
+//! the engine; they leave word for it at the [`ReleaseQueue`].
 
 pub(crate) mod buffer;
 pub(crate) mod descriptor;
-pub(crate) mod leftovers;
 pub(crate) mod pool;
 pub(crate) mod position;
 mod socket_errors;
 pub(crate) mod table;
+pub(crate) mod unread;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::os::fd::OwnedFd;
-use std::rc::{Rc, Weak};
+use std::rc::Weak;
 
-use crate::arena::Key;
+use crate::token::Token;
 
 /// The layer that owns an engine.
 pub trait Host {
-    /// Something was dropped: call [`Engine::tidy`](crate::engine::Engine::tidy).
-    fn tidy(&self);
+    /// Something was dropped: call [`Engine::flush_releases`](crate::engine::Engine::flush_releases).
+    fn flush_releases(&self);
 }
 
 /// What a dropped resource leaves for the engine to release.
-pub(crate) enum Remains {
+pub(crate) enum Release {
     /// The watch must leave epoll before its descriptor closes.
-    Watch(Key, Option<OwnedFd>),
+    Watch(Token, Option<OwnedFd>),
     /// A close that is not made `at_once` goes with the next submission.
     DirectSlot {
         slot: u32,
@@ -42,28 +42,19 @@ pub(crate) enum Remains {
 }
 
 /// What a context shares with its resources.
-pub(crate) struct Hub {
+#[derive(Default)]
+pub(crate) struct ReleaseQueue {
     /// Changes when the context is cleared or finds itself in a child, and its ring is gone.
     epoch: Cell<u32>,
-    pub(crate) remains: RefCell<Vec<Remains>>,
+    pub(crate) pending: RefCell<Vec<Release>>,
     /// Parked operations that may be able to go on.
-    pub(crate) nudged: RefCell<Vec<Key>>,
+    pub(crate) unparked: RefCell<Vec<Token>>,
     /// How many descriptors exist only in the ring's table.
     pub(crate) slots_in_ring: Cell<u32>,
-    host: Weak<dyn Host>,
+    pub(crate) host: OnceCell<Weak<dyn Host>>,
 }
 
-impl Hub {
-    pub(crate) fn new(host: Weak<dyn Host>) -> Rc<Self> {
-        Rc::new(Self {
-            epoch: Cell::new(0),
-            remains: RefCell::default(),
-            nudged: RefCell::default(),
-            slots_in_ring: Cell::new(0),
-            host,
-        })
-    }
-
+impl ReleaseQueue {
     #[inline]
     pub(crate) fn epoch(&self) -> u32 {
         self.epoch.get()
@@ -71,41 +62,43 @@ impl Hub {
 
     pub(crate) fn begin_epoch(&self) {
         self.epoch.set(self.epoch.get().wrapping_add(1));
-        self.remains.take();
-        self.nudged.take();
+        self.pending.take();
+        self.unparked.take();
         self.slots_in_ring.set(0);
     }
 
     /// Has the engine release something that dates from `epoch`, unless that is over.
-    fn release(&self, epoch: u32, remains: Remains) {
-        if let Some(host) = self.host.upgrade().filter(|_| epoch == self.epoch()) {
-            let slots = u32::from(matches!(remains, Remains::DirectSlot { .. }));
+    fn release(&self, epoch: u32, pending: Release) {
+        if let Some(host) =
+            self.host.get().and_then(Weak::upgrade).filter(|_| epoch == self.epoch())
+        {
+            let slots = u32::from(matches!(pending, Release::DirectSlot { .. }));
             self.slots_in_ring.set(self.slots_in_ring.get() - slots);
-            self.remains.borrow_mut().push(remains);
-            host.tidy();
+            self.pending.borrow_mut().push(pending);
+            host.flush_releases();
         }
     }
 }
 
 /// Operations of one context that are parked until something is released.
 #[derive(Default)]
-pub(crate) struct Waiters(RefCell<Vec<Key>>);
+pub(crate) struct Waiters(RefCell<Vec<Token>>);
 
 impl Waiters {
-    pub(crate) fn add(&self, operation: Key) {
+    pub(crate) fn add(&self, operation: Token) {
         self.0.borrow_mut().push(operation);
     }
 
     /// Takes out an operation that has ended while parked.
-    pub(crate) fn remove(&self, operation: Key) {
+    pub(crate) fn remove(&self, operation: Token) {
         self.0.borrow_mut().retain(|&key| key != operation);
     }
 
     #[inline]
-    pub(crate) fn nudge(&self, hub: &Hub) {
+    pub(crate) fn unpark(&self, releases: &ReleaseQueue) {
         let mut waiting = self.0.borrow_mut();
         if !waiting.is_empty() {
-            hub.nudged.borrow_mut().append(&mut waiting);
+            releases.unparked.borrow_mut().append(&mut waiting);
         }
     }
 }

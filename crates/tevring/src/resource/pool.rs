@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
-use super::{Hub, Remains, Waiters};
+use super::{Release, ReleaseQueue, Waiters};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::memory::Pages;
 use crate::sys::ring::BufferQueue;
@@ -23,7 +23,7 @@ const PICKS_UNTIL_NARROWING: u32 = 16_384;
 pub struct BufferPool(pub(crate) Rc<Pool>);
 
 impl BufferPool {
-    pub(crate) fn new(hub: &Rc<Hub>, count: u16, size: usize) -> Result<Self> {
+    pub(crate) fn new(releases: &Rc<ReleaseQueue>, count: u16, size: usize) -> Result<Self> {
         if !(1..=MOST_BUFFERS).contains(&count) || !(1..=i32::MAX as usize).contains(&size) {
             let what = format!(
                 "a pool has 1 to {MOST_BUFFERS} buffers of 1 byte to 2 GiB, not {count} of {size} bytes"
@@ -31,7 +31,7 @@ impl BufferPool {
             return Err(Error::new(ErrorKind::InvalidInput, what));
         }
         Ok(Self(Rc::new(Pool {
-            hub: hub.clone(),
+            releases: releases.clone(),
             pages: Pages::new(usize::from(count) * size)
                 .map_err(|errno| Error::os("mmap", errno))?,
             size,
@@ -75,7 +75,7 @@ struct Window {
 }
 
 pub(crate) struct Pool {
-    pub(crate) hub: Rc<Hub>,
+    pub(crate) releases: Rc<ReleaseQueue>,
     pages: Pages,
     pub(crate) size: usize,
     lent: Box<[Cell<bool>]>,
@@ -92,6 +92,11 @@ impl Pool {
     }
 
     #[inline]
+    pub(crate) fn is_running_low(&self) -> bool {
+        self.available.get() < self.lent.len() / 4
+    }
+
+    #[inline]
     pub(crate) fn start_of(&self, id: u16) -> *mut u8 {
         self.pages.at(usize::from(id) * self.size)
     }
@@ -105,7 +110,7 @@ impl Pool {
     ) -> Option<u16> {
         let supply = &mut *self.supply.borrow_mut();
         let lost = !has_ring && supply.window.is_some();
-        if self.epoch.replace(Some(self.hub.epoch())) != Some(self.hub.epoch()) || lost {
+        if self.epoch.replace(Some(self.releases.epoch())) != Some(self.releases.epoch()) || lost {
             supply.free = Vec::with_capacity(self.lent.len());
             supply
                 .free
@@ -146,15 +151,15 @@ impl Pool {
 
     /// Picks a buffer, where that is ours to do.
     #[inline]
-    pub(crate) fn pick(self: &Rc<Self>) -> Option<Loan> {
+    pub(crate) fn pick(self: &Rc<Self>) -> Option<PoolBuf> {
         let supply = &mut *self.supply.borrow_mut();
         supply.window.is_none().then(|| self.lend(supply.free.pop()?))?
     }
 
     /// Takes charge of a buffer that the kernel has picked.
     #[inline(always)]
-    pub(crate) fn claim(self: &Rc<Self>, id: u16) -> Option<Loan> {
-        let loan = self.lend(id)?;
+    pub(crate) fn claim(self: &Rc<Self>, id: u16) -> Option<PoolBuf> {
+        let pool_buf = self.lend(id)?;
         let supply = &mut *self.supply.borrow_mut();
         if let Some(window) = &mut supply.window {
             window.offered -= 1;
@@ -165,41 +170,41 @@ impl Pool {
             }
         }
         self.fill_window(supply);
-        Some(loan)
+        Some(pool_buf)
     }
 
     #[inline(always)]
-    fn lend(self: &Rc<Self>, id: u16) -> Option<Loan> {
+    fn lend(self: &Rc<Self>, id: u16) -> Option<PoolBuf> {
         if self.lent.get(usize::from(id))?.replace(true) {
             return None;
         }
         self.available.set(self.available.get() - 1);
-        Some(Loan { pool: self.clone(), id })
+        Some(PoolBuf { pool: self.clone(), id })
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         if let (Some(window), Some(epoch)) = (&self.supply.get_mut().window, self.epoch.get()) {
-            self.hub.release(epoch, Remains::BufferGroup(window.group));
+            self.releases.release(epoch, Release::BufferGroup(window.group));
         }
     }
 }
 
 /// Sole use of one buffer.
-pub(crate) struct Loan {
+pub(crate) struct PoolBuf {
     pub(crate) pool: Rc<Pool>,
     id: u16,
 }
 
-impl Loan {
+impl PoolBuf {
     #[inline]
     pub(crate) fn start(&self) -> *mut u8 {
         self.pool.start_of(self.id)
     }
 }
 
-impl Drop for Loan {
+impl Drop for PoolBuf {
     #[inline]
     fn drop(&mut self) {
         let pool = &self.pool;
@@ -208,34 +213,34 @@ impl Drop for Loan {
         let supply = &mut *pool.supply.borrow_mut();
         supply.free.push(self.id);
         pool.fill_window(supply);
-        pool.starved.nudge(&pool.hub);
+        pool.starved.unpark(&pool.releases);
     }
 }
 
 /// How many buffers one receive's consumer holds.
-pub(crate) struct Share {
-    pub(crate) hub: Rc<Hub>,
+pub(crate) struct Quota {
+    pub(crate) releases: Rc<ReleaseQueue>,
     pub(crate) held: Cell<u32>,
-    pub(crate) waiter: Cell<Option<crate::arena::Key>>,
+    pub(crate) waiter: Cell<Option<crate::token::Token>>,
 }
 
-/// One buffer's worth of a [`Share`].
-pub(crate) struct Held(Rc<Share>);
+/// One buffer's worth of a [`Quota`].
+pub(crate) struct QuotaGuard(Rc<Quota>);
 
-impl Held {
+impl QuotaGuard {
     #[inline]
-    pub(crate) fn new(share: &Rc<Share>) -> Self {
-        share.held.set(share.held.get() + 1);
-        Self(share.clone())
+    pub(crate) fn new(quota: &Rc<Quota>) -> Self {
+        quota.held.set(quota.held.get() + 1);
+        Self(quota.clone())
     }
 }
 
-impl Drop for Held {
+impl Drop for QuotaGuard {
     #[inline]
     fn drop(&mut self) {
         self.0.held.set(self.0.held.get() - 1);
         if let Some(waiter) = self.0.waiter.take() {
-            self.0.hub.nudged.borrow_mut().push(waiter);
+            self.0.releases.unparked.borrow_mut().push(waiter);
         }
     }
 }

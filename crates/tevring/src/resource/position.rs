@@ -59,7 +59,7 @@ impl Inner {
     pub(crate) fn note_seek(&self, to: std::io::SeekFrom) {
         if to != std::io::SeekFrom::Current(0) && self.kind() == Kind::File {
             self.seeks.set(self.seeks.get().wrapping_add(1));
-            self.leftovers.discard_data();
+            self.unread.discard_data();
         }
     }
 

@@ -30,7 +30,7 @@ fn is_from_the_network(errno: Errno) -> bool {
 impl Descriptor {
     fn keep_error_if(&self, errno: Errno, reported_once: bool) -> bool {
         if reported_once {
-            self.0.leftovers.put_back_error(errno);
+            self.0.unread.put_back_error(errno);
             self.restart_reader();
         }
         reported_once
@@ -57,27 +57,25 @@ impl Descriptor {
     /// The error for a send to report without trying. A stream's is left to [`Self::cause_of`].
     #[inline]
     pub(crate) fn error_before_send(&self) -> Option<Errno> {
-        self.0.kind().has_messages().then(|| self.0.leftovers.take_error())?
+        self.0.kind().has_messages().then(|| self.0.unread.take_error())?
     }
 
     /// The kept error, if `errno` is only what the kernel says once that has been reported.
     #[inline]
     pub(crate) fn cause_of(&self, errno: Errno) -> Errno {
         let is_consequence = matches!(errno, Errno::PIPE | Errno::NOTCONN)
-            && !self.0.leftovers.is_empty()
+            && !self.0.unread.is_empty()
             && self.0.kind().is_socket()
             // A Unix stream keeps its error for the reader.
             && !(self.0.kind() == Kind::Stream && self.0.is_unix());
-        is_consequence.then(|| self.0.leftovers.take_error()).flatten().unwrap_or(errno)
+        is_consequence.then(|| self.0.unread.take_error()).flatten().unwrap_or(errno)
     }
 
     /// A receive's `result`, but with the kept error in place of a stream's end.
     #[inline]
     pub(crate) fn unless_broken(&self, result: SysResult<usize>) -> SysResult<usize> {
         match result {
-            Ok(0) if self.0.kind() == Kind::Stream => {
-                self.0.leftovers.take_error().map_or(Ok(0), Err)
-            }
+            Ok(0) if self.0.kind() == Kind::Stream => self.0.unread.take_error().map_or(Ok(0), Err),
             result => result.map_err(|errno| self.cause_of(errno)),
         }
     }

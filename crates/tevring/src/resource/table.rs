@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{Hub, Waiters};
+use super::{ReleaseQueue, Waiters};
 use crate::config::{Config, Feature};
 use crate::sys::ring::Ring;
 
 /// Counts slots in the same way whether or not the kernel has the table.
 pub(crate) struct Table {
-    hub: Rc<Hub>,
+    releases: Rc<ReleaseQueue>,
     pub(crate) direct_slots: u32,
     /// Whether the ring has a table at all, and whether direct descriptors really live in it.
     pub(crate) in_ring: Cell<bool>,
@@ -22,7 +22,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(hub: &Rc<Hub>, config: &Config, ring: Option<&Ring>) -> Rc<Self> {
+    pub(crate) fn new(
+        releases: &Rc<ReleaseQueue>,
+        config: &Config,
+        ring: Option<&Ring>,
+    ) -> Rc<Self> {
         // The kernel refuses a table that is larger than the descriptor limit.
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20) as u32;
         let (direct, registered) = config.file_table;
@@ -32,7 +36,7 @@ impl Table {
             ring.has(Feature::RegisteredFiles) && ring.make_file_table(direct + registered).is_ok()
         });
         Rc::new(Self {
-            hub: hub.clone(),
+            releases: releases.clone(),
             direct_slots: direct,
             in_ring: Cell::new(ring.is_some()),
             direct_in_ring: Cell::new(ring.is_some_and(|ring| {
@@ -80,7 +84,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.table.direct_free.set(self.table.direct_free.get() + self.slots);
         if self.slots > 0 {
-            self.table.waiters.nudge(&self.table.hub);
+            self.table.waiters.unpark(&self.table.releases);
         }
     }
 }

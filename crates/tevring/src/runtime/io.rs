@@ -13,12 +13,12 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsFd;
-use std::task::Poll;
+use std::os::fd::{AsFd, AsRawFd};
 
 use super::turns::allowance;
-use super::waiters::Waiters;
 use super::with_current;
+use crate::callback::Awaited;
+use crate::engine::Ownership;
 use crate::error::{Error, ErrorKind};
 use crate::interest::Interest;
 
@@ -34,23 +34,12 @@ pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
             "an empty interest can never be ready",
         ));
     }
-    let (waiters, notifier) = Waiters::new();
-    let watch = with_current(|ctx| {
-        ctx.watch_borrowed(&fd, interest, move |_, event| {
-            event.cancel();
-            notifier.notify(event.ready());
-        })
-    })??;
-    let (waiters, _watch) = &(waiters, watch);
-    poll_fn(|cx| match waiters.take() {
-        Some(ready) => Poll::Ready(Ok(ready)),
-        None if waiters.wait(cx.waker()) => Poll::Pending,
-        None => {
-            let what = "the context has been dropped or cleared, or the descriptor closed";
-            Poll::Ready(Err(Error::new(ErrorKind::Closed, what).into()))
-        }
+    let number = fd.as_fd().as_raw_fd();
+    let watch = with_current(|ctx| Awaited::watch(ctx, number, Ownership::Borrowed, interest))??;
+    poll_fn(|cx| watch.poll_ready(cx.waker())).await.ok_or_else(|| {
+        let what = "the context has been dropped or cleared, or the descriptor closed";
+        Error::new(ErrorKind::Closed, what).into()
     })
-    .await
 }
 
 /// Waits until a read from `fd` would not block.

@@ -10,7 +10,6 @@ pub mod signal;
 pub mod task;
 pub mod time;
 mod turns;
-mod waiters;
 
 use crate::callback::{Context, current};
 use crate::error::{Error, ErrorKind};

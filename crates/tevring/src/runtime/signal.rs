@@ -5,11 +5,10 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
-use super::waiters::Waiters;
 use super::with_current;
 #[doc(no_inline)]
 pub use crate::Signal;
-use crate::callback::SignalWatch;
+use crate::callback::Awaited;
 use crate::engine::SignalReader;
 
 /// The arrivals of one signal. It is caught for as long as this lives, even past its context.
@@ -30,12 +29,11 @@ pub struct Signals {
     /// Counts apart from any context, so that clearing one loses nothing.
     reader: RefCell<SignalReader>,
     /// Only wakes the tasks.
-    watch: RefCell<(Waiters<()>, SignalWatch)>,
+    watch: RefCell<Awaited>,
 }
 
-fn watch(signal: Signal) -> io::Result<(Waiters<()>, SignalWatch)> {
-    let (waiters, notifier) = Waiters::new();
-    Ok((waiters, with_current(|ctx| ctx.signal(signal, move |_, _| notifier.notify(())))??))
+fn watch(signal: Signal) -> io::Result<Awaited> {
+    Ok(with_current(|ctx| Awaited::signal(ctx, signal))??)
 }
 
 impl Signals {
@@ -74,8 +72,8 @@ impl Signals {
     pub(super) fn poll_while_watched(&self, cx: &mut Context<'_>) -> Poll<Option<u64>> {
         let arrivals = self.reader.borrow_mut().take();
         match arrivals {
-            None if self.watch.borrow().0.wait(cx.waker()) => Poll::Pending,
-            arrivals => Poll::Ready(arrivals.map(|arrivals| arrivals.count)),
+            None => self.watch.borrow().poll_gone(cx.waker()),
+            Some(arrivals) => Poll::Ready(Some(arrivals.count)),
         }
     }
 }

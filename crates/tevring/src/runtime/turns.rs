@@ -8,9 +8,10 @@ use rustix::io::Errno;
 
 use super::{context_is_gone, with_current};
 use crate::callback::{Awaited, current};
+use crate::engine::Status;
 use crate::op::Operation;
-use crate::op::describe::Lane;
 use crate::op::internal::Turn;
+use crate::op::op_impl::OpQueue;
 use crate::resource::descriptor::Descriptor;
 
 /// [Charges](crate::Context::charge) the running task for a call that may not wait, and makes it
@@ -29,10 +30,10 @@ pub(super) async fn allowance() {
     std::future::poll_fn(|cx| poll_allowance(cx, 0)).await;
 }
 
-/// Whether no operation is in one of `fd`'s lanes.
+/// Whether no operation is in one of `fd`'s queues.
 #[inline]
-pub(super) fn is_clear(fd: &Descriptor, lane: Lane) -> bool {
-    fd.0.lanes[lane as usize].get().is_none()
+pub(super) fn is_clear(fd: &Descriptor, queue: OpQueue) -> bool {
+    fd.0.first_in(queue as usize).is_none()
 }
 
 /// A [`Turn`] that any number of callers wait for. It takes nothing from the descriptor, so it
@@ -51,14 +52,25 @@ impl SharedTurn {
         self.0.borrow().is_some()
     }
 
-    /// Waits for the turn that was requested, if any. True if the caller is now first in its lane.
+    /// Waits for the turn that was requested, if any. True if the caller is now first in its queue.
+    ///
+    /// Any other callers wait on, for the turn that `next` gives, and so go before this one's next.
     #[inline]
-    pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
-        let finished = match &*self.0.borrow() {
-            Some(turn) => ready!(turn.poll_finished::<Turn>(cx.waker())),
+    pub(super) fn poll(
+        &self,
+        cx: &mut Context<'_>,
+        next: impl FnOnce() -> Turn,
+    ) -> Poll<io::Result<bool>> {
+        let (finished, next) = match &*self.0.borrow() {
             None => return Poll::Ready(Ok(false)),
+            Some(turn) => {
+                let next = || current::with(|ctx| Awaited::operation(ctx, next()));
+                let has_come = turn.status() == Some(Status::Finished);
+                let next = has_come.then(|| turn.hand_over(next)).flatten();
+                (ready!(turn.poll_finished::<Turn>(cx.waker())), next)
+            }
         };
-        self.0.take();
+        self.0.replace(next);
         Poll::Ready(match finished.ok_or_else(context_is_gone)?.into_output() {
             Err(error)
                 if matches!(Errno::from_io_error(&error), Some(Errno::AGAIN | Errno::CHILD)) =>

@@ -195,3 +195,18 @@ impl fmt::Debug for Address {
         }
     }
 }
+
+#[doc(hidden)]
+impl Address {
+    /// From the bytes of a `struct sockaddr`. `None` if there are too many.
+    pub fn from_sockaddr(bytes: &[u8]) -> Option<Self> {
+        let mut address = Self { len: bytes.len() as u32, ..Self::default() };
+        address.storage.get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(address)
+    }
+
+    /// The bytes of its `struct sockaddr`.
+    pub fn as_sockaddr(&self) -> &[u8] {
+        self.storage.get(..self.len as usize).unwrap_or(&self.storage)
+    }
+}

@@ -26,7 +26,7 @@ impl EpollEvent {
 
     #[inline]
     pub(crate) fn condition(self) -> Condition {
-        Condition(self.0.events)
+        Condition::from_events(self.0.events)
     }
 }
 

@@ -8,8 +8,9 @@ use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use super::fork::PrivateFd;
-use super::poll::poll_one;
+use super::poll::is_ready;
 use super::{SysResult, check};
+use crate::interest::Interest;
 
 /// A device's two numbers, and an inode on it.
 pub(crate) type Inode = (u32, u32, u64);
@@ -71,13 +72,11 @@ pub(crate) fn ends_by(fd: BorrowedFd<'_>, offset: u64) -> bool {
 /// Whether a FIFO that was opened for reading has had a writer since, which is what a blocking
 /// `open` waits for.
 pub(crate) fn has_had_writer(fifo: BorrowedFd<'_>) -> bool {
-    let has_data_or_hung_up =
-        || poll_one(fifo.as_raw_fd(), libc::POLLIN as u32).is_some_and(|now| now.0 != 0);
     // With no data, a read gives 0 if there is no writer, and would wait if there is one.
     let has_silent_writer = || {
         // SAFETY: the kernel can copy nothing to a null buffer, and so leaves any data in the FIFO.
         let read = check(unsafe { libc::read(fifo.as_raw_fd(), std::ptr::null_mut(), 1) });
         matches!(read, Err(Errno::AGAIN | Errno::FAULT))
     };
-    has_data_or_hung_up() || has_silent_writer()
+    is_ready(fifo.as_raw_fd(), Interest::READ) || has_silent_writer()
 }

@@ -3,7 +3,6 @@
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -115,6 +114,9 @@ unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
 }
 
 /// A box whose memory is used again, so that a steady stream of operations allocates nothing.
+///
+/// It is packed so that it can follow a four-byte field without a gap.
+#[repr(C, packed(4))]
 pub(crate) struct Recycled<T: ?Sized>(NonNull<T>);
 
 impl<T: ?Sized> Recycled<T> {
@@ -139,8 +141,8 @@ impl<T: ?Sized> Recycled<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn address(&self) -> *const u8 {
-        self.0.as_ptr().cast()
+    pub(crate) fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
     }
 
     /// # Safety
@@ -158,29 +160,11 @@ impl<T: ?Sized> Recycled<T> {
     }
 }
 
-impl<T: ?Sized> Deref for Recycled<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        // SAFETY: we own the value.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl<T: ?Sized> DerefMut for Recycled<T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: we own the value.
-        unsafe { self.0.as_mut() }
-    }
-}
-
 impl<T: ?Sized> Drop for Recycled<T> {
     fn drop(&mut self) {
-        let layout = Layout::for_value::<T>(self);
         // SAFETY: we own the value and its block, and neither is used again.
         unsafe {
+            let layout = Layout::for_value::<T>(&*self.as_ptr());
             self.0.drop_in_place();
             give_back(self.0.cast(), layout);
         }

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::{SysResult, Timespec, check, pointer_or_null};
 use crate::clock::Nanos;
-use crate::interest::Condition;
+use crate::interest::{Condition, Interest};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -24,7 +24,8 @@ impl PollEntry {
 
     /// `None` if the number is not open.
     pub(crate) fn condition(self) -> Option<Condition> {
-        (self.0.revents & libc::POLLNVAL == 0).then_some(Condition(self.0.revents as u16 as u32))
+        (self.0.revents & libc::POLLNVAL == 0)
+            .then_some(Condition::from_events(self.0.revents as u16 as u32))
     }
 }
 
@@ -46,12 +47,17 @@ pub(crate) fn poll(entries: &mut [PollEntry], timeout: Nanos) -> SysResult<usize
     check(unsafe { libc::ppoll(fds, count, pointer_or_null(&timeout), std::ptr::null()) })
 }
 
-/// The state of one descriptor now, or `None` if it is not open.
-pub(crate) fn poll_one(fd: RawFd, mask: u32) -> Option<Condition> {
-    let mut entry = [PollEntry::new(fd, mask)];
+/// Whether `fd` is ready now for any of `interest`.
+pub(crate) fn is_ready(fd: RawFd, interest: Interest) -> bool {
+    !poll_one(fd, interest).ready_for(interest).is_empty()
+}
+
+/// The state of one descriptor now. One that is not open is ready for nothing.
+pub(crate) fn poll_one(fd: RawFd, interest: Interest) -> Condition {
+    let mut entry = [PollEntry::new(fd, interest.to_mask())];
     // After any other failure it counts as not ready, and the next wait asks again.
     while poll(&mut entry, 0) == Err(Errno::INTR) {}
-    entry[0].condition()
+    entry[0].condition().unwrap_or_default()
 }
 
 /// Tells the file behind a number from a later one. Eventfds and their kin all share one.

@@ -13,8 +13,13 @@ use tevring::net::{TcpListener, TcpStream};
 use tevring::{Context, Interest, Readiness, Timer, task};
 
 fn main() -> Result<()> {
-    match Task::from_command_line()? {
-        Task::Echo(buffers) => Ok(tevring::block_on(serve(buffers.size))??),
+    let mut words: Vec<String> = std::env::args().skip(1).collect();
+    let owned = words.extract_if(.., |word| word == "--owned").count() > 0;
+    match Task::parse(&words)? {
+        Task::Echo(_) if owned => Ok(tevring::block_on(serve(echo_owned))??),
+        Task::Echo(buffers) => {
+            Ok(tevring::block_on(serve(|stream| echo(stream, vec![0; buffers.size])))??)
+        }
         Task::Watches(pattern) => watches::compete(pattern, watch),
         Task::Timers(count) => timers::compete(count, || {
             let handles = Vec::with_capacity(count);
@@ -25,16 +30,24 @@ fn main() -> Result<()> {
 }
 
 /// The `async_echo` example, with nothing tuned.
-async fn serve(buffer_size: usize) -> io::Result<()> {
+async fn serve<F: Future + 'static>(echo: impl Fn(TcpStream) -> F) -> io::Result<()> {
     let listener = TcpListener::from_std(kit::echo::listen()?)?;
     loop {
-        task::spawn(echo(listener.accept().await?.0, vec![0; buffer_size]));
+        task::spawn(echo(listener.accept().await?.0));
     }
 }
 
 async fn echo(stream: TcpStream, mut buffer: Vec<u8>) -> io::Result<()> {
     while let count @ 1.. = stream.read(&mut buffer).await? {
         stream.write_all(&buffer[..count]).await?;
+    }
+    Ok(())
+}
+
+/// The same without a copy in either direction.
+async fn echo_owned(stream: TcpStream) -> io::Result<()> {
+    while let Some(buffer) = stream.read_buffer().await? {
+        stream.write_all_owned(buffer).await?;
     }
     Ok(())
 }

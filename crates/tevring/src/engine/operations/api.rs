@@ -1,34 +1,20 @@
 //! The engine's calls for operations.
 
-use std::any::Any;
+use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 
 use rustix::io::Errno;
 
-use super::{Operations, Pause};
-use crate::backend::Poller;
 use crate::clock::{NEVER, Nanos, TimeBase};
-use crate::engine::{Engine, Event, Source, State, Token, WaitPoint};
-use crate::error::{Error, Result};
-use crate::op::describe::Describe;
+use crate::engine::event::{Payload, WaitPoint};
+use crate::engine::state::{Core, Engine};
+use crate::error::Result;
+use crate::op::op_impl::OpImpl;
 use crate::op::{Multishot, Shot};
 use crate::resource::descriptor::Descriptor;
-use crate::resource::{Host, Hub};
-use crate::sys::fork;
-use crate::sys::memory::Recycled;
-
-/// An operation that has left the engine with its result.
-pub struct Finished(Recycled<dyn Describe>);
-
-impl Finished {
-    /// The operation, if it is an `O`.
-    #[inline(always)]
-    pub fn into_inner<O: Any>(self) -> Option<O> {
-        let any: &dyn Any = &*self.0;
-        // SAFETY: the type has just been checked.
-        any.is::<O>().then(|| unsafe { self.0.into_inner() })
-    }
-}
+use crate::resource::{Host, ReleaseQueue};
+use crate::table::{Pause, Request, Stage};
+use crate::token::Token;
 
 /// How far an operation has got.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -39,69 +25,56 @@ pub(crate) enum Status {
     Finished,
 }
 
-impl<P> State<P> {
-    /// The operations, if there have ever been any, brought up to date with a fork.
-    #[inline(always)]
-    pub(in crate::engine) fn operations(&mut self) -> Option<(&mut Operations, &mut Poller)> {
-        let (operations, poller) = (self.operations.as_deref_mut()?, self.poller.as_deref_mut()?);
-        if operations.generation != fork::generation() {
-            operations.restart_in_child(poller);
-        }
-        Some((operations, poller))
-    }
-
-    #[inline(always)]
-    fn operations_for(
-        &mut self,
-        host: impl FnOnce() -> Weak<dyn Host>,
-    ) -> (&mut Operations, &mut Poller) {
-        let poller = self.poller.get_or_insert_with(|| Poller::new(&self.config));
-        let operations =
-            self.operations.get_or_insert_with(|| Operations::new(host(), &self.config, poller));
-        if operations.generation != fork::generation() {
-            operations.restart_in_child(poller);
-        }
-        (operations, poller)
-    }
-
-    #[inline(always)]
-    pub(in crate::engine) fn next_completion(&mut self) -> Option<Event> {
-        self.operations()?.0.next_event()
-    }
-
-    /// Deals with the failure of a wait in the ring.
-    #[cold]
-    pub(in crate::engine) fn ring_failed(&mut self, error: Error) -> Result<()> {
-        match self.operations() {
-            Some((operations, poller)) => operations.leave_ring(poller, error),
-            None => Err(error),
-        }
-    }
-
-    /// Takes in what a wait brought, and returns whether there is news.
-    #[inline(always)]
-    pub(in crate::engine) fn gather_operations(&mut self) -> Result<bool> {
-        let Some((operations, poller)) = self.operations() else { return Ok(false) };
-        let gathered = operations.gather(poller);
-        operations.begin_round();
-        gathered.map(|()| operations.has_news())
-    }
+/// What [`Engine::poll_operation`] found.
+pub(crate) enum Polled<P, T, W> {
+    Item(T),
+    /// It has left the engine.
+    Finished(P, Request),
+    Pending(W),
+    Gone,
 }
 
-impl<P> Engine<P> {
+impl<P: Payload> Engine<P> {
     /// Runs `work` on the operations. `host` is asked for the first time that there are any.
     pub(crate) fn with_operations<T>(
         &self,
         host: impl FnOnce() -> Weak<dyn Host>,
-        work: impl FnOnce(&mut Operations, &mut Poller) -> T,
+        work: impl FnOnce(&mut Core<P>) -> T,
     ) -> T {
-        let state = &mut *self.0.borrow_mut();
-        let (operations, poller) = state.operations_for(host);
-        work(operations, poller)
+        let core = &mut *self.0.borrow_mut();
+        core.use_operations(host);
+        work(core)
     }
 
-    pub(crate) fn hub(&self, host: impl FnOnce() -> Weak<dyn Host>) -> Rc<Hub> {
-        self.with_operations(host, |operations, _| operations.hub.clone())
+    pub(crate) fn releases(&self, host: impl FnOnce() -> Weak<dyn Host>) -> Rc<ReleaseQueue> {
+        self.with_operations(host, |core| core.operations.releases.clone())
+    }
+
+    /// Takes over a file for this engine's operations.
+    pub fn adopt_descriptor(
+        &self,
+        host: impl FnOnce() -> Weak<dyn Host>,
+        fd: OwnedFd,
+    ) -> Descriptor {
+        Descriptor::new(&self.releases(host), Some(fd), None, None, None)
+    }
+
+    /// Puts a descriptor in the file table, or takes it out.
+    pub fn set_registered(
+        &self,
+        host: impl FnOnce() -> Weak<dyn Host>,
+        fd: &Descriptor,
+        registered: bool,
+    ) -> Result<()> {
+        self.with_operations(
+            host,
+            |core| if registered { core.register(fd) } else { core.unregister(fd) },
+        )
+    }
+
+    /// Cancels a descriptor's operations, collects them and closes it.
+    pub fn close_descriptor(&self, host: impl FnOnce() -> Weak<dyn Host>, fd: &Descriptor) {
+        self.with_operations(host, |core| core.close(fd));
     }
 
     /// Queues an operation, which starts by the next wait. Removing its token abandons it.
@@ -109,137 +82,128 @@ impl<P> Engine<P> {
     pub fn add_operation(
         &self,
         host: impl FnOnce() -> Weak<dyn Host>,
-        op: impl Describe,
+        op: impl OpImpl,
         payload: P,
     ) -> Token {
-        let state = &mut *self.0.borrow_mut();
-        let token = state.slots.next_key();
-        let (operations, poller) = state.operations_for(host);
-        let index = operations.submit(op, token, poller);
-        state.insert(payload, Source::Operation(index))
+        let core = &mut *self.0.borrow_mut();
+        core.use_operations(host);
+        core.submit(op, payload)
     }
 
     #[inline(always)]
-    fn with_operation<T>(
-        &self,
-        token: Token,
-        work: impl FnOnce(&mut Operations, u32, &mut Poller) -> T,
-    ) -> Option<T> {
-        let state = &mut *self.0.borrow_mut();
-        let Source::Operation(index) = state.slots.get(token)?.source else { return None };
-        state.operations().map(|(operations, poller)| work(operations, index, poller))
+    fn with_request<T>(&self, token: Token, work: impl FnOnce(&mut Request) -> T) -> Option<T> {
+        self.0.borrow_mut().wanted_request(token).map(work)
     }
 
-    /// Takes the item that an [`Event::Shot`] announced out of an operation of type `M`.
+    /// Takes the item that an [`Event::Shot`](crate::engine::Event::Shot) announced out of an
+    /// operation of type `M`.
     #[inline(always)]
     pub fn take_shot<M: Multishot>(&self, token: Token) -> Option<Shot<M::Item>> {
-        self.with_operation(token, |operations, index, _| {
-            let any: &mut dyn Any = &mut *operations.records[index].op;
-            any.downcast_mut().map(M::next_shot)
-        })?
+        self.with_request(token, |request| request.downcast().map(M::next_shot))?
     }
 
-    /// Takes a multishot operation's next item if it has one, whether or not that was announced.
-    #[inline]
-    pub(crate) fn pull_shot<M: Multishot>(&self, token: Token) -> Option<Shot<M::Item>> {
-        self.with_operation(token, |operations, index, _| {
-            let any: &mut dyn Any = &mut *operations.records[index].op;
-            let op = any.downcast_mut::<M>().filter(|op| op.has_shot())?;
-            let (was_full, shot) = (op.is_full(), op.next_shot());
-            if let Some(key) = operations.records.key_at(index).filter(|_| was_full) {
-                operations.unpark(key);
-            }
-            Some(shot)
-        })?
-    }
-
-    /// Removes an operation whose [`Event::Completion`] has come.
+    /// Removes an operation that has ended.
     #[inline(always)]
-    pub fn finish_operation(&self, token: Token) -> Option<(P, Finished)> {
-        self.finish_operation_if(token, |_| true)
+    pub fn finish_operation(&self, token: Token) -> Option<(P, Request)> {
+        let core = &mut *self.0.borrow_mut();
+        (core.wanted_request(token)?.stage == Stage::Done).then(|| core.take(token.index))
     }
 
-    /// The same, if its payload is as `wanted`, which must not call the engine.
+    /// Gives the first of: what `take_item` finds, announced or not; the operation if it has
+    /// ended; and what `wait` makes of its payload. Neither closure may call the engine.
     #[inline(always)]
-    pub(crate) fn finish_operation_if(
+    pub(crate) fn poll_operation<T, W>(
         &self,
         token: Token,
-        wanted: impl FnOnce(&P) -> bool,
-    ) -> Option<(P, Finished)> {
-        let state = &mut *self.0.borrow_mut();
-        let slot =
-            state.slots.get(token).filter(|slot| slot.payload.as_ref().is_some_and(wanted))?;
-        let Source::Operation(index) = slot.source else { return None };
-        let operations = state.operations()?.0;
-        if operations.records[index].stage != super::Stage::Done {
-            return None;
+        take_item: impl FnOnce(&mut Request) -> Option<(T, bool)>,
+        wait: impl FnOnce(&mut P) -> W,
+    ) -> Polled<P, T, W> {
+        let core = &mut *self.0.borrow_mut();
+        let Some(request) = core.wanted_request(token) else { return Polled::Gone };
+        if let Some((item, made_room)) = take_item(request) {
+            if made_room {
+                core.unpark(token);
+            }
+            Polled::Item(item)
+        } else if request.stage == Stage::Done {
+            let (payload, request) = core.take(token.index);
+            Polled::Finished(payload, request)
+        } else {
+            Polled::Pending(wait(&mut core.table.at_mut(token.index).payload))
         }
-        let op = operations.take(index)?;
-        Some((state.slots.remove_at(token.index())?.payload?, Finished(op)))
+    }
+
+    /// The error with which an operation has ended. Unlike finishing it, this leaves its items
+    /// to be put back when it is removed.
+    pub fn operation_error(&self, token: Token) -> Option<i32> {
+        self.with_request(token, |request| request.op().common().result.err())?
+            .map(Errno::raw_os_error)
     }
 
     /// Ends an operation with `ECANCELED`, unless a result gets in first.
     pub fn cancel_operation(&self, token: Token) {
-        self.with_operation(token, |operations, index, poller| {
-            operations.cancel(index, Errno::CANCELED, poller)
-        });
+        let core = &mut *self.0.borrow_mut();
+        if core.wanted_request(token).is_some() {
+            core.cancel(token.index, Errno::CANCELED);
+        }
     }
 
     /// Ends an operation with `ETIMEDOUT` at that time, unless a result gets in first.
     pub fn set_operation_deadline(&self, token: Token, base: TimeBase, deadline: Nanos) {
-        self.with_operation(token, |operations, index, _| {
-            if !matches!(
-                operations.records[index].stage,
-                super::Stage::Done | super::Stage::Lingering
-            ) {
-                operations.set_deadline(index, base, deadline);
-            }
-        });
+        let core = &mut *self.0.borrow_mut();
+        if core
+            .wanted_request(token)
+            .is_some_and(|it| !matches!(it.stage, Stage::Done | Stage::Lingering))
+        {
+            core.set_deadline(token.index, base.into(), deadline);
+        }
     }
 
     /// How far an operation has got, or `None` if it is gone.
     pub(crate) fn operation_status(&self, token: Token) -> Option<Status> {
-        self.with_operation(token, |operations, index, _| match operations.records[index].stage {
-            super::Stage::Behind => Status::Waiting,
-            super::Stage::Done => Status::Finished,
+        self.with_request(token, |request| match request.stage {
+            Stage::Behind => Status::Waiting,
+            Stage::Done => Status::Finished,
             _ => Status::UnderWay,
         })
     }
 
     /// Asks for a [`WaitPoint::Submit`] just before the operation starts.
     pub fn hook_operation(&self, token: Token) {
-        self.with_operation(token, |operations, index, _| operations.records[index].hooked = true);
+        self.with_request(token, |request| request.hooked = true);
     }
 
     /// Holds an operation back, or lets it go on. A cancel, a close or a fork ends the hold.
     pub fn pause_operation(&self, token: Token, paused: bool) {
-        self.with_operation(token, |operations, index, poller| {
-            // One that is ending must be able to say so.
-            if !paused || operations.records[index].stop.is_none() {
-                operations.set_paused(index, Pause::User, paused, poller);
-            }
-        });
+        let core = &mut *self.0.borrow_mut();
+        // One that is ending must be able to say so.
+        if core.wanted_request(token).is_some_and(|request| !paused || request.stop.is_none()) {
+            core.set_paused(token.index, Pause::User, paused);
+        }
     }
 
-    /// Whether an operation on `fd` would go to the ring, and whether others are queued or have
-    /// turns to come. `None` if the descriptor is another engine's.
+    /// Whether `fd` is this engine's.
     #[inline]
-    pub(crate) fn outlook_for(&self, fd: &Descriptor) -> Option<(bool, bool)> {
-        let state = &mut *self.0.borrow_mut();
-        let (operations, poller) = state.operations()?;
-        let has_company = !(operations.this_round.is_empty() && operations.to_start.is_empty());
-        Rc::ptr_eq(&fd.0.hub, &operations.hub)
-            .then(|| (poller.pinned_ring().is_some(), has_company))
+    pub(crate) fn owns(&self, fd: &Descriptor) -> bool {
+        Rc::ptr_eq(&fd.0.releases, &self.0.borrow().operations.releases)
+    }
+
+    /// `None` unless operations go to the ring. Then, whether any are queued or have turns to come.
+    #[inline]
+    pub(crate) fn ring_has_company(&self) -> Option<bool> {
+        let core = &mut *self.0.borrow_mut();
+        core.poller.pinned_ring()?;
+        Some(core.operations.left_in_round > 0 || !core.operations.to_start.is_empty())
     }
 
     /// Releases what dropped resources have left. With `collect` it also waits for the ring to let
     /// go of them, which the next wait would otherwise see to. It does nothing within the engine.
     #[inline]
-    pub fn tidy(&self, collect: bool) {
-        if let Ok(mut state) = self.0.try_borrow_mut()
-            && let Some((operations, poller)) = state.operations()
+    pub fn flush_releases(&self, collect: bool) {
+        if let Ok(mut core) = self.0.try_borrow_mut()
+            && core.has_operations()
         {
-            if collect { operations.collect(poller) } else { operations.release_remains(poller) }
+            if collect { core.collect() } else { core.flush_releases() }
         }
     }
 
@@ -252,36 +216,68 @@ impl<P> Engine<P> {
         // A hook may have changed anything that the caller decided to sleep on.
         let mut limit = NEVER;
         loop {
-            let mut state = self.0.borrow_mut();
-            let Some((operations, poller)) = state.operations() else { return Ok(NEVER) };
-            operations.gather(poller)?;
-            operations.closes_queued = false;
-            operations.forget_collected();
-            operations.pass_unclaimed();
-            if let Some(owner) = operations.start_queued(poller) {
-                operations.unhook_first();
-                drop(state);
-                around(WaitPoint::Submit(owner));
-                limit = 0;
-                continue;
+            let mut core = self.0.borrow_mut();
+            if !core.has_operations() {
+                return Ok(NEVER);
             }
-            if operations.workers.has_staged() {
-                state.dispatch_jobs()?;
+            match core.start_until_hook()? {
+                None => return Ok(core.expire().min(limit)),
+                Some(token) => {
+                    drop(core);
+                    around(WaitPoint::Submit(token));
+                    limit = 0;
+                }
             }
-            return Ok(state
-                .operations()
-                .map_or(limit, |(operations, poller)| operations.expire(poller).min(limit)));
         }
     }
 }
 
-impl<P> State<P> {
+impl<P: Payload> Core<P> {
+    /// Gives the operation whose hook must run before it, and any others, can start.
+    #[inline(always)]
+    fn start_until_hook(&mut self) -> Result<Option<Token>> {
+        if self.poller.completion_after(0).is_some()
+            || self.operations.workers.is_in_use()
+            || self.operations.polled_in_flight > 0
+        {
+            self.gather_now()?;
+        }
+        self.operations.closes_queued = false;
+        self.forget_collected();
+        self.pass_unclaimed();
+        if let Some(token) = self.start_queued() {
+            self.table.request_mut(token.index).hooked = false;
+            return Ok(Some(token));
+        }
+        if self.operations.workers.has_staged() {
+            self.dispatch_jobs()?;
+        }
+        Ok(None)
+    }
+
+    /// [`Core::gather`], out of line.
+    #[inline(never)]
+    pub(super) fn gather_now(&mut self) -> Result<()> {
+        self.gather()
+    }
+
     #[inline(never)]
     fn dispatch_jobs(&mut self) -> Result<()> {
-        let (notifier, most) =
-            (self.ensure_notifier().map_err(|error| error.errno()), self.config.max_workers);
-        let Some((operations, poller)) = self.operations() else { return Ok(()) };
-        operations.workers.dispatch(notifier, most as usize);
-        operations.gather(poller)
+        let notifier = self.notices.ensure_notifier(&mut self.table, &mut self.poller);
+        self.operations
+            .workers
+            .dispatch(notifier.map_err(|error| error.errno()), self.config.max_workers as usize);
+        self.gather_now()
+    }
+
+    /// Takes in what a wait brought, and returns whether there is news.
+    #[inline(always)]
+    pub(in crate::engine) fn gather_operations(&mut self) -> Result<bool> {
+        if !self.has_operations() {
+            return Ok(false);
+        }
+        let gathered = self.gather();
+        self.operations.begin_round();
+        gathered.map(|()| self.operations.has_news())
     }
 }

@@ -5,36 +5,38 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustix::fs::FileType;
 
-use super::stopping::PATIENCE;
-use super::{Operations, Record, Stage};
-use crate::arena::Key;
 use crate::clock::{Nanos, real_time, span_nanos};
 use crate::op::Fallback;
-use crate::op::describe::{Lane, Plan};
+use crate::op::op_impl::Plan;
 use crate::resource::descriptor::{Descriptor, Inner, Kind};
 use crate::sys::file::{Inode, identify};
+use crate::table::Record;
+use crate::token::Token;
+
+/// How long a disk that does not answer is waited for.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct AbandonedChanges {
+    /// How many there have been, which numbers them.
+    pub(super) count: u64,
     /// By the index of the operation.
     changes: BTreeMap<u32, Change>,
-    /// The same indexes, under each subject and its class.
-    by_subject: BTreeMap<(Subject, Order), u32>,
+    /// The same indexes, under each subject and its class, and then by number.
+    by_subject: BTreeMap<(Subject, u64), u32>,
 }
-
-/// The serial numbers of the first operation submitted after it was abandoned, and of its own.
-type Order = (u64, u64);
 
 struct Change {
     subjects: Vec<Subject>,
-    order: Order,
+    number: u64,
     /// When those that only might be on the same file stop waiting for it. Otherwise one disk that
     /// does not answer would hold up every call by name.
     patience_ends: Nanos,
-    waiters: Vec<Key>,
+    waiters: Vec<Token>,
 }
 
 /// What an operation acts on.
@@ -68,14 +70,6 @@ impl Subject {
     }
 }
 
-impl AbandonedChanges {
-    /// The last change to `subject` that was abandoned before `key` was submitted.
-    fn last_before(&self, subject: Subject, key: Key) -> Option<u32> {
-        let earlier = (subject, (0, 0))..=(subject, (key.serial(), u64::MAX));
-        self.by_subject.range(earlier).next_back().map(|(_, &index)| index)
-    }
-}
-
 impl Record {
     /// The files that its present step acts on.
     fn subjects(&self) -> Vec<Subject> {
@@ -92,70 +86,49 @@ impl Record {
     }
 }
 
-impl Operations {
+impl AbandonedChanges {
     /// To be called when the operation at `index` has been abandoned and cancelled.
-    pub(super) fn note_abandoned_change(&mut self, index: u32) {
-        let Some((key, record)) = self.records.entry_at(index) else { return };
-        let is_changing = record.facts.changes_files && record.stage.is_in_flight();
-        let subjects = if is_changing { record.subjects() } else { Vec::new() };
-        let AbandonedChanges { changes, by_subject } = &mut self.abandoned_changes;
-        if subjects.is_empty() || changes.contains_key(&index) {
+    pub(super) fn note(&mut self, index: u32, record: &Record) {
+        if !(record.facts.changes_files && record.stage.is_in_flight()) {
             return;
         }
-        let order = (self.records.next_key().serial(), key.serial());
-        let subjects = Vec::from_iter(subjects.into_iter().flat_map(Subject::with_class));
-        by_subject.extend(subjects.iter().map(|&subject| ((subject, order), index)));
-        let patience_ends = real_time().saturating_add(span_nanos(PATIENCE));
-        changes.insert(index, Change { subjects, order, patience_ends, waiters: Vec::new() });
+        let subjects = Vec::from_iter(record.subjects().into_iter().flat_map(Subject::with_class));
+        let (number, patience_ends) =
+            (self.count, real_time().saturating_add(span_nanos(PATIENCE)));
+        self.count += 1;
+        self.by_subject.extend(subjects.iter().map(|&subject| ((subject, number), index)));
+        self.changes.insert(index, Change { subjects, number, patience_ends, waiters: Vec::new() });
     }
 
-    #[inline]
-    pub(super) fn change_has_ended(&mut self, index: u32) {
-        let Some(change) = self.abandoned_changes.changes.remove(&index) else { return };
+    /// Gives the operations that were waiting for the one at `index`.
+    pub(super) fn end(&mut self, index: u32) -> Vec<Token> {
+        let Some(change) = self.changes.remove(&index) else { return Vec::new() };
         for subject in change.subjects {
-            self.abandoned_changes.by_subject.remove(&(subject, change.order));
+            self.by_subject.remove(&(subject, change.number));
         }
-        for waiter in change.waiters {
-            if self.records.get(waiter).is_some_and(|record| record.stage == Stage::Parked) {
-                self.cut_sleep(waiter.index());
-                self.queue(waiter.index());
-            }
-        }
+        change.waiters
     }
 
-    /// How to wait, if an abandoned operation must end before this one's next step.
-    #[inline(always)]
-    pub(super) fn await_abandoned(&mut self, key: Key) -> Option<Plan> {
-        if self.records.len() == self.wanted {
+    /// How to wait, if a change must end before this operation's next step.
+    pub(super) fn plan_wait(&mut self, token: Token, record: &Record) -> Option<Plan> {
+        if self.by_subject.is_empty() {
             return None;
         }
-        self.await_source(key).or_else(|| self.await_change(key))
-    }
-
-    /// A splice does not queue behind a stream's reads, where one may yet put bytes back.
-    fn await_source(&self, key: Key) -> Option<Plan> {
-        const BRIEFLY: Nanos = 100_000;
-        let source = &self.records[key.index()].second.as_ref()?.0;
-        let (first, _) = source.lanes[Lane::Input as usize].get()?;
-        self.records[first].owner.is_none().then_some(Plan::Sleep(BRIEFLY))
-    }
-
-    fn await_change(&mut self, key: Key) -> Option<Plan> {
-        let all = &mut self.abandoned_changes;
-        if all.changes.is_empty() {
-            return None;
-        }
-        let (subjects, now) = (self.records[key.index()].subjects(), real_time());
+        let (subjects, now) = (record.subjects(), real_time());
+        let last_change_to = |subject| {
+            let earlier = self.by_subject.range((subject, 0)..(subject, record.changes_before));
+            earlier.map(|(_, &index)| index).next_back()
+        };
         let mut certain = subjects.iter().filter(|&&subject| subject != Subject::Unknown);
         let mut doubtful = subjects.iter().flat_map(|subject| subject.doubts());
         let patience = |index| {
-            let left = all.changes[&index].patience_ends - now;
+            let left = self.changes[&index].patience_ends - now;
             (left > 0).then_some((index, Plan::Sleep(left)))
         };
         let (index, plan) = certain
-            .find_map(|&subject| Some((all.last_before(subject, key)?, Plan::Park)))
-            .or_else(|| doubtful.find_map(|&class| patience(all.last_before(class, key)?)))?;
-        all.changes.get_mut(&index)?.waiters.push(key);
+            .find_map(|&subject| Some((last_change_to(subject)?, Plan::Park)))
+            .or_else(|| doubtful.find_map(|&class| patience(last_change_to(class)?)))?;
+        self.changes.get_mut(&index)?.waiters.push(token);
         Some(plan)
     }
 }

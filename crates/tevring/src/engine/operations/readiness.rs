@@ -2,29 +2,17 @@
 
 use rustix::io::Errno;
 
-use super::{Operations, Record, Stage};
-use crate::arena::Key;
-use crate::backend::{Ownership, Poller};
 use crate::clock::Nanos;
+use crate::engine::event::Payload;
+use crate::engine::state::Core;
 use crate::interest::Interest;
-use crate::op::describe::{Plan, Wait};
+use crate::op::op_impl::{Plan, Wait};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
-use crate::sys::poll::poll_one;
+use crate::sys::poll::is_ready;
 use crate::sys::ring::Sqe;
-
-pub(super) struct Watched {
-    watch: u32,
-    /// Left as it is when a waiter goes, since another usually follows. It shrinks when it fires in vain.
-    interest: Interest,
-    waiters: Vec<(Key, Interest)>,
-}
-
-impl Watched {
-    pub(super) fn first_waiter(&self) -> Option<u32> {
-        self.waiters.first().map(|(key, _)| key.index())
-    }
-}
+use crate::table::{Ownership, QueueLink, Record, Stage, Watch};
+use crate::token::{Link, Token};
 
 impl Record {
     /// How to wait after `EAGAIN`. Some files poll as ready all the while, such as an eventfd with
@@ -34,10 +22,7 @@ impl Record {
         const INNOCENT: u8 = 4;
         const MILLISECOND: Nanos = 1_000_000;
         self.blockings = self.blockings.saturating_add(1);
-        let seems_ready = |fd: &Descriptor| {
-            let mask = wait.interest.to_mask();
-            fd.0.raw() < 0 || poll_one(fd.0.raw(), mask).is_some_and(|now| now.0 != 0)
-        };
+        let seems_ready = |fd: &Descriptor| fd.0.raw() < 0 || is_ready(fd.0.raw(), wait.interest);
         let fd = if wait.on_second { &self.second } else { &self.target };
         match self.blockings.checked_sub(INNOCENT) {
             Some(doublings) if fd.as_ref().is_some_and(seems_ready) => {
@@ -48,112 +33,115 @@ impl Record {
     }
 }
 
-impl Operations {
-    pub(super) fn await_readiness(
-        &mut self,
-        waiter: Key,
-        poller: &mut Poller,
-        wait: Wait,
-    ) -> SysResult<()> {
-        let index = waiter.index();
-        let record = &self.records[index];
-        let fd = &if wait.on_second { &record.second } else { &record.target }
-            .as_ref()
-            .ok_or(Errno::BADF)?
-            .0;
-        let notes = fd.notes();
-        if let Some(slot) = notes.slot.get().filter(|_| fd.raw() < 0) {
-            let mut request = Sqe {
-                flags: Sqe::FIXED_FILE,
-                ..Sqe::poll(slot as i32, wait.interest.to_mask(), 0)
-            };
-            self.records[index].send_to_ring(index, poller, &mut request, Stage::RingWait);
+impl<P: Payload> Core<P> {
+    pub(super) fn await_readiness(&mut self, index: u32, wait: Wait) -> SysResult<()> {
+        self.stop_waiting(index);
+        let request = self.table.request(index);
+        let fd = if wait.on_second { &request.second } else { &request.target }.clone();
+        let fd = &fd.ok_or(Errno::BADF)?.0;
+        let registrations = fd.registrations();
+        if let Some(slot) = registrations.slot.get().filter(|_| fd.raw() < 0) {
+            let poll = Sqe::poll(slot as i32, wait.interest.to_mask(), 0);
+            self.send_to_ring(index, &mut Sqe { flags: Sqe::FIXED_FILE, ..poll }, Stage::RingWait);
             return Ok(());
         }
-        let key = match notes.watch.get() {
-            Some(key) => key,
-            None => {
-                let key = self.watched.insert(Watched {
-                    watch: 0,
-                    interest: wait.interest,
-                    waiters: Vec::with_capacity(1),
-                });
-                let added = poller.add(key, fd.raw(), Ownership::Operation, wait.interest);
-                let watch = added
-                    .inspect_err(|_| drop(self.watched.remove(key)))
-                    .map_err(|error| error.errno())?;
-                self.watched[key.index()].watch = watch.index();
-                notes.watch.set(Some(key));
-                key
-            }
-        };
-        let watched = &mut self.watched[key.index()];
-        watched.interest |= wait.interest;
-        if poller.interest(watched.watch) != Some(watched.interest)
-            && !poller.set_interest(watched.watch, watched.interest)
-        {
+        let Self { poller, table, operations, .. } = self;
+        if registrations.watch.get().is_none() {
+            let watch = Watch::new(fd.raw(), Ownership::Operation, wait.interest);
+            registrations.watch.set(Some(poller.add(table, watch).map_err(|error| error.errno())?));
+        }
+        let watch = registrations.watch.get().ok_or(Errno::BADF)?.index;
+        // The interest stays when a waiter goes, since another usually follows.
+        if !poller.change(table, watch, |watch| watch.interest |= wait.interest) {
             return Err(Errno::BADF);
         }
-        let is_watching = |key: Key| {
-            key.index() != index
-                && self
-                    .records
-                    .get(key)
-                    .is_some_and(|record| matches!(record.stage, Stage::Watching | Stage::InRing))
-        };
-        watched.waiters.retain(|&(key, _)| is_watching(key));
-        watched.waiters.push((waiter, wait.interest));
-        self.records[index].stage = Stage::Watching;
+        let firsts = &mut operations.first_waiters;
+        firsts.resize(firsts.len().max(watch as usize + 1), Link::NONE);
+        // The waiters form a circle, in which the last is before the first.
+        let first = firsts[watch as usize].get().unwrap_or(index);
+        firsts[watch as usize] = Link::to(first);
+        let last =
+            std::mem::replace(&mut table.request_mut(first).waiters.previous, Link::to(index));
+        let last = last.get().unwrap_or(index);
+        table.request_mut(last).waiters.next = Link::to(index);
+        let request = table.request_mut(index);
+        request.waiters = QueueLink { previous: Link::to(last), next: Link::to(first) };
+        (request.watch, request.awaited, request.stage) =
+            (Link::to(watch), wait.interest, Stage::Watching);
         Ok(())
     }
 
-    /// Runs the operations that were waiting for `ready`.
-    pub(in crate::engine) fn became_ready(
-        &mut self,
-        key: Key,
-        ready: Interest,
-        poller: &mut Poller,
-    ) {
-        // What the last handler submitted goes now, while its socket is still in the cache.
-        self.start_inline(poller);
-        let Some(watched) = self.watched.get_mut(key) else { return };
-        let awaited =
-            watched.waiters.iter().fold(Interest::NONE, |all, &(_, interest)| all | interest);
-        if !(ready - awaited).is_empty() {
-            watched.interest -= ready - awaited;
-            poller.set_interest(watched.watch, watched.interest);
-        }
-        // One that waits again goes to the back, and so is not among those counted here.
-        for _ in 0..watched.waiters.len() {
-            let Some(watched) =
-                self.watched.get_mut(key).filter(|watched| !watched.waiters.is_empty())
-            else {
-                break;
-            };
-            let (waiter, interest) = watched.waiters.remove(0);
-            if (interest & ready).is_empty() {
-                watched.waiters.push((waiter, interest));
-                continue;
-            }
-            match self.records.get(waiter).map(|record| (record.stage, &record.target)) {
-                Some((Stage::Watching, _)) => self.start(waiter, poller, true),
-                Some((Stage::InRing, Some(fd))) if fd.0.input_has_ended() => fd.0.note_input_shut(),
-                _ => {}
-            }
-        }
-        self.begin_round();
-    }
-
+    /// Takes an operation off the watch that it waits on, if any.
     #[inline(always)]
-    fn start_inline(&mut self, poller: &mut Poller) {
-        if poller.pinned_ring().is_none() {
-            self.start_queued(poller);
+    pub(super) fn stop_waiting(&mut self, index: u32) {
+        let request = self.table.request_mut(index);
+        let Some(watch) = std::mem::take(&mut request.watch).get() else { return };
+        let QueueLink { previous, next } = std::mem::take(&mut request.waiters);
+        let first = &mut self.operations.first_waiters[watch as usize];
+        match previous.get().zip(next.get()).filter(|&(_, next)| next != index) {
+            None => *first = Link::NONE,
+            Some((before, after)) => {
+                self.table.request_mut(before).waiters.next = next;
+                self.table.request_mut(after).waiters.previous = previous;
+                *first = if *first == Link::to(index) { next } else { *first };
+            }
         }
     }
 
-    pub(super) fn unwatch(&mut self, key: Key, poller: &mut Poller) {
-        if let Some(watched) = self.watched.remove(key) {
-            poller.remove(watched.watch);
+    fn first_waiter(&self, watch: u32) -> Option<u32> {
+        self.operations.first_waiters.get(watch as usize)?.get()
+    }
+
+    /// Runs the operations that were waiting for `ready`.
+    pub(in crate::engine) fn became_ready(&mut self, watch: Token, ready: Interest) {
+        self.has_operations();
+        if let Some(next) = self.table.ready_after(0).and_then(|next| self.first_waiter(next)) {
+            self.table.request(next).prefetch();
+            self.table.at(next).payload.prefetch();
+        }
+        // What the last handler submitted goes now, while its socket is still in the cache.
+        if self.poller.pinned_ring().is_none() {
+            self.start_queued();
+        }
+        let (mut awaited, mut unblocked) =
+            (Interest::NONE, std::mem::take(&mut self.operations.unblocked));
+        let first = self.table.get(watch).and(self.first_waiter(watch.index));
+        let after = |&index: &u32| {
+            self.table.request(index).waiters.next.get().filter(|&next| Some(next) != first)
+        };
+        for index in std::iter::successors(first, after) {
+            let interest = self.table.request(index).awaited;
+            awaited |= interest;
+            if !(interest & ready).is_empty() {
+                unblocked.push(self.table.token_at(index));
+            }
+        }
+        if !(ready - awaited).is_empty() && self.table.get(watch).is_some() {
+            self.poller
+                .change(&mut self.table, watch.index, |watch| watch.interest -= ready - awaited);
+        }
+        for token in unblocked.drain(..) {
+            match self.table.find_request(token).map(|request| (request.stage, &request.target)) {
+                Some((Stage::Watching, _)) => self.start(token.index, true),
+                Some((stage, target)) => {
+                    let is_shut =
+                        |fd: &&Descriptor| stage == Stage::InRing && fd.0.input_has_ended();
+                    target.as_ref().filter(is_shut).inspect(|fd| fd.0.note_input_shut());
+                    self.stop_waiting(token.index);
+                }
+                None => {}
+            }
+        }
+        self.operations.unblocked = unblocked;
+        self.operations.begin_round();
+    }
+
+    pub(super) fn unwatch(&mut self, watch: Token) {
+        if self.table.get(watch).is_some() {
+            while let Some(index) = self.first_waiter(watch.index) {
+                self.stop_waiting(index);
+            }
+            self.poller.remove(&mut self.table, watch.index);
         }
     }
 }

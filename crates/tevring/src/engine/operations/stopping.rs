@@ -4,292 +4,301 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::running::CANCEL;
-use super::{Operations, Pause, Record, Stage};
-use crate::backend::Poller;
+use super::file_order::{AbandonedChanges, PATIENCE};
 use crate::clock::Nanos;
+use crate::engine::event::Payload;
+use crate::engine::state::Core;
 use crate::op::env::Registry;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::ring::{OPERATION, Sqe};
 use crate::sys::{SysResult, fork};
+use crate::table::{Ownership, Pause, Record, Stage};
+
+/// Marks the completion of a cancel, rather than of its target.
+pub(super) const CANCEL: u64 = 1 << 32;
 
 /// A cancel can miss a request that is passing between a kernel worker and a poll.
 const CANCEL_RETRY: Nanos = 10_000_000;
 const COLLECT_STEP: Nanos = 1_000_000;
-/// How long a drop waits for a disk that does not answer, before it leaks the buffers instead.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// A zero-copy send can linger for as long as its peer stalls.
 const PATIENCE_WITH_PEERS: Duration = Duration::from_millis(100);
 
-impl Operations {
+impl<P: Payload> Core<P> {
     /// Makes an operation end with `errno`, unless a result gets in first.
-    pub(super) fn cancel(&mut self, index: u32, errno: Errno, poller: &mut Poller) {
-        let record = &mut self.records[index];
+    pub(super) fn cancel(&mut self, index: u32, errno: Errno) {
+        let record = self.table.request_mut(index);
         record.stop.get_or_insert(errno);
         let (stage, unstoppable) = (record.stage, record.facts.unstoppable);
         self.resume(index, Pause::User);
         match stage {
-            Stage::InRing | Stage::InPool if unstoppable => {}
-            Stage::InRing | Stage::RingWait => self.interrupt(index, poller),
-            Stage::InPool if self.workers.withdraw(index) => {
-                self.records[index].land();
-                self.run(index, poller, None, false);
+            Stage::InRing | Stage::OnThread if unstoppable => {}
+            Stage::InRing | Stage::RingWait => self.interrupt(index),
+            Stage::OnThread if self.operations.workers.withdraw(index) => {
+                self.table.request_mut(index).end_io();
+                self.restart(index, false);
             }
-            Stage::InPool | Stage::InPolledRing | Stage::Lingering | Stage::Done => {}
+            Stage::OnThread | Stage::InPolledRing | Stage::Lingering | Stage::Done => {}
             Stage::Behind | Stage::Queued | Stage::Watching | Stage::Parked => {
-                self.run(index, poller, None, false)
+                self.restart(index, false)
             }
         }
     }
 
     /// Asks the ring for an operation's request back.
-    pub(super) fn interrupt(&mut self, index: u32, poller: &mut Poller) {
-        let record = &mut self.records[index];
+    pub(super) fn interrupt(&mut self, index: u32) {
+        let record = self.table.request_mut(index);
         if std::mem::replace(&mut record.cancel_sent, true) {
             return;
         }
         let waits_for_peer = record.target.as_ref().is_some_and(|fd| fd.0.kind() != Kind::File)
             || record.second.is_some();
         if waits_for_peer {
-            self.uncollected.extend(self.records.key_at(index));
+            self.operations.uncollected.push(self.table.token_at(index));
         }
-        send_cancel(index, poller);
+        self.send_cancel(index);
+    }
+
+    fn send_cancel(&mut self, index: u32) {
+        let target = OPERATION | u64::from(index);
+        if let Some(ring) = self.poller.pinned_ring() {
+            // SAFETY: a cancel points to no memory.
+            unsafe { ring.queue(Sqe::cancel(target, target | CANCEL)) };
+        }
     }
 
     pub(super) fn cancel_completed(&mut self, index: u32, result: SysResult<usize>) {
-        if result.is_err()
-            && self.records.key_at(index).is_some()
-            && self.records[index].is_being_cancelled()
+        if result.is_err() && self.table.request_at(index).is_some_and(|it| it.is_being_cancelled())
         {
             self.sleep(index, CANCEL_RETRY);
         }
     }
 
-    pub(super) fn sleep_is_over(&mut self, index: u32, poller: &mut Poller) {
-        if self.records[index].is_being_cancelled() {
-            send_cancel(index, poller);
-        } else if self.records[index].stage == Stage::Watching {
-            self.queue(index);
-        } else if let Some(key) = self.records.key_at(index) {
-            self.unpark(key);
+    pub(super) fn sleep_is_over(&mut self, index: u32) {
+        self.cut_sleep(index);
+        let request = self.table.request(index);
+        if request.is_being_cancelled() {
+            self.send_cancel(index);
+        } else if matches!(request.stage, Stage::Watching | Stage::Parked) {
+            self.schedule(index);
         }
     }
 
     /// Its handler is gone. Whatever it has taken, or takes before it stops, is put back.
-    pub(in crate::engine) fn abandon(&mut self, index: u32, poller: &mut Poller) {
-        let record = &mut self.records[index];
-        self.wanted -= usize::from(record.owner.take().is_some());
-        match record.stage {
+    pub(in crate::engine) fn abandon(&mut self, index: u32) -> P {
+        let (token, payload) =
+            (self.table.token_at(index), std::mem::take(&mut self.table.at_mut(index).payload));
+        self.clear_deadline(index);
+        let request = self.table.request_mut(index);
+        let was_wanted = std::mem::take(&mut request.is_wanted);
+        self.operations.wanted -= usize::from(was_wanted);
+        match request.stage {
             Stage::Done => self.discard(index),
-            _ => {
-                self.cancel(index, Errno::CANCELED, poller);
-                self.note_abandoned_change(index);
-            }
+            _ => self.cancel(index, Errno::CANCELED),
         }
+        if let Some(request) = self.table.find_request(token).filter(|_| was_wanted) {
+            self.operations.abandoned_changes.note(index, request);
+        }
+        payload
     }
 
-    pub(in crate::engine) fn set_paused(
-        &mut self,
-        index: u32,
-        why: Pause,
-        paused: bool,
-        poller: &mut Poller,
-    ) {
+    pub(in crate::engine) fn set_paused(&mut self, index: u32, why: Pause, paused: bool) {
         if paused {
-            self.records[index].pauses |= why as u8;
-            self.interrupt_multishot(index, poller);
+            self.table.request_mut(index).pauses |= why as u8;
+            self.interrupt_multishot(index);
         } else {
             self.resume(index, why);
         }
     }
 
-    pub(super) fn interrupt_multishot(&mut self, index: u32, poller: &mut Poller) {
-        let record = self.records.key_at(index).and_then(|key| self.records.get(key));
-        if record.is_some_and(|record| record.stage == Stage::InRing && record.facts.multishot) {
-            self.interrupt(index, poller);
+    pub(super) fn interrupt_multishot(&mut self, index: u32) {
+        if self
+            .table
+            .request_at(index)
+            .is_some_and(|it| it.stage == Stage::InRing && it.facts.multishot)
+        {
+            self.interrupt(index);
         }
     }
 
-    pub(super) fn resume(&mut self, index: u32, why: Pause) {
-        let record = &mut self.records[index];
+    fn resume(&mut self, index: u32, why: Pause) {
+        let token = self.table.token_at(index);
+        let record = self.table.request_mut(index);
         let was_paused = record.pauses != 0;
         record.pauses &= !(why as u8);
         if was_paused && record.pauses == 0 {
-            (0..std::mem::take(&mut record.turns_owed)).for_each(|_| self.announce(index));
-            self.records.key_at(index).inspect(|&key| self.unpark(key));
+            let turns = std::mem::take(&mut record.turns_owed) as usize;
+            self.operations.results.extend(std::iter::repeat_n(token, turns));
+            self.unpark(token);
         }
     }
 
     /// Cancels the operations on `fd`, but for one, and returns how many had not ended.
-    pub(super) fn cancel_on(
-        &mut self,
-        fd: &Descriptor,
-        except: Option<u32>,
-        poller: &mut Poller,
-    ) -> usize {
+    pub(super) fn cancel_on(&mut self, fd: &Descriptor, except: Option<u32>) -> usize {
         let mut count = 0;
-        for key in self.operations_on(fd).into_iter().filter(|key| Some(key.index()) != except) {
-            if let Some(record) = self.records.get(key) {
+        for key in self.operations_on(fd).into_iter().filter(|key| Some(key.index) != except) {
+            if let Some(record) = self.table.find_request(key) {
                 count += usize::from(record.stage != Stage::Done);
-                self.cancel(key.index(), Errno::CANCELED, poller);
+                self.cancel(key.index, Errno::CANCELED);
             }
         }
         count
     }
 
     /// Clears the way for a close operation. Returns whether it can go ahead now.
-    pub(super) fn drain(&mut self, index: u32, poller: &mut Poller) -> bool {
-        let Some(fd) = self.records[index].target.clone() else { return true };
-        fd.0.closer.set(self.records.key_at(index));
+    pub(super) fn drain(&mut self, index: u32) -> bool {
+        let Some(fd) = self.table.request(index).target.clone() else { return true };
+        fd.0.closer.set(Some(self.table.token_at(index)));
         fd.0.closed.set(true);
-        self.cancel_on(&fd, Some(index), poller);
-        fd.0.notes().watch.take().inspect(|&watch| self.unwatch(watch, poller));
+        self.cancel_on(&fd, Some(index));
+        fd.0.registrations().watch.take().inspect(|&watch| self.unwatch(watch));
         fd.0.hang_up_if_stranded();
         !fd.0.is_in_flight()
     }
 
     #[inline]
     pub(super) fn forget_collected(&mut self) {
-        if !self.uncollected.is_empty() {
-            self.uncollected
-                .retain(|&key| self.records.get(key).is_some_and(Record::is_being_cancelled));
+        if !self.operations.uncollected.is_empty() {
+            self.operations.uncollected.retain(|&key| {
+                self.table.find_request(key).is_some_and(|it| it.is_being_cancelled())
+            });
         }
     }
 
     /// Waits until the ring has let go of the sockets and pipes that were cancelled or closed.
     #[inline]
-    pub(super) fn collect(&mut self, poller: &mut Poller) {
-        self.release_remains(poller);
+    pub(super) fn collect(&mut self) {
+        self.flush_releases();
         // Abandoned disk work is not waited for, but with no other event no wait would take it in.
-        let any_abandoned = self.records.len() > self.wanted;
-        if self.closes_queued || !self.uncollected.is_empty() || any_abandoned {
-            self.wait_while(poller, |this, waited| {
-                !this.uncollected.is_empty() && waited < PATIENCE
+        let any_abandoned = self.operations.count > self.operations.wanted;
+        if self.operations.closes_queued || !self.operations.uncollected.is_empty() || any_abandoned
+        {
+            self.wait_while(|this, waited| {
+                !this.operations.uncollected.is_empty() && waited < PATIENCE
             });
         }
     }
 
-    fn wait_while(&mut self, poller: &mut Poller, busy: impl Fn(&Self, Duration) -> bool) {
+    fn wait_while(&mut self, busy: impl Fn(&Self, Duration) -> bool) {
         let (start, mut timeout) = (Instant::now(), 0);
-        while poller.flush_ring(timeout).or_else(|error| self.leave_ring(poller, error)).is_ok() {
+        while self
+            .poller
+            .flush_ring(&mut self.table, timeout)
+            .or_else(|error| self.leave_ring(error))
+            .is_ok()
+        {
             // Gathering may queue further closes, which need a flush of their own.
-            self.closes_queued = false;
-            if self.gather(poller).is_err() {
+            self.operations.closes_queued = false;
+            if self.gather_now().is_err() {
                 return;
             }
             self.forget_collected();
-            self.release_remains(poller);
-            if !self.closes_queued && !busy(self, start.elapsed()) {
+            self.flush_releases();
+            if !self.operations.closes_queued && !busy(self, start.elapsed()) {
                 return;
             }
             if timeout != 0 {
-                self.uncollected.iter().for_each(|key| send_cancel(key.index(), poller));
-                if poller.pinned_ring().is_none() {
+                self.operations
+                    .uncollected
+                    .clone()
+                    .iter()
+                    .for_each(|key| self.send_cancel(key.index));
+                if self.poller.pinned_ring().is_none() {
                     std::thread::sleep(Duration::from_nanos(COLLECT_STEP as u64));
                 }
             }
-            timeout = if self.closes_queued { 0 } else { COLLECT_STEP };
+            timeout = if self.operations.closes_queued { 0 } else { COLLECT_STEP };
         }
     }
 
     /// Cancels and collects everything, and releases what was registered with the ring.
-    pub(in crate::engine) fn shut_down(&mut self, poller: &mut Poller) {
-        for key in self.records.keys() {
-            if self.records.get(key).is_some() {
-                self.abandon(key.index(), poller);
+    pub(in crate::engine) fn shut_down_operations(&mut self) {
+        if !self.has_operations() {
+            return;
+        }
+        for token in self.table.request_tokens() {
+            if self.table.get(token).is_some() {
+                self.abandon(token.index);
             }
         }
         // What cannot be withdrawn must run, and is a close.
-        self.workers.run_staged_here();
-        if self.records.len() > 0 || self.closes_queued {
-            self.wait_while(poller, |this, waited| {
+        self.operations.workers.run_staged_here();
+        if self.operations.count > 0 || self.operations.closes_queued {
+            self.wait_while(|this, waited| {
                 let patience = |record: &Record| {
                     if record.stage == Stage::Lingering { PATIENCE_WITH_PEERS } else { PATIENCE }
                 };
-                this.records.iter().any(|(_, record)| waited < patience(record))
+                this.table.requests_from(0).any(|(_, request)| waited < patience(request))
             });
         }
-        if self.records.len() > 0
-            && let Err(refusal) = poller.flush_ring(0)
+        if self.operations.count > 0
+            && let Err(refusal) = self.poller.flush_ring(&mut self.table, 0)
         {
-            self.abandon_ring(poller, refusal);
-            // The refusal cut the wait short, but the pool does not depend on the ring.
-            self.wait_while(poller, |this, waited| this.is_using_pool() && waited < PATIENCE);
+            self.abandon_ring(refusal);
+            // The refusal cut the wait short, but the threads do not depend on the ring.
+            self.wait_while(|this, waited| this.is_using_threads() && waited < PATIENCE);
         }
-        self.workers.dismiss(!self.is_using_pool());
-        self.leak_unfinished();
-        if let Some(ring) = poller.pinned_ring().filter(|_| self.registry.table.is_some()) {
+        self.operations.workers.dismiss(!self.is_using_threads());
+        // Dropping those that are left leaks them.
+        for token in self.table.request_tokens() {
+            self.end_attachments(token.index);
+            let (_, mut request) = self.take(token.index);
+            if request.requests > 0 && !request.stage.is_in_flight() {
+                // The kernel has only the buffer, so the socket need not leak with it.
+                request.op().put_back();
+                request.op().release_descriptors();
+            }
+        }
+        if let Some(ring) =
+            self.poller.pinned_ring().filter(|_| self.operations.registry.table.is_some())
+        {
             ring.drop_file_table();
         }
-        self.begin_epoch(poller);
+        self.begin_epoch();
     }
 
-    fn is_using_pool(&self) -> bool {
-        self.records.iter().any(|(_, record)| record.stage == Stage::InPool)
+    fn is_using_threads(&self) -> bool {
+        self.table.requests_from(0).any(|(_, request)| request.stage == Stage::OnThread)
     }
 
-    /// Forgets the operations that the kernel or a thread may still write to.
-    pub(super) fn leak_unfinished(&mut self) {
-        for key in self.records.keys() {
-            let Record { stage, requests, .. } = self.records[key.index()];
-            let Some(mut op) = self.take(key.index()) else { continue };
-            if requests > 0 && !stage.is_in_flight() {
-                // The kernel has only the buffer, so the socket need not leak with it.
-                op.dispose();
-                op.release_descriptors();
-            }
-            if stage.is_in_flight() || requests > 0 {
-                std::mem::forget(op);
-            }
-        }
-        (self.deadlines, self.sleeps) = Default::default();
-    }
-
-    fn begin_epoch(&mut self, poller: &mut Poller) {
-        self.watched.keys().into_iter().for_each(|key| self.unwatch(key, poller));
-        self.hub.begin_epoch();
-        (self.registry, self.polled_ring, self.polled_in_flight) = (Registry::default(), None, 0);
-        self.to_start.clear();
-        self.upcoming.clear();
-        self.this_round.clear();
-        self.uncollected.clear();
-        self.unclaimed.clear();
-        self.abandoned_changes = Default::default();
-        self.closes_queued = false;
+    fn begin_epoch(&mut self) {
+        let ours =
+            self.table.watches_from(0).filter(|(_, it)| it.ownership == Ownership::Operation);
+        Vec::from_iter(ours.map(|(token, _)| token))
+            .into_iter()
+            .for_each(|watch| self.unwatch(watch));
+        let all = &mut self.operations;
+        all.releases.begin_epoch();
+        (all.registry, all.polled_ring, all.polled_in_flight) = (Registry::default(), None, 0);
+        (all.to_start, all.results, all.left_in_round) = Default::default();
+        (all.uncollected, all.unclaimed, all.expired, all.closes_queued) = Default::default();
+        all.abandoned_changes = AbandonedChanges::default();
     }
 
     /// Ends the parent's operations, which go on in the parent and must not run here too.
     #[cold]
-    pub(super) fn restart_in_child(&mut self, poller: &mut Poller) {
-        self.generation = fork::generation();
-        poller.notice_fork();
-        self.workers.forget();
-        self.begin_epoch(poller);
-        let keys = self.records.keys();
-        for index in keys.iter().map(|key| key.index()) {
-            if self.records[index].stage.is_in_flight() {
-                self.records[index].land();
+    pub(super) fn restart_in_child(&mut self) {
+        self.operations.generation = fork::generation();
+        self.poller.notice_fork(&mut self.table);
+        self.operations.workers.forget();
+        self.begin_epoch();
+        let tokens = self.table.request_tokens();
+        for token in &tokens {
+            let request = self.table.request_mut(token.index);
+            if request.stage.is_in_flight() {
+                request.end_io();
             }
-            let record = &mut self.records[index];
-            record.op.disown(Errno::CHILD);
-            (record.requests, record.shots, record.turns_owed, record.personality) = (0, 0, 0, 0);
-            record.has_barrier = false;
-            (record.stage, record.pauses) = (Stage::Done, record.pauses & Pause::Nesting as u8);
+            request.op().force_error(Errno::CHILD);
+            (request.requests, request.shots, request.turns_owed, request.personality) =
+                (0, 0, 0, 0);
+            request.has_barrier = false;
+            (request.stage, request.pauses) = (Stage::Done, request.pauses & Pause::Nesting as u8);
         }
-        keys.into_iter().for_each(|key| self.conclude(key, poller));
+        tokens.into_iter().for_each(|token| self.conclude(token.index));
     }
 }
 
 impl Record {
     fn is_being_cancelled(&self) -> bool {
         self.cancel_sent && matches!(self.stage, Stage::InRing | Stage::RingWait)
-    }
-}
-
-fn send_cancel(index: u32, poller: &mut Poller) {
-    let target = OPERATION | u64::from(index);
-    if let Some(ring) = poller.pinned_ring() {
-        // SAFETY: a cancel points to no memory.
-        unsafe { ring.queue(Sqe::cancel(target, target | CANCEL)) };
     }
 }

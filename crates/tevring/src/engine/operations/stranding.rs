@@ -3,13 +3,14 @@
 //! Such a ring can no longer be told to cancel anything. So we leave it only if none of its
 //! requests can ever run again, and plan those afresh. Otherwise the refusal stays an error.
 
-use super::{Operations, Record, Stage};
-use crate::backend::Poller;
 use crate::config::Feature;
+use crate::engine::event::Payload;
+use crate::engine::state::Core;
 use crate::error::{Error, Result};
 use crate::op::Fallback;
 use crate::resource::descriptor::Kind;
 use crate::sys::ring::{OPERATION, Ring, Sqe, is_shortage};
+use crate::table::{Record, Stage};
 
 impl Record {
     /// Whether its request in the kernel waits for readiness, rather than for a worker.
@@ -39,52 +40,60 @@ fn sent_by(ring: &Ring) -> impl Fn(u32) -> bool + use<> {
     move |index| unsent.binary_search(&(OPERATION | u64::from(index))).is_err()
 }
 
-impl Operations {
+impl<P: Payload> Core<P> {
     /// Moves every operation to the emulation, or gives `refusal` back if that could lose something.
     #[cold]
-    pub(super) fn leave_ring(&mut self, poller: &mut Poller, refusal: Error) -> Result<()> {
-        self.gather(poller)?;
+    pub(in crate::engine) fn leave_ring(&mut self, refusal: Error) -> Result<()> {
+        if !self.has_operations() {
+            return Err(refusal);
+        }
+        self.gather_now()?;
         let may_leave = self.config.may_fall_back() && !is_shortage(refusal.errno());
-        let Some(ring) = poller.pinned_ring().filter(|_| may_leave) else { return Err(refusal) };
+        let Some(ring) = self.poller.pinned_ring().filter(|_| may_leave) else {
+            return Err(refusal);
+        };
         let is_sent = sent_by(ring);
         let (mut stranded, mut sent) = (Vec::new(), Vec::new());
-        for (key, record) in self.records.iter().filter(|(_, record)| record.requests > 0) {
-            let is_sent = is_sent(key.index());
+        for (key, record) in self.table.requests_from(0).filter(|(_, record)| record.requests > 0) {
+            let is_sent = is_sent(key.index);
             if !record.has_one_request()
                 || is_sent && !(record.is_polled_by(ring) && ring.has(Feature::DeferTaskrun))
             {
                 return Err(refusal.within("operations are still in the kernel"));
             }
-            stranded.push(key.index());
+            stranded.push(key.index);
             sent.extend(record.target.iter().filter(|_| is_sent).cloned());
         }
-        if self.hub.slots_in_ring.get() > 0 || ring.unsent().iter().any(Sqe::closes_a_slot) {
+        if self.operations.releases.slots_in_ring.get() > 0
+            || ring.unsent().iter().any(Sqe::closes_a_slot)
+        {
             return Err(refusal.within("direct descriptors are still in the kernel"));
         }
-        if ring.has_overflowed() || self.polled_in_flight > 0 {
+        if ring.has_overflowed() || self.operations.polled_in_flight > 0 {
             return Err(refusal.within("results are still in the kernel"));
         }
 
-        if let Some(table) = &self.registry.table {
+        if let Some(table) = &self.operations.registry.table {
             ring.drop_file_table();
             table.leave_ring();
         }
-        sent.iter().for_each(|fd| fd.0.stranded_in.set(self.generation));
+        sent.iter().for_each(|fd| fd.0.stranded_in.set(self.operations.generation));
         let errno = refusal.errno();
-        let left = poller.strand_ring(refusal, !sent.is_empty());
-        self.uncollected.clear();
-        self.closes_queued = false;
-        for key in self.records.keys() {
-            let record = &mut self.records[key.index()];
+        let left = self.poller.strand_ring(&mut self.table, refusal, !sent.is_empty());
+        self.operations.uncollected.clear();
+        self.operations.closes_queued = false;
+        for key in self.table.request_tokens() {
+            let record = self.table.request_mut(key.index);
             (record.personality, record.identity_failure) = (0, errno);
         }
         for index in stranded {
-            (self.records[index].requests, self.records[index].has_barrier) = (0, false);
-            self.records[index].land();
+            (self.table.request_mut(index).requests, self.table.request_mut(index).has_barrier) =
+                (0, false);
+            self.table.request_mut(index).end_io();
             // One that is being stopped may have no further wait to do it in.
-            match self.records[index].stop {
-                Some(_) => self.run(index, poller, None, false),
-                None => self.queue(index),
+            match self.table.request(index).stop {
+                Some(_) => self.restart(index, false),
+                None => self.schedule(index),
             }
         }
         left
@@ -93,24 +102,30 @@ impl Operations {
     /// Gives up a refused ring whatever it holds, once every operation has been abandoned. What
     /// the kernel has seen has to be leaked, but need not keep its socket open.
     #[cold]
-    pub(super) fn abandon_ring(&mut self, poller: &mut Poller, refusal: Error) {
-        let Some(ring) = poller.pinned_ring() else { return drop(poller.give_up_ring(refusal)) };
+    pub(super) fn abandon_ring(&mut self, refusal: Error) {
+        let Some(ring) = self.poller.pinned_ring() else {
+            return drop(self.poller.give_up_ring(&mut self.table, refusal));
+        };
         let (is_sent, mut unsent) = (sent_by(ring), Vec::new());
-        for index in self.records.keys().into_iter().map(|key| key.index()) {
-            let record = &mut self.records[index];
+        for index in self.table.request_tokens().into_iter().map(|key| key.index) {
+            let record = self.table.request_mut(index);
             if record.has_one_request() && !is_sent(index) {
                 unsent.push(index);
             } else if record.has_one_request() && record.is_polled_by(ring) {
-                record.target.iter().for_each(|fd| fd.0.stranded_in.set(self.generation));
-                record.land();
+                record
+                    .target
+                    .iter()
+                    .for_each(|fd| fd.0.stranded_in.set(self.operations.generation));
+                record.end_io();
             }
         }
         ring.drop_file_table();
-        let _ = poller.strand_ring(refusal, false);
+        let _ = self.poller.strand_ring(&mut self.table, refusal, false);
         for index in unsent {
-            (self.records[index].requests, self.records[index].has_barrier) = (0, false);
-            self.records[index].land();
-            self.run(index, poller, None, false);
+            (self.table.request_mut(index).requests, self.table.request_mut(index).has_barrier) =
+                (0, false);
+            self.table.request_mut(index).end_io();
+            self.restart(index, false);
         }
     }
 }

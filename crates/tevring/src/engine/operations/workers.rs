@@ -99,6 +99,11 @@ impl Workers {
         self.staged.len() > 0
     }
 
+    #[inline]
+    pub(super) fn is_in_use(&self) -> bool {
+        self.threads.is_some() || !self.answers.is_empty()
+    }
+
     /// Hands the staged jobs over. They fail only if there can be no thread at all.
     pub(super) fn dispatch(&mut self, notifier: SysResult<Arc<Notifier>>, most_threads: usize) {
         if let Err(errno) = notifier.and_then(|notifier| self.submit(notifier, most_threads)) {

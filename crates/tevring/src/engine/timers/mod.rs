@@ -1,177 +1,184 @@
-//! Pending timers: a heap for each clock.
-//!
-//! A cancelled timer's entry stays in its heap, which spares both a search and an index that every
-//! move would have to update. Such entries are never first, and never more than a third of a heap.
+//! Pending timers and deadlines: a queue for each clock.
 
-mod heap;
+mod queue;
 
-use crate::clock::{NEVER, Nanos, TimeBase, TimeSource};
-use crate::sys::memory::prefetch;
-use heap::{Entry, Heap};
+use std::num::NonZeroU32;
 
-const NOT_QUEUED: u32 = 0;
-/// Small heaps are not worth sweeping.
-const SLACK: usize = 32;
+use crate::clock::{NEVER, Nanos, TimeSource, real_time};
+use crate::table::{Source, Table, Timer, TimerClock};
+use crate::token::{Link, Token};
+use queue::{Item, Queue};
 
 pub(super) enum Next {
-    /// Taken off its heap.
-    Due { slot: u32, deadline: Nanos },
+    /// This timer has left its queue, having reached this deadline.
+    Due(Token, Nanos),
     /// Nothing is due for this long.
     In(Nanos),
 }
 
 #[derive(Default)]
 pub(super) struct Timers {
-    heaps: [Heap; 2],
-    /// How many of each heap's entries are cancelled ones.
-    stale: [usize; 2],
-    /// For each slot, the `order` of the entry that counts.
-    orders: Vec<u32>,
+    queues: [Queue; 3],
     arrivals: u32,
     /// A time that the monotonic clock has reached, which spares overdue timers a look at it.
     reached: Option<Nanos>,
 }
 
+#[inline(always)]
+fn is_live<P>(table: &Table<P>) -> impl Fn(&Item) -> bool {
+    |item| table.timer_at(item.index).is_some_and(|timer| timer.order == Some(item.order))
+}
+
 impl Timers {
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        !(self.has(TimeBase::Monotonic) || self.has(TimeBase::Wall))
+    #[inline(always)]
+    pub(super) fn has(&self, clock: TimerClock) -> bool {
+        self.queues[clock as usize].live > 0
     }
 
-    #[inline]
-    pub(super) fn has(&self, base: TimeBase) -> bool {
-        self.heaps[base as usize].len() > 0
-    }
-
-    #[inline]
-    pub(super) fn contains(&self, slot: u32) -> bool {
-        self.orders.get(slot as usize).is_some_and(|&order| order != NOT_QUEUED)
+    /// Whether there is any on the context's clocks.
+    #[inline(always)]
+    pub(super) fn has_any(&self) -> bool {
+        self.has(TimerClock::Monotonic) || self.has(TimerClock::Wall)
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, slot: u32) {
-        prefetch(self.orders.as_ptr().wrapping_add(slot as usize));
+    pub(super) fn add<P: Default>(
+        &mut self,
+        table: &mut Table<P>,
+        clock: TimerClock,
+        deadline: Nanos,
+        payload: P,
+        request: Link,
+    ) -> Token {
+        let order = self.next_order(table);
+        let token =
+            table.insert(payload, Source::Timer(Timer { clock, order: Some(order), request }));
+        self.queues[clock as usize]
+            .push(Item { deadline, order, index: token.index }, is_live(table));
+        token
+    }
+
+    pub(super) fn reset<P>(
+        &mut self,
+        table: &mut Table<P>,
+        index: u32,
+        clock: TimerClock,
+        deadline: Nanos,
+    ) {
+        self.dequeue(table, index);
+        let order = self.next_order(table);
+        let timer = table.timer_mut(index);
+        (timer.clock, timer.order) = (clock, Some(order));
+        self.queues[clock as usize].push(Item { deadline, order, index }, is_live(table));
     }
 
     #[inline(always)]
-    pub(super) fn insert(&mut self, slot: u32, base: TimeBase, deadline: Nanos) {
-        if self.orders.len() <= slot as usize {
-            self.orders.resize(slot as usize + 1, NOT_QUEUED);
+    pub(super) fn remove<P: Default>(&mut self, table: &mut Table<P>, index: u32) -> P {
+        self.dequeue(table, index);
+        let (payload, timer) = table.remove(index);
+        // It owns nothing, and this spares looking.
+        std::mem::forget(timer);
+        payload
+    }
+
+    #[inline(always)]
+    fn dequeue<P>(&mut self, table: &mut Table<P>, index: u32) {
+        let timer = table.timer_mut(index);
+        if timer.order.take().is_some() {
+            self.queues[timer.clock as usize].cancelled();
         }
-        if self.arrivals == u32::MAX {
-            self.renumber();
+    }
+
+    #[inline(always)]
+    fn next_order<P>(&mut self, table: &mut Table<P>) -> NonZeroU32 {
+        if self.arrivals == u32::MAX - 1 {
+            self.renumber(table);
         }
         self.arrivals += 1;
-        self.orders[slot as usize] = self.arrivals;
-        self.heaps[base as usize].push(Entry { deadline, order: self.arrivals, slot });
+        NonZeroU32::MIN.saturating_add(self.arrivals - 1)
     }
 
     /// Starts counting arrivals afresh, keeping their order.
     #[cold]
-    fn renumber(&mut self) {
-        [TimeBase::Monotonic, TimeBase::Wall].into_iter().for_each(|base| self.sweep(base));
-        let mut all: Vec<_> = self.heaps.iter_mut().flat_map(Heap::entries).collect();
-        all.sort_unstable_by_key(|entry| entry.order);
+    fn renumber<P>(&mut self, table: &mut Table<P>) {
+        let queues = self.queues.iter_mut().filter(|queue| queue.live > 0);
+        let mut all: Vec<_> =
+            queues.flat_map(|queue| queue.items_to_renumber(is_live(table))).collect();
+        all.sort_unstable_by_key(|item| item.order);
         self.arrivals = all.len() as u32;
-        for (order, entry) in (1..).zip(all) {
-            (entry.order, self.orders[entry.slot as usize]) = (order, order);
+        for (earlier, item) in (0..).zip(all) {
+            item.order = NonZeroU32::MIN.saturating_add(earlier);
+            table.timer_mut(item.index).order = Some(item.order);
         }
     }
 
-    #[inline]
-    pub(super) fn remove(&mut self, slot: u32, base: TimeBase) {
-        if std::mem::replace(&mut self.orders[slot as usize], NOT_QUEUED) == NOT_QUEUED {
-            return;
-        }
-        let (heap, stale) = (&mut self.heaps[base as usize], &mut self.stale[base as usize]);
-        if heap.first().is_some_and(|first| first.slot == slot) {
-            heap.remove_first();
-            let mut patience = heap.len() / 64 + SLACK;
-            while *stale > 0
-                && heap.first().is_some_and(|first| self.orders[first.slot as usize] != first.order)
-            {
-                // One sweep is quicker than taking off a long run of them.
-                if patience == 0 {
-                    return self.sweep(base);
-                }
-                heap.remove_first();
-                (*stale, patience) = (*stale - 1, patience - 1);
-            }
-        } else {
-            *stale += 1;
-        }
-        if *stale > heap.len() / 3 + SLACK {
-            self.sweep(base);
-        }
-    }
-
-    #[inline(never)]
-    fn sweep(&mut self, base: TimeBase) {
-        self.heaps[base as usize].retain(|entry| self.orders[entry.slot as usize] == entry.order);
-        self.stale[base as usize] = 0;
-    }
-
-    /// The timer that is soonest, or longest overdue, and how far off it is.
     #[inline(always)]
-    fn nearest(&self, time: &TimeSource) -> Option<(Nanos, TimeBase, Entry)> {
-        let first = |base: TimeBase| {
-            let entry = *self.heaps[base as usize].first()?;
-            let gap = match entry.deadline {
-                NEVER => NEVER,
-                // The wall clock is past its origin; C programs use that deadline for "at once".
-                0 if base == TimeBase::Wall && time.0.is_none() => Nanos::MIN,
-                // With one clock in use there is nothing to compare, so a glance may do.
-                deadline if !self.has(TimeBase::Monotonic) && time.wall_has_passed(deadline) => 0,
-                deadline => deadline.saturating_sub(time.read(base)),
-            };
-            Some((gap, base, entry))
-        };
-        match (first(TimeBase::Monotonic), first(TimeBase::Wall)) {
-            (Some(a), Some(b)) => Some(if (a.0, a.2.order) < (b.0, b.2.order) { a } else { b }),
-            (a, b) => a.or(b),
-        }
-    }
-
-    /// Takes off a timer that was due already when the clock was last read.
-    #[inline(always)]
-    pub(super) fn next_overdue(&mut self) -> Option<(u32, Nanos)> {
-        let &Entry { slot, deadline, .. } = self.heaps[TimeBase::Monotonic as usize].first()?;
-        (deadline <= self.reached? && !self.has(TimeBase::Wall)).then(|| {
-            self.remove(slot, TimeBase::Monotonic);
-            (slot, deadline)
-        })
+    pub(super) fn first<P>(&mut self, table: &Table<P>, clock: TimerClock) -> Option<Item> {
+        self.queues[clock as usize].first(is_live(table), |item| table.prefetch(item.index))
     }
 
     /// Whether a glance at the clock shows that no timer is due.
     #[inline(always)]
     pub(super) fn all_far_off(&self, time: &TimeSource) -> bool {
-        let [monotonic, wall] = &self.heaps;
-        monotonic.first().is_none_or(|first| time.is_far_from(TimeBase::Monotonic, first.deadline))
-            && wall.first().is_none_or(|first| time.is_far_from(TimeBase::Wall, first.deadline))
+        let is_far_off = |clock: TimerClock, reached: Option<Nanos>| {
+            let Queue { live, earliest: Item { deadline, .. }, .. } = self.queues[clock as usize];
+            live == 0 || Some(deadline) > reached && time.is_far_from(clock.base(), deadline)
+        };
+        is_far_off(TimerClock::Monotonic, self.reached) && is_far_off(TimerClock::Wall, Some(0))
     }
 
-    /// The slot of the first timer on one clock.
-    #[inline]
-    pub(super) fn first(&self, base: TimeBase) -> Option<u32> {
-        self.heaps[base as usize].first().map(|entry| entry.slot)
+    /// The timer that is soonest, or longest overdue, and how far off it is.
+    #[inline(always)]
+    fn nearest<P>(&mut self, table: &Table<P>, time: &TimeSource) -> Option<(Nanos, Item)> {
+        let (monotonic, wall) =
+            (self.first(table, TimerClock::Monotonic), self.first(table, TimerClock::Wall));
+        // With one clock in use there is nothing to compare, so it is enough to know that it is due.
+        let monotonic = monotonic.map(|item| match item.deadline {
+            NEVER => (NEVER, item),
+            deadline if wall.is_none() && Some(deadline) <= self.reached => (0, item),
+            deadline => {
+                let now = *self.reached.insert(time.read(TimerClock::Monotonic.base()));
+                (deadline.saturating_sub(now), item)
+            }
+        });
+        let wall = wall.map(|item| match item.deadline {
+            NEVER => (NEVER, item),
+            // The wall clock is past its origin; C programs use that deadline for "at once".
+            0 if time.0.is_none() => (Nanos::MIN, item),
+            deadline if monotonic.is_none() && time.wall_has_passed(deadline) => (0, item),
+            deadline => (deadline.saturating_sub(time.read(TimerClock::Wall.base())), item),
+        });
+        match (monotonic, wall) {
+            (Some(a), Some(b)) => Some(if (a.0, a.1.order) < (b.0, b.1.order) { a } else { b }),
+            (a, b) => a.or(b),
+        }
     }
 
     /// How long until a timer is due.
-    pub(super) fn gap(&self, time: &TimeSource) -> Nanos {
-        self.nearest(time).map_or(NEVER, |(gap, ..)| gap.max(0))
+    pub(super) fn gap<P>(&mut self, table: &Table<P>, time: &TimeSource) -> Nanos {
+        self.nearest(table, time).map_or(NEVER, |(gap, _)| gap.max(0))
     }
 
     #[inline(always)]
-    pub(super) fn next(&mut self, time: &TimeSource) -> Next {
-        match self.nearest(time) {
+    pub(super) fn next<P>(&mut self, table: &mut Table<P>, time: &TimeSource) -> Next {
+        let nearest = self.nearest(table, time);
+        self.take_if_due(table, nearest)
+    }
+
+    /// The same for the engine's own sleeps.
+    pub(super) fn next_sleep<P>(&mut self, table: &mut Table<P>) -> Next {
+        let first = self.first(table, TimerClock::System);
+        self.take_if_due(table, first.map(|item| (item.deadline.saturating_sub(real_time()), item)))
+    }
+
+    #[inline(always)]
+    fn take_if_due<P>(&mut self, table: &mut Table<P>, nearest: Option<(Nanos, Item)>) -> Next {
+        match nearest {
             None => Next::In(NEVER),
-            Some((gap, ..)) if gap > 0 => Next::In(gap),
-            Some((gap, base, Entry { slot, deadline, .. })) => {
-                if base == TimeBase::Monotonic {
-                    self.reached = deadline.checked_sub(gap).filter(|_| gap != Nanos::MIN);
-                }
-                self.remove(slot, base);
-                Next::Due { slot, deadline }
+            Some((gap, _)) if gap > 0 => Next::In(gap),
+            Some((_, Item { index, deadline, .. })) => {
+                self.dequeue(table, index);
+                Next::Due(table.token_at(index), deadline)
             }
         }
     }
@@ -181,46 +188,46 @@ impl Timers {
 mod tests {
     use super::*;
 
-    /// Adds, resets, cancels and fires at random, beside a sorted list.
-    fn agrees_with_a_list(first_arrival: u32, seed: u64) {
+    /// Adds, cancels and fires at random, beside a sorted list.
+    fn agrees_with_a_list(first_arrival: u32, deadline: fn(i64, &mut fastrand::Rng) -> Nanos) {
         let mut timers = Timers { arrivals: first_arrival, ..Timers::default() };
-        let (mut random, mut list) = (fastrand::Rng::with_seed(seed), Vec::<(Nanos, u32)>::new());
-        for step in 0..20_000 {
-            let slot = random.u32(..500);
-            if timers.contains(slot) {
-                timers.remove(slot, TimeBase::Wall);
-                list.retain(|&(_, listed)| listed != slot);
-            }
-            match random.u8(..8) {
-                0 if step % 4000 > 2000 => {
-                    let fired = match timers.next(&TimeSource::default()) {
-                        Next::Due { slot, deadline } => Some((deadline, slot)),
-                        Next::In(_) => None,
+        let (mut random, mut list) = (fastrand::Rng::with_seed(1), Vec::<(Nanos, u32)>::new());
+        let table = &mut Table::default();
+        for step in 0..40_000 {
+            let is_shrinking = step % 10_000 > 7000;
+            match random.u8(..if is_shrinking { 5 } else { 12 }) {
+                0 | 1 if !list.is_empty() => {
+                    timers.remove(table, list.remove(random.usize(..list.len())).1)
+                }
+                2 | 3 if !list.is_empty() => {
+                    let Next::Due(token, due) = timers.next(table, &TimeSource::default()) else {
+                        panic!("nothing is due at step {step}");
                     };
-                    assert_eq!(fired, (!list.is_empty()).then(|| list.remove(0)));
+                    assert_eq!((due, token.index), list.remove(0));
+                    timers.remove(table, token.index);
                 }
-                0 | 1 => {}
                 _ => {
-                    let deadline = random.i64(1..40);
-                    timers.insert(slot, TimeBase::Wall, deadline);
-                    list.insert(
-                        list.partition_point(|&(due, _)| due <= deadline),
-                        (deadline, slot),
-                    );
+                    let due = deadline(step, &mut random);
+                    let token = timers.add(table, TimerClock::Wall, due, (), Link::NONE);
+                    list.insert(list.partition_point(|it| it.0 <= due), (due, token.index));
                 }
             }
-            assert_eq!(timers.first(TimeBase::Wall), list.first().map(|&(_, slot)| slot));
-            assert!(timers.heaps[TimeBase::Wall as usize].len() <= 2 * (list.len() + SLACK));
+            if random.bool() {
+                let first = timers.first(table, TimerClock::Wall).map(|item| item.index);
+                assert_eq!(first, list.first().map(|it| it.1));
+            }
         }
     }
 
     #[test]
     fn timers_come_out_by_deadline_then_arrival_after_any_changes() {
-        agrees_with_a_list(0, 1);
+        agrees_with_a_list(0, |_, random| random.i64(1..40));
+        agrees_with_a_list(0, |step, random| step + random.i64(1..1000));
+        agrees_with_a_list(0, |step, _| 100_000 - step);
     }
 
     #[test]
     fn the_order_survives_running_out_of_arrival_numbers() {
-        agrees_with_a_list(u32::MAX - 3000, 2);
+        agrees_with_a_list(u32::MAX - 3000, |_, random| random.i64(1..40));
     }
 }

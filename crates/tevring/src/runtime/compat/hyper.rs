@@ -10,30 +10,46 @@
 
 use std::io;
 use std::net::Shutdown;
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use hyper::rt::{self, ReadBufCursor};
+use rustix::net::{RecvFlags, recv};
 
 use crate::callback::{Deadline, current};
-use crate::runtime::net::{TcpStream, UnixStream};
+use crate::runtime::net::{Target, TcpStream, UnixStream};
 use crate::runtime::task::{self, Owned};
 use crate::runtime::{time, with_current};
+
+impl Target for ReadBufCursor<'_> {
+    fn room(&mut self) -> usize {
+        self.remaining()
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> usize {
+        let count = bytes.len().min(self.remaining());
+        self.put_slice(&bytes[..count]);
+        count
+    }
+
+    #[allow(unsafe_code)]
+    fn receive(&mut self, socket: BorrowedFd<'_>) -> rustix::io::Result<usize> {
+        // SAFETY: the kernel only writes bytes, and we advance over no more than it has.
+        unsafe {
+            let count = recv(socket, self.as_mut(), RecvFlags::DONTWAIT)?.0.0.len();
+            self.advance(count);
+            Ok(count)
+        }
+    }
+}
 
 macro_rules! streams {
     ($($stream:ty),*) => {$(
         impl rt::Read for $stream {
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, mut buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
-                if buffer.remaining() == 0 {
-                    return Poll::Ready(Ok(()));
-                }
-                let take = |bytes: &[u8]| {
-                    let count = bytes.len().min(buffer.remaining());
-                    buffer.put_slice(&bytes[..count]);
-                    count
-                };
-                self.0.poll_take(cx, take).map_ok(drop)
+                self.0.poll_read(cx, &mut buffer).map_ok(drop)
             }
         }
 

@@ -73,12 +73,12 @@ impl File {
         while !is_shared && Rc::strong_count(&fd.0) > 1 {
             run(Pause::new()).await??;
         }
-        if let Some(errno) = fd.0.leftovers.take_error() {
+        if let Some(errno) = fd.0.unread.take_error() {
             return Err(errno.into());
         }
         match fd.into_fd() {
             Ok(fd) => Ok(fd.into()),
-            Err(fd) if is_shared || fd.0.leftovers.is_empty() => {
+            Err(fd) if is_shared || fd.0.unread.is_empty() => {
                 run(Install::new(&fd)).await?.map(Into::into)
             }
             Err(_) => {

@@ -8,12 +8,12 @@ use std::task::{Context, Poll, ready};
 use rustix::io::Errno;
 
 use crate::callback::Awaited;
-use crate::op::describe::Lane;
 use crate::op::internal::Turn;
+use crate::op::op_impl::OpQueue;
 use crate::op::{Operation, Read, read_now};
 use crate::resource::buffer::{Aligned, Bytes};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::leftovers::{Leftover, Received};
+use crate::resource::unread::{Received, UnreadItem};
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{buffers, context_is_gone, with_current};
 
@@ -61,7 +61,7 @@ impl Reading {
         }
         let needs_operation = fd.0.kind() == Kind::File
             || fd.0.raw() < 0
-            || !fd.0.leftovers.is_empty()
+            || !fd.0.unread.is_empty()
             || self.read.borrow().is_some();
         if needs_operation {
             self.poll_operation(fd, cx, target)
@@ -79,9 +79,10 @@ impl Reading {
         let room = target.len().min(buffers::LARGEST_PIECE);
         ready!(poll_allowance(cx, room));
         loop {
-            let has_waited = ready!(self.readable.poll(cx))?;
-            let may_try =
-                |ctx: &crate::Context| ctx.owns(fd) && !fd.is_closed() && is_clear(fd, Lane::Input);
+            let has_waited = ready!(self.readable.poll(cx, || Turn::to_read(fd)))?;
+            let may_try = |ctx: &crate::Context| {
+                ctx.owns(fd) && !fd.is_closed() && is_clear(fd, OpQueue::Input)
+            };
             if has_waited || with_current(may_try)? {
                 match read_now(fd, &mut target[..room]) {
                     None => return self.poll_operation(fd, cx, target),
@@ -89,7 +90,9 @@ impl Reading {
                     Some(result) => return Poll::Ready(result.map_err(Into::into)),
                 }
             }
-            self.readable.request(Turn::to_read(fd))?;
+            if !self.readable.is_requested() {
+                self.readable.request(Turn::to_read(fd))?;
+            }
         }
     }
 
@@ -113,7 +116,7 @@ impl Reading {
         let (head, rest) = piece.bytes().split_at(result?.min(target.len()));
         target[..head.len()].copy_from_slice(head);
         if !rest.is_empty() && !fd.0.position().is_some_and(|end| fd.0.rewind(end, rest.len())) {
-            fd.put_back(Leftover::Data(Received { bytes: rest.to_vec(), ..Received::default() }));
+            fd.put_back(UnreadItem::Data(Received { bytes: rest.to_vec(), ..Received::default() }));
         }
         let count = head.len();
         buffers::recycle(piece.into_memory());

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
 use crate::op::{Address, Connect, RecvMsg, SendMsg};
 use crate::resource::descriptor::Descriptor;
-use crate::resource::leftovers::Received;
+use crate::resource::unread::Received;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
@@ -32,7 +32,7 @@ async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, A
             // This future was not polled, so its datagram was left for others. Taking what is
             // left at once keeps one that is seldom polled from missing its turn each time.
             Err(_) => {
-                if let Some(kept) = socket.0.leftovers.take_data(target.len(), || true) {
+                if let Some(kept) = socket.0.unread.take_data(target.len(), || true) {
                     let Received { bytes, from, .. } = kept?;
                     return Ok((buffers::deliver(bytes, target), *from.unwrap_or_default()));
                 }
@@ -42,7 +42,7 @@ async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, A
 }
 
 fn received_ahead(socket: &Descriptor) -> Vec<(Vec<u8>, Address)> {
-    let kept = std::iter::from_fn(|| socket.0.leftovers.take_data(usize::MAX, || true)).flatten();
+    let kept = std::iter::from_fn(|| socket.0.unread.take_data(usize::MAX, || true)).flatten();
     kept.map(|datagram| (datagram.bytes, datagram.from.map(|from| *from).unwrap_or_default()))
         .collect()
 }

@@ -50,7 +50,7 @@ impl Listener {
 
     pub(super) fn into_std<L: From<OwnedFd>, S: From<OwnedFd>>(self) -> io::Result<(L, Vec<S>)> {
         self.accepting.take().into_iter().for_each(Awaited::collect);
-        let ahead = std::iter::from_fn(|| self.fd.0.leftovers.take_connection());
+        let ahead = std::iter::from_fn(|| self.fd.0.unread.take_connection());
         let ahead =
             ahead.map(|(connection, _)| super::release(connection)).collect::<io::Result<_>>()?;
         Ok((super::release(self.fd)?, ahead))

@@ -1,8 +1,7 @@
 //! Sockets for tasks, named and behaving like std's.
 //!
-//! Listeners run on multishot accept, and streams on multishot receive from a pool that the
-//! context shares, so an idle connection holds no buffer. Dropping an accept or a read loses
-//! nothing: what had arrived is there for the next call.
+//! An idle connection holds no buffer. Dropping an accept or a read loses nothing: what had arrived
+//! is there for the next call.
 //!
 //! A socket belongs to the context of the task that made it. Its methods take `&self`, so tasks
 //! can share one through an `Rc`.
@@ -28,6 +27,7 @@
 
 mod datagram;
 mod listener;
+mod reading;
 mod resolve;
 mod stream;
 mod tcp;
@@ -39,6 +39,8 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub use datagram::{UdpSocket, UnixDatagram};
 pub use listener::Incoming;
+#[cfg(feature = "hyper")]
+pub(super) use reading::Target;
 pub use resolve::ToSocketAddrs;
 pub use tcp::{TcpListener, TcpStream};
 pub use unix::{UnixListener, UnixStream};

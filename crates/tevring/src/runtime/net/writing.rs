@@ -10,9 +10,9 @@ use rustix::net::SendFlags;
 
 use crate::callback::Awaited;
 use crate::engine::Status;
-use crate::op::describe::Lane;
 use crate::op::internal::Turn;
-use crate::op::{Operation, Send};
+use crate::op::op_impl::OpQueue;
+use crate::op::{Operation, Send, Source};
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers::{self, piece_of};
 use crate::runtime::task::yield_now;
@@ -23,7 +23,7 @@ use crate::sys::SysResult;
 /// A stream's sending side.
 #[derive(Default)]
 pub(super) struct Output {
-    /// For writers that wait until the socket has room.
+    /// For callers of `poll_write` that wait until the socket has room.
     room: SharedTurn,
     flushing: SharedTurn,
     /// The send of a `write_all` that was dropped. It goes on, since half a piece would tear the stream.
@@ -38,7 +38,7 @@ pub(super) struct Output {
 #[inline]
 fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-    fd.with_fd(|fd| rustix::net::send(fd, piece, flags)).unwrap_or(Err(Errno::BADF))
+    fd.0.lend(|fd| rustix::net::send(fd, piece, flags)).unwrap_or(Err(Errno::BADF))
 }
 
 impl Output {
@@ -48,7 +48,7 @@ impl Output {
         let has_ended = |send: &mut Awaited| send.status().is_none_or(|it| it == Status::Finished);
         let ended = self.unfinished.borrow_mut().take_if(has_ended);
         drop(ended);
-        is_clear(fd, Lane::Output)
+        is_clear(fd, OpQueue::Output)
     }
 
     /// Sends what the socket has room for. While this is pending it has taken nothing.
@@ -61,7 +61,17 @@ impl Output {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(poll_allowance(cx, piece_of(bytes).len()));
-        self.poll_send(fd, cx, piece_of(bytes))
+        self.poll_send(fd, cx, &self.room, piece_of(bytes))
+    }
+
+    pub(super) async fn write(&self, fd: &Descriptor, bytes: &[u8]) -> io::Result<usize> {
+        let (room, piece) = (SharedTurn::default(), piece_of(bytes));
+        let count = poll_fn(|cx| self.poll_send(fd, cx, &room, piece)).await?;
+        // A caller that drops this while it yields must be able to count on the whole piece.
+        if count == piece.len() && !with_current(|ctx| ctx.charge(count))? {
+            yield_now().await;
+        }
+        Ok(count)
     }
 
     #[inline]
@@ -69,10 +79,11 @@ impl Output {
         &self,
         fd: &Descriptor,
         cx: &mut Context<'_>,
+        room: &SharedTurn,
         piece: &[u8],
     ) -> Poll<io::Result<usize>> {
         loop {
-            let has_waited = ready!(self.room.poll(cx))?;
+            let has_waited = ready!(room.poll(cx, || Turn::to_write(fd)))?;
             if has_waited || with_current(|ctx| ctx.owns(fd))? && self.is_clear(fd) {
                 match send_now(fd, piece) {
                     Ok(count) => return Poll::Ready(Ok(count)),
@@ -83,18 +94,22 @@ impl Output {
                     Err(errno) => _ = fd.keep_send_error(errno),
                 }
             }
-            self.room.request(Turn::to_write(fd))?;
+            if !room.is_requested() {
+                room.request(Turn::to_write(fd))?;
+            }
         }
     }
 
-    pub(super) async fn write(&self, fd: &Descriptor, bytes: &[u8]) -> io::Result<usize> {
-        let piece = piece_of(bytes);
-        let count = poll_fn(|cx| self.poll_send(fd, cx, piece)).await?;
-        // A caller that drops this while it yields must be able to count on the whole piece.
-        if count == piece.len() && !with_current(|ctx| ctx.charge(count))? {
-            yield_now().await;
+    /// Sends what the socket has room for, unless an operation would do better, and returns how much.
+    #[inline(always)]
+    fn try_at_once(&self, fd: &Descriptor, bytes: &[u8], copied: usize) -> io::Result<usize> {
+        if !(self.is_clear(fd)
+            && with_current(|ctx| ctx.should_send_at_once(fd, bytes.len(), copied))?)
+        {
+            return Ok(0);
         }
-        Ok(count)
+        // The operation meets any error again.
+        Ok(send_now(fd, bytes).inspect_err(|&errno| _ = fd.keep_send_error(errno)).unwrap_or(0))
     }
 
     #[inline]
@@ -105,24 +120,32 @@ impl Output {
         while !bytes.is_empty() {
             let mut piece = piece_of(bytes);
             bytes = &bytes[piece.len()..];
-            if self.is_clear(fd) && with_current(|ctx| ctx.should_send_at_once(fd, piece.len()))? {
-                // The operation meets any error again.
-                let sent = send_now(fd, piece).inspect_err(|&errno| _ = fd.keep_send_error(errno));
-                piece = &piece[sent.unwrap_or(0)..];
-            }
-            // A send stops short for an error, which the rest then meets.
-            while !piece.is_empty() {
-                let mut sending = self.submit(fd, piece)?;
-                piece = &piece[poll_fn(|cx| sending.poll(cx)).await?..];
+            piece = &piece[self.try_at_once(fd, piece, piece.len())?..];
+            if !piece.is_empty() {
+                let mut sending = self.submit(Send::new(fd, buffers::copy_of(piece)))?;
+                buffers::recycle(poll_fn(|cx| sending.poll(fd, cx)).await?);
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn submit(&self, fd: &Descriptor, piece: &[u8]) -> io::Result<Sending<'_>> {
-        let send =
-            with_current(|ctx| Awaited::operation(ctx, Send::new(fd, buffers::copy_of(piece))))?;
+    pub(super) async fn write_all_owned<B: Source>(
+        &self,
+        fd: &Descriptor,
+        buffer: B,
+    ) -> io::Result<B> {
+        let sent = self.try_at_once(fd, buffer.bytes(), 0)?;
+        if sent > 0 && sent == buffer.bytes().len() {
+            return Ok(buffer);
+        }
+        let mut sending = self.submit(Send::new(fd, buffer).after(sent))?;
+        poll_fn(|cx| sending.poll(fd, cx)).await
+    }
+
+    #[inline(always)]
+    fn submit(&self, send: Send<impl Source>) -> io::Result<Sending<'_>> {
+        let send = with_current(|ctx| Awaited::operation(ctx, send))?;
         self.submitted.set(self.submitted.get() + 1);
         Ok(Sending { output: self, send: Some(send), number: self.submitted.get() })
     }
@@ -136,16 +159,16 @@ impl Output {
                 self.flushing.request(Turn::after_writes(fd))?;
                 self.flushing_up_to.set(self.submitted.get());
             }
-            ready!(self.flushing.poll(cx))?;
+            ready!(self.flushing.poll(cx, || Turn::after_writes(fd)))?;
             self.ended.set(self.ended.get().max(self.flushing_up_to.get()));
         }
         let Some(send) = self.unfinished.take() else { return Poll::Ready(Ok(())) };
-        let Poll::Ready(Some(send)) = send.poll_finished::<Send<Vec<u8>>>(cx.waker()) else {
-            return Poll::Ready(Err(context_is_gone()));
-        };
-        Poll::Ready(match send.into_output() {
-            (Ok(count), piece) if count < piece.len() => Err(fd.cause_of(Errno::PIPE).into()),
-            (sent, _) => sent.map(drop),
+        Poll::Ready(match send.poll_outcome(cx.waker()) {
+            Poll::Ready(Some(Ok(true))) => Ok(()),
+            Poll::Ready(Some(outcome)) => {
+                Err(outcome.err().unwrap_or_else(|| fd.cause_of(Errno::PIPE)).into())
+            }
+            _ => Err(context_is_gone()),
         })
     }
 
@@ -164,16 +187,18 @@ struct Sending<'a> {
 }
 
 impl Sending<'_> {
-    #[inline]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let finished =
-            self.send.as_ref().map(|send| send.poll_finished::<Send<Vec<u8>>>(cx.waker()));
+    #[inline(always)]
+    fn poll<B: Source>(&mut self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<B>> {
+        let finished = self.send.as_ref().map(|send| send.poll_finished::<Send<B>>(cx.waker()));
         let finished = ready!(finished.unwrap_or(Poll::Ready(None)));
-        self.send = None;
+        if let Some(a) = self.send.take() {
+            Awaited::forget(a)
+        }
         self.output.ended.set(self.output.ended.get().max(self.number));
         let (sent, piece) = finished.ok_or_else(context_is_gone)?.into_output();
-        buffers::recycle(piece);
-        Poll::Ready(sent.and_then(buffers::progress))
+        // A send stops short only for an error, which it keeps.
+        let is_whole = sent? == piece.bytes().len();
+        Poll::Ready(if is_whole { Ok(piece) } else { Err(fd.cause_of(Errno::PIPE).into()) })
     }
 }
 

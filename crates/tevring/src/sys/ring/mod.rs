@@ -288,7 +288,7 @@ impl Ring {
     }
 
     /// Makes `counter`, an eventfd, readable whenever there are completions to fetch.
-    pub(crate) fn announce_on(&self, counter: impl AsFd) -> Result<()> {
+    pub(crate) fn register_cq_eventfd(&self, counter: impl AsFd) -> Result<()> {
         let mut fd = counter.as_fd().as_raw_fd();
         // SAFETY: the argument is one descriptor number.
         let registered = unsafe { self.register(RegisterEventfd, (&raw mut fd).cast(), 1) };

@@ -60,7 +60,15 @@ fn roster(terms: &Terms) -> Vec<Contender> {
         arguments: "echo --listen 127.0.0.1:0 --buffer-size {size} --buffers {buffers}".into(),
     };
     let tasks = Contender::built("async", Role::Ours, "tevring");
-    let mut roster = vec![callbacks, tasks, peer("tokio"), peer("libuv")];
+    let owned = Contender {
+        name: "async-owned".into(),
+        arguments: "--owned {task}".into(),
+        ..tasks.clone()
+    };
+    let mut roster = vec![callbacks, tasks];
+    // Only large messages are worth not copying.
+    roster.extend((terms.shape.size > 4096).then_some(owned));
+    roster.extend([peer("tokio"), peer("libuv")]);
     if !terms.ring_refused {
         // compio slows down badly when its pool runs dry, so it has a buffer for every connection.
         let connections = terms.shape.connections;

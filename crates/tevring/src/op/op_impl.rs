@@ -21,7 +21,7 @@ use crate::sys::ring::Sqe;
 
 /// The queue that an operation joins on its descriptor.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Lane {
+pub enum OpQueue {
     /// One at a time, so that what an abandoned one took can be put back in order.
     Input,
     /// One at a time, so that bytes keep their order.
@@ -51,13 +51,13 @@ pub enum Plan {
     /// For the `IOPOLL` ring.
     Polled(Sqe),
     Inline(SystemCall, CallFlags),
-    Pool(SystemCall),
+    Thread(SystemCall),
     /// The pool opens a FIFO again and again while that gives `ENXIO`, and is free in between.
-    PoolUntilReader(SystemCall),
+    ThreadUntilReader(SystemCall),
     Wait(Wait),
     WaitAtMost(Wait, Nanos),
     Sleep(Nanos),
-    /// Do nothing until it is nudged.
+    /// Do nothing until it is unparked.
     Park,
     /// Cancel the descriptor's other operations, and go on when the kernel has let go of it.
     Drain,
@@ -146,38 +146,38 @@ impl Common {
 /// # Safety
 ///
 /// Whatever a plan points to must stay valid, and be left alone, until its outcome has been
-/// absorbed. The engine keeps the operation at one address for that long. After the errors
-/// `ECANCELED`, `ETIMEDOUT` and `EBADF`, `absorb` must come to [`Progress::Done`].
-pub unsafe trait Describe: Any {
+/// taken in. The engine keeps the operation at one address for that long. After the errors
+/// `ECANCELED`, `ETIMEDOUT` and `EBADF`, `on_result` must come to [`Progress::Done`].
+pub unsafe trait OpImpl: Any {
     fn facts(&self) -> &'static Facts;
     fn common(&self) -> &Common;
     fn common_mut(&mut self) -> &mut Common;
     fn plan(&mut self, env: &mut Env<'_>) -> Plan;
 
-    fn absorb(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
+    fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         self.common_mut().result = outcome.result;
         Progress::Done
     }
 
-    fn lane(&self) -> Lane {
-        Lane::Free
+    fn queue(&self) -> OpQueue {
+        OpQueue::Free
     }
 
     fn second(&self) -> Option<&Descriptor> {
         None
     }
 
-    /// Its queue on the second descriptor. On its own target, only [`Lane::Free`] will do.
-    fn second_lane(&self) -> Lane {
-        Lane::Free
+    /// Its queue on the second descriptor. On its own target, only [`OpQueue::Free`] will do.
+    fn second_queue(&self) -> OpQueue {
+        OpQueue::Free
     }
 
-    /// What to wait for after `EAGAIN`, or `None` to absorb it.
+    /// What to wait for after `EAGAIN`, or `None` to take it as the result.
     fn blocked_on(&mut self) -> Option<Wait> {
-        match self.lane() {
-            Lane::Input => Some(Wait::READ),
-            Lane::Output => Some(Wait::WRITE),
-            Lane::Free => None,
+        match self.queue() {
+            OpQueue::Input => Some(Wait::READ),
+            OpQueue::Output => Some(Wait::WRITE),
+            OpQueue::Free => None,
         }
     }
 
@@ -202,9 +202,9 @@ pub unsafe trait Describe: Any {
     }
 
     /// Nobody wants the result: puts back what was taken from the descriptor.
-    fn dispose(&mut self) {}
+    fn put_back(&mut self) {}
 
-    /// Its result has not been taken, and the next operation in its lane goes on regardless.
+    /// Its result has not been taken, and the next operation in its queue goes on regardless.
     fn give_way(&mut self) {}
 
     /// Its memory has to be leaked, which need not keep its files open.
@@ -213,13 +213,13 @@ pub unsafe trait Describe: Any {
     }
 
     /// Ends with `errno`, whatever it had achieved.
-    fn disown(&mut self, errno: Errno) {
+    fn force_error(&mut self, errno: Errno) {
         self.common_mut().result = Err(errno);
     }
 }
 
-/// The methods of [`Describe`] that only name fields.
-macro_rules! described_by {
+/// The methods of [`OpImpl`] that only name fields.
+macro_rules! op_fields {
     (|$this:ident| $facts:expr) => {
         fn facts(&self) -> &'static super::Facts {
             let $this = self;
@@ -227,20 +227,20 @@ macro_rules! described_by {
         }
 
         #[inline]
-        fn common(&self) -> &super::describe::Common {
+        fn common(&self) -> &super::op_impl::Common {
             &self.common
         }
 
         #[inline]
-        fn common_mut(&mut self) -> &mut super::describe::Common {
+        fn common_mut(&mut self) -> &mut super::op_impl::Common {
             &mut self.common
         }
     };
     ($facts:ident) => {
-        described_by!(|_this| &$facts);
+        op_fields!(|_this| &$facts);
     };
 }
-pub(super) use described_by;
+pub(super) use op_fields;
 
 /// Makes operations of types whose result is only success or failure.
 macro_rules! without_output {
@@ -274,7 +274,7 @@ macro_rules! name_address {
     ($name:expr) => {
         match $name.address() {
             Some(address) => address,
-            None => return super::describe::Plan::Fail(rustix::io::Errno::INVAL),
+            None => return super::op_impl::Plan::Fail(rustix::io::Errno::INVAL),
         }
     };
 }

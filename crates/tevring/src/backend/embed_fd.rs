@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustix::event::epoll::{CreateFlags, create};
 
-use super::Poller;
+use super::poller::Poller;
 use crate::error::{Error, ErrorKind, Result};
 use crate::interest::Interest;
 use crate::sys::epoll::{Change, Epoll, control};
@@ -14,53 +14,55 @@ use crate::sys::fork::{self, Generation, PrivateFd};
 use crate::sys::{SysResult, notice};
 
 /// An epoll set of its own, so that the number outlasts any rebuilding of what is in it.
-pub(crate) struct Portal {
+pub(crate) struct EmbedFd {
     outer: OwnedFd,
     generation: Generation,
     inner: RefCell<Option<Rc<Epoll>>>,
-    announcer: RefCell<Option<Rc<PrivateFd>>>,
+    cq_eventfd: RefCell<Option<Rc<PrivateFd>>>,
 }
 
-impl Portal {
+impl EmbedFd {
     pub(crate) fn new(poller: &mut Poller) -> Result<Self> {
         let outer = create(CreateFlags::CLOEXEC).and_then(fork::above_stdio);
         let outer =
             outer.map_err(|errno| Error::os("embedding needs epoll: epoll_create1", errno))?;
-        poller.notice_fork();
         poller.set.require_epoll();
         // With deferred task work, a ring's own descriptor does not turn readable.
-        if poller.may_use_ring() && poller.announcer.is_none() {
-            let announcer = notice::counter().map_err(|errno| Error::os("eventfd", errno))?;
-            poller.driver.iter().try_for_each(|driver| driver.ring.announce_on(&announcer))?;
-            poller.announcer = Some(Rc::new(announcer));
+        if poller.may_use_ring() && poller.cq_eventfd.is_none() {
+            let cq_eventfd = notice::counter().map_err(|errno| Error::os("eventfd", errno))?;
+            poller
+                .driver
+                .iter()
+                .try_for_each(|driver| driver.ring.register_cq_eventfd(&cq_eventfd))?;
+            poller.cq_eventfd = Some(Rc::new(cq_eventfd));
         }
         Ok(Self {
             outer,
             generation: fork::generation(),
             inner: RefCell::default(),
-            announcer: RefCell::default(),
+            cq_eventfd: RefCell::default(),
         })
     }
 
-    /// Makes the portal unreadable as far as old news goes. A look for news must follow.
+    /// Makes it unreadable as far as old news goes. A look for news must follow.
     pub(crate) fn rewind(&self) -> Result<()> {
         if self.generation != fork::generation() {
             let error =
                 Error::new(ErrorKind::Closed, "the embedding belongs to the parent process");
             return Err(error.advise("call Context::embed again in the child"));
         }
-        self.announcer.borrow().iter().for_each(|announcer| notice::acknowledge(announcer));
+        self.cq_eventfd.borrow().iter().for_each(|cq_eventfd| notice::acknowledge(cq_eventfd));
         Ok(())
     }
 
-    /// Points the portal at the poller's present kernel objects.
+    /// Points it at the poller's present kernel objects.
     pub(crate) fn follow(&self, poller: &Poller) -> Result<()> {
         replace_member(self.outer.as_fd(), &mut self.inner.borrow_mut(), poller.set.epoll())
             .and_then(|()| {
                 replace_member(
                     self.outer.as_fd(),
-                    &mut self.announcer.borrow_mut(),
-                    poller.announcer.as_ref(),
+                    &mut self.cq_eventfd.borrow_mut(),
+                    poller.cq_eventfd.as_ref(),
                 )
             })
             .map_err(|errno| Error::os("epoll_ctl", errno))
@@ -88,7 +90,7 @@ fn replace_member<T: AsFd>(
     Ok(())
 }
 
-impl AsFd for Portal {
+impl AsFd for EmbedFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.outer.as_fd()
     }

@@ -25,24 +25,24 @@ pub(crate) struct Received {
 /// A connection, and its peer if that was asked for.
 type Accepted = (Descriptor, Option<Box<Address>>);
 
-pub(crate) enum Leftover {
+pub(crate) enum UnreadItem {
     Data(Received),
     Connection(Descriptor, Option<Box<Address>>),
 }
 
 /// It never holds more than one operation took, since the next one starts here.
 #[derive(Default)]
-pub(crate) struct Leftovers(RefCell<Option<Box<Kept>>>);
+pub(crate) struct Unread(RefCell<Option<Box<Kept>>>);
 
 /// Few descriptors ever have any.
 struct Kept {
-    queue: VecDeque<Leftover>,
+    queue: VecDeque<UnreadItem>,
     /// One that the kernel reports only once, and has reported to a call that could not pass it on.
     error: Option<Errno>,
     generation: Generation,
 }
 
-impl Leftovers {
+impl Unread {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         // In a child, they are the parent's to consume.
@@ -75,20 +75,20 @@ impl Leftovers {
         }
     }
 
-    /// Makes `leftover` the next thing to be taken.
-    pub(super) fn put_back(&self, leftover: Leftover) {
-        self.change(|kept| kept.queue.push_front(leftover));
+    /// Makes `item` the next thing to be taken.
+    pub(super) fn put_back(&self, item: UnreadItem) {
+        self.change(|kept| kept.queue.push_front(item));
     }
 
     /// The next connection.
     #[inline]
     pub(crate) fn take_connection(&self) -> Option<Accepted> {
         loop {
-            match self.take_if(|next| !matches!(next, Leftover::Data(_)))? {
+            match self.take_if(|next| !matches!(next, UnreadItem::Data(_)))? {
                 // A direct one goes with its ring.
-                Leftover::Connection(connection, _) if connection.is_closed() => {}
-                Leftover::Connection(connection, peer) => return Some((connection, peer)),
-                Leftover::Data(_) => return None,
+                UnreadItem::Connection(connection, _) if connection.is_closed() => {}
+                UnreadItem::Connection(connection, peer) => return Some((connection, peer)),
+                UnreadItem::Data(_) => return None,
             }
         }
     }
@@ -107,8 +107,8 @@ impl Leftovers {
             return None;
         }
         let is_message = is_message();
-        let Some(Leftover::Data(mut received)) =
-            self.take_if(|next| matches!(next, Leftover::Data(_)))
+        let Some(UnreadItem::Data(mut received)) =
+            self.take_if(|next| matches!(next, UnreadItem::Data(_)))
         else {
             return is_message.then(|| self.take_error())?.map(Err);
         };
@@ -116,7 +116,7 @@ impl Leftovers {
         if rest.len() > room && !is_message {
             let (bytes, fds) = (rest[..room].to_vec(), std::mem::take(&mut received.fds));
             let head = Received { bytes, from: received.from.clone(), fds, taken: 0, ..received };
-            self.put_back(Leftover::Data(Received {
+            self.put_back(UnreadItem::Data(Received {
                 taken: received.taken + room,
                 cut: 0,
                 ..received
@@ -130,7 +130,7 @@ impl Leftovers {
     }
 
     #[inline]
-    fn take_if(&self, wanted: impl FnOnce(&Leftover) -> bool) -> Option<Leftover> {
+    fn take_if(&self, wanted: impl FnOnce(&UnreadItem) -> bool) -> Option<UnreadItem> {
         if self.is_empty() {
             return None;
         }

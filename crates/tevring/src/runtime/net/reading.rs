@@ -1,0 +1,316 @@
+//! Reading from a stream.
+//!
+//! On the ring, a multishot receive fills buffers ahead of the reads. Without it, each read asks the
+//! socket itself, straight into the caller's memory, and a watch says when to ask again.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::task::{Context, Poll, ready};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
+
+use crate::callback::Awaited;
+use crate::engine::Ownership;
+use crate::interest::Interest;
+use crate::op::{RecvMany, Shot};
+use crate::resource::buffer::Buffer;
+use crate::resource::descriptor::Descriptor;
+use crate::runtime::buffers::LARGEST_PIECE;
+use crate::runtime::turns::{allowance, poll_allowance};
+use crate::runtime::{context_is_gone, with_current};
+use crate::sys::SysResult;
+
+/// What a read fills.
+pub(crate) trait Target {
+    /// How much a receive may bring.
+    fn room(&mut self) -> usize;
+    /// Takes as many of `bytes` as fit.
+    fn put(&mut self, bytes: &[u8]) -> usize;
+    /// Receives without waiting.
+    fn receive(&mut self, socket: BorrowedFd<'_>) -> SysResult<usize>;
+}
+
+impl Target for [u8] {
+    #[inline]
+    fn room(&mut self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) -> usize {
+        let count = bytes.len().min(self.len());
+        self[..count].copy_from_slice(&bytes[..count]);
+        count
+    }
+
+    #[inline]
+    fn receive(&mut self, socket: BorrowedFd<'_>) -> SysResult<usize> {
+        recv(socket, self, RecvFlags::DONTWAIT).map(|(count, _)| count)
+    }
+}
+
+/// It grows.
+impl Target for Vec<u8> {
+    fn room(&mut self) -> usize {
+        self.reserve(4096);
+        self.capacity() - self.len()
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> usize {
+        self.extend_from_slice(bytes);
+        bytes.len()
+    }
+
+    fn receive(&mut self, socket: BorrowedFd<'_>) -> SysResult<usize> {
+        recv(socket, spare_capacity(self), RecvFlags::DONTWAIT).map(|(count, _)| count)
+    }
+}
+
+#[derive(Default)]
+enum Source {
+    #[default]
+    Undecided,
+    Ring(Awaited),
+    Socket(Socket),
+}
+
+#[derive(Default)]
+struct Socket {
+    /// Made by the first read that has to wait.
+    watch: Option<Awaited>,
+    /// The last receive left nothing. If it did after all, the watch says so.
+    is_drained: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// Bytes that have been received, and come first.
+    unread: Option<Buffer>,
+    source: Source,
+}
+
+/// A stream's receiving side.
+#[derive(Default)]
+pub(super) struct Input(RefCell<State>);
+
+impl Input {
+    /// 0 is the end of the stream.
+    #[inline]
+    pub(super) fn poll_read(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        target: &mut (impl Target + ?Sized),
+    ) -> Poll<io::Result<usize>> {
+        let State { unread, source } = &mut *self.0.borrow_mut();
+        let buffer = match unread.take() {
+            Some(buffer) => buffer,
+            None => match source.decide(fd)? {
+                Source::Socket(socket) => {
+                    ready!(socket.poll_ready(fd, cx))?;
+                    return socket.poll_receive(fd, cx, target);
+                }
+                source => match ready!(source.poll_ring(fd, cx))? {
+                    Some(buffer) => buffer,
+                    None => return Poll::Ready(Ok(0)),
+                },
+            },
+        };
+        let count = target.put(&buffer);
+        *unread = buffer.after(count);
+        Poll::Ready(Ok(count))
+    }
+
+    #[inline]
+    pub(super) fn poll_buffer(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Option<Buffer>>> {
+        let State { unread, source } = &mut *self.0.borrow_mut();
+        let mut buffer = match unread.take() {
+            None => ready!(source.poll_buffer(fd, cx))?,
+            unread => unread,
+        };
+        // A caller that keeps many must not stop the stream.
+        buffer.iter_mut().for_each(|buffer| buffer.held = None);
+        Poll::Ready(Ok(buffer))
+    }
+
+    pub(super) async fn read_exact(&self, fd: &Descriptor, target: &mut [u8]) -> io::Result<()> {
+        /// Puts back what it has, unless that is everything.
+        struct Gathered<'a>(&'a Input, &'a mut [u8], usize);
+        impl Drop for Gathered<'_> {
+            fn drop(&mut self) {
+                if (1..self.1.len()).contains(&self.2) {
+                    self.0.put_back(&self.1[..self.2]);
+                }
+            }
+        }
+        if target.is_empty() {
+            allowance().await;
+        }
+        // One that is retried under a timeout would copy all that it has, each time.
+        poll_fn(|cx| self.poll_top_up(fd, cx, target.len())).await?;
+        let mut gathered = Gathered(self, target, 0);
+        while gathered.2 < gathered.1.len() {
+            match poll_fn(|cx| self.poll_read(fd, cx, &mut gathered.1[gathered.2..])).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => gathered.2 += count,
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds to a long run of unread bytes until there are `wanted`.
+    #[inline]
+    fn poll_top_up(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        wanted: usize,
+    ) -> Poll<io::Result<()>> {
+        const LONG: usize = 32 << 10;
+        let State { unread, source } = &mut *self.0.borrow_mut();
+        while unread.as_ref().is_some_and(|unread| (LONG..wanted).contains(&unread.len())) {
+            let more = ready!(source.poll_buffer(fd, cx))?.ok_or(io::ErrorKind::UnexpectedEof)?;
+            *unread = unread.take().map(|unread| unread.joined(&more));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn put_back(&self, bytes: &[u8]) {
+        let mut state = self.0.borrow_mut();
+        state.unread = Some(Buffer::on_heap(
+            [bytes, state.unread.as_deref().unwrap_or_default()].concat(),
+            None,
+        ));
+        state.source.awaited().inspect(|other_readers| other_readers.notify());
+    }
+
+    /// Lets go of the socket, and gives the bytes that had been received and not read.
+    pub(super) fn collect(self, fd: &Descriptor) -> io::Result<Vec<u8>> {
+        let State { unread, source } = self.0.into_inner();
+        let mut ahead = unread.as_deref().unwrap_or_default().to_vec();
+        if let Source::Ring(receiving) = source {
+            receiving.collect();
+        }
+        while let Some(received) = fd.0.unread.take_data(usize::MAX, || false) {
+            ahead.extend(received?.bytes);
+        }
+        // The socket gives an error only once, and we may have taken it.
+        fd.unless_broken(Ok(0))?;
+        Ok(ahead)
+    }
+}
+
+impl Source {
+    #[inline(always)]
+    fn decide(&mut self, fd: &Descriptor) -> io::Result<&mut Self> {
+        if let Self::Undecided = self {
+            *self = with_current(|ctx| Self::new(ctx, fd))??;
+        }
+        Ok(self)
+    }
+
+    fn new(ctx: &crate::Context, fd: &Descriptor) -> crate::Result<Self> {
+        // The operation is also what fails for another context's socket.
+        if ctx.owns(fd) && !ctx.has_ring() {
+            return Ok(Self::Socket(Socket::default()));
+        }
+        Ok(Self::Ring(Awaited::operation(
+            ctx,
+            RecvMany::new(fd, ctx.stream_pool()?).reading_ahead(),
+        )))
+    }
+
+    fn awaited(&self) -> Option<&Awaited> {
+        match self {
+            Self::Undecided => None,
+            Self::Ring(receiving) => Some(receiving),
+            Self::Socket(socket) => socket.watch.as_ref(),
+        }
+    }
+
+    #[inline]
+    fn poll_buffer(
+        &mut self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Option<Buffer>>> {
+        let Self::Socket(socket) = self.decide(fd)? else { return self.poll_ring(fd, cx) };
+        ready!(socket.poll_ready(fd, cx))?;
+        let mut buffer = with_current(|ctx| ctx.stream_buffer())??;
+        let count = ready!(socket.poll_receive(fd, cx, &mut *buffer))?;
+        buffer.set_len(count);
+        Poll::Ready(Ok((count > 0).then_some(buffer)))
+    }
+
+    #[inline]
+    fn poll_ring(
+        &mut self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Option<Buffer>>> {
+        let end = loop {
+            let shot = self.awaited().map(|receiving| receiving.poll_shot::<RecvMany>(cx.waker()));
+            match ready!(shot.unwrap_or(Poll::Ready(None))) {
+                Some(Shot::Item(buffer)) => return Poll::Ready(Ok(Some(buffer))),
+                Some(Shot::Stalled(_)) => {}
+                Some(Shot::End(end)) => break end,
+                None => break Err(context_is_gone()),
+            }
+        };
+        *self = Self::Undecided;
+        end?;
+        Poll::Ready(fd.unless_broken(Ok(0)).map(|_| None).map_err(Into::into))
+    }
+}
+
+impl Socket {
+    #[inline(always)]
+    fn poll_ready(&mut self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.is_drained {
+            return Poll::Ready(Ok(()));
+        }
+        let watch = match &self.watch {
+            Some(watch) => watch,
+            None => self.watch.insert(with_current(|ctx| match ctx.owns(fd) {
+                true => Ok(Awaited::watch(ctx, fd.0.raw(), Ownership::Task, Interest::READ)?),
+                false => io::Result::Err(Errno::BADF.into()),
+            })??),
+        };
+        let ready = ready!(watch.poll_ready(cx.waker()));
+        self.is_drained = false;
+        if ready.is_none() {
+            self.watch = None;
+            return Poll::Ready(Err(context_is_gone()));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline(always)]
+    fn poll_receive(
+        &mut self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        target: &mut (impl Target + ?Sized),
+    ) -> Poll<io::Result<usize>> {
+        let room = target.room();
+        loop {
+            ready!(poll_allowance(cx, room.min(LARGEST_PIECE)));
+            match fd.0.lend(|socket| target.receive(socket)).unwrap_or(Err(Errno::BADF)) {
+                Err(Errno::AGAIN | Errno::INTR) => self.is_drained = true,
+                result => {
+                    self.is_drained = result.is_ok_and(|count| (1..room).contains(&count));
+                    return Poll::Ready(fd.unless_broken(result).map_err(Into::into));
+                }
+            }
+            ready!(self.poll_ready(fd, cx))?;
+        }
+    }
+}
