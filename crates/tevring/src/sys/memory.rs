@@ -84,6 +84,11 @@ thread_local! {
     static SPARES: RefCell<Spares> = const { RefCell::new(Spares([const { Vec::new() }; CLASSES])) };
 }
 
+/// Frees the blocks that this thread keeps.
+pub(crate) fn free_spares() {
+    let _ = SPARES.try_with(|spares| spares.replace(Spares([const { Vec::new() }; CLASSES])));
+}
+
 #[inline]
 fn class_of(layout: Layout) -> Option<usize> {
     let class =

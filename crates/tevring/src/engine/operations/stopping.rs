@@ -11,7 +11,7 @@ use crate::engine::state::Core;
 use crate::op::env::Registry;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::ring::{OPERATION, Sqe};
-use crate::sys::{SysResult, fork};
+use crate::sys::{SysResult, fork, memory};
 use crate::table::{Ownership, Pause, Record, Stage};
 
 /// Marks the completion of a cancel, rather than of its target.
@@ -254,6 +254,7 @@ impl<P: Payload> Core<P> {
             ring.drop_file_table();
         }
         self.begin_epoch();
+        memory::free_spares();
     }
 
     fn is_using_threads(&self) -> bool {
