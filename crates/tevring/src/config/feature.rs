@@ -68,7 +68,7 @@ features! {
     EpollPwait2, "epoll_pwait2", "5.11", "epoll takes sub-millisecond timeouts";
 }
 
-super::named_choice!(Feature, "feature");
+super::choice::named_choice!(Feature, "feature");
 
 /// Some features.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

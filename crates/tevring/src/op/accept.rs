@@ -1,16 +1,18 @@
 //! Accepting connections, one or many.
 
-use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Readiness;
 use super::close::INSTALL;
 use super::env::{Destination, Env, made};
-use super::net::{Backoff, unblocked};
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
+use super::multishot::Shots;
+use super::net::unblocked;
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -18,9 +20,10 @@ use crate::resource::unread::UnreadItem;
 use crate::sys::call::{address, listen_backlog};
 use crate::sys::ring::Sqe;
 
-pub(super) const ACCEPT: Facts = Facts::new("Accept", 13, "5.11", Readiness);
-pub(super) const ACCEPT_MANY: Facts =
-    Facts::new("AcceptMany", 13, "5.19", Readiness).needing(Feature::MultishotAccept).multishot();
+pub(super) const ACCEPT: Facts = Facts::new("Accept", IoringOp::Accept, "5.11", Readiness);
+pub(super) const ACCEPT_MANY: Facts = Facts::new("AcceptMany", IoringOp::Accept, "5.19", Readiness)
+    .needing(Feature::MultishotAccept)
+    .multishot();
 
 const MULTISHOT: u16 = 1;
 
@@ -133,55 +136,6 @@ impl Operation for Accept {
 
     fn into_output(self) -> Self::Output {
         made(&self.common, self.connection.map(|connection| (connection, self.peer)))
-    }
-}
-
-/// A multishot operation's results that its handler has yet to see.
-pub(super) struct Shots<T> {
-    /// An error is a shortage.
-    queue: VecDeque<Result<T, Errno>>,
-    stalled: bool,
-}
-
-impl<T> Shots<T> {
-    pub(super) fn new() -> Self {
-        Self { queue: VecDeque::new(), stalled: false }
-    }
-
-    #[inline]
-    pub(super) fn push(&mut self, item: T, env: &mut Env<'_>) {
-        // Most never hold a second item, and there may be very many of them.
-        self.queue.reserve_exact(usize::from(self.queue.capacity() == 0));
-        self.queue.push_back(Ok(item));
-        self.stalled = false;
-        env.shots += 1;
-    }
-
-    /// Reports a shortage, unless it is the one last reported.
-    pub(super) fn stall(&mut self, errno: Errno, env: &mut Env<'_>) {
-        if !std::mem::replace(&mut self.stalled, true) {
-            self.queue.push_back(Err(errno));
-            env.shots += 1;
-        }
-    }
-
-    #[inline]
-    pub(super) fn next(&mut self, common: &Common) -> Shot<T> {
-        match self.queue.pop_front() {
-            Some(Ok(item)) => Shot::Item(item),
-            Some(Err(errno)) => Shot::Stalled(errno.into()),
-            None => Shot::End(common.count().map(drop)),
-        }
-    }
-
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.queue.len()
-    }
-
-    /// Takes the items out, newest first.
-    pub(super) fn unwind(&mut self) -> impl Iterator<Item = T> {
-        self.queue.drain(..).rev().flatten()
     }
 }
 

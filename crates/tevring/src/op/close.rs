@@ -4,20 +4,24 @@ use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 use rustix::net::sockopt::socket_linger;
 
 use super::Fallback::{Inline, ReadinessOrPool};
 use super::env::{Env, made};
-use super::op_impl::{Common, OpImpl, Outcome, Plan, Progress, op_fields, without_output};
+use super::op_impl::{OpImpl, op_fields};
+use super::operation::without_output;
+use super::plan::{Common, Outcome, Plan, Progress};
 use super::{Facts, Operation, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::CallFlags;
 use crate::sys::ring::Sqe;
 
-pub(super) const CLOSE: Facts = Facts::new("Close", 19, "5.11", ReadinessOrPool).unstoppable();
-pub(super) const INSTALL: Facts =
-    Facts::new("Install", 54, "6.15", Inline).needing(Feature::DirectDescriptors);
+pub(super) const CLOSE: Facts =
+    Facts::new("Close", IoringOp::Close, "5.11", ReadinessOrPool).unstoppable();
+pub(super) const INSTALL: Facts = Facts::new("Install", IoringOp::FixedFdInstall, "6.15", Inline)
+    .needing(Feature::DirectDescriptors);
 
 /// Cancels a descriptor's other operations, waits for them, and closes it for all its clones.
 ///

@@ -8,7 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use rustix::io::Errno;
 
 use super::env::Env;
-use super::op_impl::{Common, OpImpl, OpQueue, Plan, Wait, op_fields};
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Common, OpQueue, Plan, Wait};
 use super::{Facts, Fallback, Operation, SystemCall};
 use crate::interest::Interest;
 use crate::resource::descriptor::Descriptor;
@@ -195,7 +196,7 @@ unsafe impl<D: Definition> OpImpl for Custom<D> {
         let in_ring = request.and_then(|request| {
             let RingRequest { opcode, ioprio, off, addr, len, op_flags, addr3 } = request;
             let request = Sqe { ioprio, off, addr, len, op_flags, addr3, ..Sqe::default() };
-            env.in_ring(&Facts::new("Custom", opcode, "", Fallback::Pool), &self.common, request)
+            env.in_ring(&Facts { ring: Some((opcode, "")), ..CUSTOM }, &self.common, request)
         });
         in_ring.map(Plan::Ring).unwrap_or_else(|| {
             let fd = self.common.raw() as RawFd;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use slab::Slab;
 
 use super::facts::{Facts, Fallback};
-use super::op_impl::{Common, Plan};
+use super::plan::{Common, Plan};
 use crate::config::{Config, Feature};
 use crate::resource::ReleaseQueue;
 use crate::resource::descriptor::{Descriptor, Kind};

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rustix::io_uring::IoringOp;
+
 use crate::config::Feature;
 use crate::sys::ring::Ring;
 
@@ -33,7 +35,7 @@ impl fmt::Display for Fallback {
 /// One operation's row in [`SUPPORT`](super::SUPPORT).
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
-    name: &'static str,
+    pub(super) name: &'static str,
     /// The opcode, and the first kernel with the form that we use.
     pub(crate) ring: Option<(u8, &'static str)>,
     pub(crate) feature: Option<Feature>,
@@ -63,11 +65,11 @@ impl Facts {
 
     pub(super) const fn new(
         name: &'static str,
-        opcode: u8,
+        opcode: IoringOp,
         kernel: &'static str,
         fallback: Fallback,
     ) -> Self {
-        Self { ring: Some((opcode, kernel)), ..Self::without_opcode(name, fallback) }
+        Self { ring: Some((opcode as u8, kernel)), ..Self::without_opcode(name, fallback) }
     }
 
     pub(super) const fn needing(self, feature: Feature) -> Self {

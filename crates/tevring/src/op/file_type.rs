@@ -6,17 +6,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FileType, Statx, StatxFlags};
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
-use super::SystemCall;
+use super::Fallback::Pool;
 use super::env::Env;
-use super::op_impl::{Common, Outcome, Plan};
-use super::open::OPEN_RESOLVING;
+use super::plan::{Common, Outcome, Plan};
 use super::stat::plan_statx;
+use super::{Facts, SystemCall};
 use crate::sys::SysResult;
 use crate::sys::call::address;
 use crate::sys::file::identify;
 use crate::sys::fork::PrivateFd;
 use crate::sys::ring::Sqe;
+
+pub(super) const OPEN_RESOLVING: Facts =
+    Facts::new("Open::resolve", IoringOp::Openat2, "5.11", Pool).refusing_direct();
 
 static HAS_OPENAT2: AtomicBool = AtomicBool::new(true);
 

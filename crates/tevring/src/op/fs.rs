@@ -3,24 +3,26 @@
 use std::path::Path;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::env::Env;
-use super::op_impl::{
-    Common, Name, OpImpl, Outcome, Plan, Progress, name_address, op_fields, without_output,
-};
+use super::op_impl::{Name, OpImpl, name_address, op_fields};
+use super::operation::without_output;
+use super::plan::{Common, Outcome, Plan, Progress};
 use super::{Facts, SystemCall};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::ring::Sqe;
 
-pub(super) const FSYNC: Facts = Facts::new("Fsync", 3, "5.11", Pool);
-pub(super) const FALLOCATE: Facts = Facts::new("Fallocate", 17, "5.11", Pool).changing_files();
+pub(super) const FSYNC: Facts = Facts::new("Fsync", IoringOp::Fsync, "5.11", Pool);
+pub(super) const FALLOCATE: Facts =
+    Facts::new("Fallocate", IoringOp::Fallocate, "5.11", Pool).changing_files();
 pub(super) const RENAME: Facts =
-    Facts::new("Rename", 35, "5.11", Pool).refusing_direct().changing_files();
+    Facts::new("Rename", IoringOp::Renameat, "5.11", Pool).refusing_direct().changing_files();
 pub(super) const UNLINK: Facts =
-    Facts::new("Unlink", 36, "5.11", Pool).refusing_direct().changing_files();
+    Facts::new("Unlink", IoringOp::Unlinkat, "5.11", Pool).refusing_direct().changing_files();
 pub(super) const MKDIR: Facts =
-    Facts::new("Mkdir", 37, "5.15", Pool).refusing_direct().changing_files();
+    Facts::new("Mkdir", IoringOp::Mkdirat, "5.15", Pool).refusing_direct().changing_files();
 
 macro_rules! relative_to {
     ($($operation:ty),*) => {$(

@@ -6,9 +6,9 @@ use rustix::io::Errno;
 
 use super::Fallback::{Pool, Readiness};
 use super::env::Env;
-use super::op_impl::{
-    Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields, without_output,
-};
+use super::op_impl::{OpImpl, op_fields};
+use super::operation::without_output;
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::call::CallFlags;

@@ -5,29 +5,27 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Readiness;
 use super::env::{Env, made};
-use super::net::Backoff;
 use super::net::send_flags;
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
-use super::read::{keep_receive_error, was_empty_message};
-use super::write::{Written, keep_send_error};
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
+use super::read::was_empty_message;
+use super::transfer::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::unread::{Received, UnreadItem};
-use crate::sys::call::{CallFlags, address};
+use crate::sys::call::{CallFlags, Span, address};
 use crate::sys::ring::Sqe;
 
-pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", 9, "5.11", Readiness);
-pub(super) const RECV_MSG: Facts = Facts::new("RecvMsg", 10, "5.11", Readiness);
+pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", IoringOp::Sendmsg, "5.11", Readiness);
+pub(super) const RECV_MSG: Facts = Facts::new("RecvMsg", IoringOp::Recvmsg, "5.11", Readiness);
 
 /// The kernel's limit on descriptors in one message.
 const MOST_FDS: usize = 253;
-
-/// `struct iovec`.
-pub(super) type Span = [usize; 2];
 
 /// The kernel's `struct user_msghdr`.
 #[derive(Default)]
@@ -199,7 +197,7 @@ unsafe impl<B: Source> OpImpl for SendMsg<B> {
     fn put_back(&mut self) {
         // A Unix socket refuses for the address in hand.
         if self.to.family() != libc::AF_UNIX {
-            keep_send_error(&self.common);
+            self.common.keep_send_error();
         }
     }
 
@@ -357,7 +355,7 @@ unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
                     cut: self.header.flags,
                     taken: 0,
                 })),
-            _ => keep_receive_error(&self.common),
+            _ => self.common.keep_receive_error(),
         }
     }
 

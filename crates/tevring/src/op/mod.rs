@@ -21,7 +21,6 @@
 #![allow(unsafe_code)]
 
 mod accept;
-mod chain;
 mod close;
 mod custom;
 pub(crate) mod env;
@@ -30,9 +29,12 @@ mod file_type;
 mod fs;
 pub(crate) mod internal;
 mod message;
+mod multishot;
 mod net;
 pub(crate) mod op_impl;
 pub(crate) mod open;
+mod operation;
+pub(crate) mod plan;
 mod read;
 mod recv_many;
 mod splice;
@@ -42,20 +44,19 @@ mod unblocking;
 mod write;
 mod xattr;
 
-use std::io;
-
 pub use crate::resource::buffer::{Sink, Source};
 pub use crate::sys::address::Address;
 pub use crate::sys::call::SystemCall;
 pub use accept::{Accept, AcceptMany};
-pub use chain::Chain;
 pub use close::{Close, Install};
 pub use custom::{Custom, Definition, RingRequest};
 pub use facts::{Facts, Fallback};
 pub use fs::{Fallocate, Fsync, Mkdir, Rename, Unlink};
 pub use message::{Message, RecvMsg, SendMsg};
+pub use multishot::{Multishot, Shot};
 pub use net::{Connect, Recv, Send, Shutdown, Socket};
 pub use open::Open;
+pub use operation::{Chain, Done, Operation};
 pub(crate) use read::read_now;
 pub use read::{Read, ReadVectored};
 pub use recv_many::RecvMany;
@@ -63,61 +64,6 @@ pub use splice::Splice;
 pub use stat::{Metadata, Statx};
 pub use write::{Write, WriteVectored};
 pub use xattr::{GetXattr, ListXattr, RemoveXattr, SetXattr};
-
-use op_impl::OpImpl;
-
-/// How many bytes moved, and the buffer.
-pub type Done<B> = (io::Result<usize>, B);
-
-/// An operation with one result. To define your own, see [`Definition`].
-pub trait Operation: OpImpl + Sized {
-    /// What its handler is given.
-    type Output;
-
-    #[doc(hidden)]
-    fn into_output(self) -> Self::Output;
-
-    /// Runs `next` after this one. If this one fails, `next` ends with `ECANCELED`.
-    fn then<B: Operation>(self, next: B) -> Chain<Self, B> {
-        Chain::new(self, next, false)
-    }
-
-    /// Runs `next` after this one, even if this one fails.
-    fn then_always<B: Operation>(self, next: B) -> Chain<Self, B> {
-        Chain::new(self, next, true)
-    }
-}
-
-/// An operation that goes on giving results. It arms itself again whenever the kernel stops it.
-pub trait Multishot: OpImpl + Sized {
-    /// One result.
-    type Item;
-
-    #[doc(hidden)]
-    fn next_shot(&mut self) -> Shot<Self::Item>;
-
-    #[doc(hidden)]
-    fn has_shot(&self) -> bool;
-
-    /// Whether it has stopped until an item is taken.
-    #[doc(hidden)]
-    fn is_full(&self) -> bool {
-        false
-    }
-}
-
-/// One call of a [`Multishot`] operation's handler.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Shot<T> {
-    /// A connection, or a buffer of data.
-    Item(T),
-    /// It is out of descriptors (`EMFILE`), table slots (`ENFILE`), buffers (`ENOBUFS`) or memory.
-    /// Nothing is lost, and it goes on by itself when it can. This comes once for each shortage.
-    Stalled(io::Error),
-    /// The last call: `Ok` at the end of the stream, or `ECANCELED` after a cancel.
-    End(io::Result<()>),
-}
 
 /// Every operation's facts.
 ///
@@ -139,7 +85,7 @@ pub const SUPPORT: &[Facts] = &[
     message::RECV_MSG,
     net::SHUTDOWN,
     open::OPEN,
-    open::OPEN_RESOLVING,
+    file_type::OPEN_RESOLVING,
     close::CLOSE,
     close::INSTALL,
     read::READ,

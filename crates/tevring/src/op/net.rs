@@ -3,29 +3,29 @@
 use std::io;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::{Inline, Readiness};
 use super::env::{Destination, Env, made};
-use super::op_impl::{
-    Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields, without_output,
-};
+use super::op_impl::{OpImpl, op_fields};
+use super::operation::without_output;
+use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::read::{keep_unread, on_bytes_read, start_read};
-use super::write::{Written, keep_send_error};
+use super::transfer::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
-use crate::clock::Nanos;
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::{CallFlags, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SOCKET: Facts =
-    Facts::new("Socket", 45, "5.19", Inline).needing(Feature::SocketOp);
-pub(super) const CONNECT: Facts = Facts::new("Connect", 16, "5.11", Readiness);
-pub(super) const RECV: Facts = Facts::new("Recv", 27, "5.11", Readiness);
-pub(super) const SEND: Facts = Facts::new("Send", 26, "5.11", Readiness);
+    Facts::new("Socket", IoringOp::Socket, "5.19", Inline).needing(Feature::SocketOp);
+pub(super) const CONNECT: Facts = Facts::new("Connect", IoringOp::Connect, "5.11", Readiness);
+pub(super) const RECV: Facts = Facts::new("Recv", IoringOp::Recv, "5.11", Readiness);
+pub(super) const SEND: Facts = Facts::new("Send", IoringOp::Send, "5.11", Readiness);
 pub(super) const SEND_ZERO_COPY: Facts =
-    Facts::new("Send::zero_copy", 47, "6.0", Readiness).needing(Feature::SendZc);
-pub(super) const SHUTDOWN: Facts = Facts::new("Shutdown", 34, "5.11", Inline);
+    Facts::new("Send::zero_copy", IoringOp::SendZc, "6.0", Readiness).needing(Feature::SendZc);
+pub(super) const SHUTDOWN: Facts = Facts::new("Shutdown", IoringOp::Shutdown, "5.11", Inline);
 
 /// Makes a close-on-exec socket, as `socket(2)` does.
 pub struct Socket {
@@ -90,23 +90,6 @@ impl Operation for Socket {
 
     fn into_output(self) -> Self::Output {
         made(&self.common, self.socket)
-    }
-}
-
-/// Waits that grow from a millisecond to a quarter of a second, for shortages that no event ends.
-#[derive(Default)]
-pub(super) struct Backoff {
-    next: Nanos,
-    due: bool,
-}
-
-impl Backoff {
-    pub(super) fn failed(&mut self) {
-        (self.next, self.due) = ((self.next * 2).clamp(1_000_000, 250_000_000), true);
-    }
-
-    pub(super) fn sleep(&mut self) -> Option<Plan> {
-        std::mem::take(&mut self.due).then_some(Plan::Sleep(self.next))
     }
 }
 
@@ -184,7 +167,7 @@ unsafe impl OpImpl for Connect {
 
     fn put_back(&mut self) {
         if self.stream().is_some() {
-            keep_send_error(&self.common);
+            self.common.keep_send_error();
         }
     }
 }
@@ -411,7 +394,7 @@ unsafe impl<B: Source> OpImpl for Send<B> {
     }
 
     fn put_back(&mut self) {
-        keep_send_error(&self.common);
+        self.common.keep_send_error();
     }
 }
 

@@ -10,14 +10,14 @@ use std::path::Path;
 
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::env::{Destination, Env, made};
-use super::file_type::Lookup;
+use super::file_type::{Lookup, OPEN_RESOLVING};
 use super::fs::relative_to;
-use super::op_impl::{
-    Common, Name, OpImpl, Outcome, Plan, Progress, Wait, name_address, op_fields,
-};
+use super::op_impl::{Name, OpImpl, name_address, op_fields};
+use super::plan::{Common, Outcome, Plan, Progress, Wait};
 use super::{Facts, Operation, SystemCall};
 use crate::clock::Nanos;
 use crate::resource::descriptor::{Descriptor, Kind};
@@ -25,12 +25,10 @@ use crate::sys::call::address;
 use crate::sys::file::{has_had_writer, is_own, link_to};
 use crate::sys::ring::Sqe;
 
-pub(super) const OPEN: Facts = Facts::new("Open", 18, "5.11", Pool).refusing_direct();
-pub(super) const OPEN_RESOLVING: Facts =
-    Facts::new("Open::resolve", 28, "5.11", Pool).refusing_direct();
+pub(super) const OPEN: Facts = Facts::new("Open", IoringOp::Openat, "5.11", Pool).refusing_direct();
 
 /// A slot cannot be asked its type, but advice that changes nothing gives `ESPIPE` on a FIFO.
-const ADVISE: Facts = Facts::new("Open", 24, "5.11", Pool);
+const ADVISE: Facts = Facts::new("Open", IoringOp::Fadvise, "5.11", Pool);
 
 /// No event says that a FIFO's other end has been opened, so we look, ever less often.
 pub(crate) const SHORTEST_PAUSE: Nanos = 10_000_000;

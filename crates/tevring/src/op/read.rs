@@ -3,26 +3,28 @@
 use std::slice;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::ReadinessOrPool;
 use super::env::Env;
-use super::message::Span;
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::transfer::{Direction, Spans, Transfer};
 use super::{Done, Facts, Operation, Sink};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::SysResult;
-use crate::sys::call::address;
+use crate::sys::call::{Span, address};
 
-pub(super) const READ: Facts = Facts::new("Read", 22, "5.11", ReadinessOrPool);
-pub(super) const READ_VECTORED: Facts = Facts::new("ReadVectored", 1, "5.11", ReadinessOrPool);
+pub(super) const READ: Facts = Facts::new("Read", IoringOp::Read, "5.11", ReadinessOrPool);
+pub(super) const READ_VECTORED: Facts =
+    Facts::new("ReadVectored", IoringOp::Readv, "5.11", ReadinessOrPool);
 
 const READING: Direction = Direction {
     single: &READ,
     vectored: &READ_VECTORED,
-    fixed_opcode: 4,
+    fixed_opcode: IoringOp::ReadFixed,
     call: libc::SYS_preadv2,
     queue: OpQueue::Input,
 };
@@ -80,13 +82,8 @@ pub(super) fn keep_unread(common: &Common, buffers: &[impl Sink]) {
             let bytes = buffers.iter().flat_map(|buffer| buffer.bytes()).copied().collect();
             fd.put_back(UnreadItem::Data(Received { bytes, ..Received::default() }));
         }
-        _ => keep_receive_error(common),
+        _ => common.keep_receive_error(),
     }
-}
-
-/// Keeps the error that an abandoned read took, for the next call.
-pub(super) fn keep_receive_error(common: &Common) {
-    common.unreported_error().map(|(fd, errno)| fd.keep_receive_error(errno));
 }
 
 /// Reads what a pipe, socket or terminal has now straight into `target`, unless that takes a worker.

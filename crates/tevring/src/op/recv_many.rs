@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Readiness;
-use super::accept::Shots;
 use super::env::Env;
+use super::multishot::Shots;
 use super::net::{RECV, plan_recv};
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
-use super::read::keep_receive_error;
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Facts, Multishot, Shot};
 use crate::config::Feature;
 use crate::resource::buffer::Buffer;
@@ -19,8 +20,9 @@ use crate::resource::pool::{BufferPool, PoolBuf, Quota, QuotaGuard};
 use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::ring::Sqe;
 
-pub(super) const RECV_MANY: Facts =
-    Facts::new("RecvMany", 27, "6.0", Readiness).needing(Feature::MultishotRecv).multishot();
+pub(super) const RECV_MANY: Facts = Facts::new("RecvMany", IoringOp::Recv, "6.0", Readiness)
+    .needing(Feature::MultishotRecv)
+    .multishot();
 
 const POLL_FIRST: u16 = 1;
 const MULTISHOT: u16 = 2;
@@ -239,7 +241,7 @@ unsafe impl OpImpl for RecvMany {
 
     fn put_back(&mut self) {
         let Some(socket) = &self.common.fd else { return };
-        keep_receive_error(&self.common);
+        self.common.keep_receive_error();
         for buffer in self.shots.unwind() {
             socket.put_back(UnreadItem::Data(Received {
                 bytes: buffer.to_vec(),

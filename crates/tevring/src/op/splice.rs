@@ -4,22 +4,24 @@ use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::close::INSTALL;
 use super::env::Env;
-use super::message::Span;
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::transfer::Transfer;
 use super::write::plan_write;
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::SysResult;
-use crate::sys::call::address;
+use crate::sys::call::{Span, address};
 use crate::sys::ring::Sqe;
 
-pub(super) const SPLICE: Facts = Facts::new("Splice", 30, "5.11", Pool).changing_files();
+pub(super) const SPLICE: Facts =
+    Facts::new("Splice", IoringOp::Splice, "5.11", Pool).changing_files();
 
 /// Moves bytes between a pipe and another descriptor, as `splice(2)` does. The count may be short.
 ///

@@ -5,17 +5,20 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use rustix::fs::{StatxFlags, StatxTimestamp};
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::env::{Env, made};
 use super::fs::relative_to;
-use super::op_impl::{Common, Name, OpImpl, Plan, name_address, op_fields};
+use super::op_impl::{Name, OpImpl, name_address, op_fields};
+use super::plan::{Common, Plan};
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::call::address;
 use crate::sys::ring::Sqe;
 
-pub(super) const STATX: Facts = Facts::new("Statx", 21, "5.11", Pool).refusing_direct();
+pub(super) const STATX: Facts =
+    Facts::new("Statx", IoringOp::Statx, "5.11", Pool).refusing_direct();
 
 /// Gets a file's [`Metadata`], as `statx(2)` does.
 ///

@@ -3,16 +3,16 @@
 use std::io;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::env::Env;
-use super::message::Span;
-use super::op_impl::{Common, OpQueue, Outcome, Plan, Wait};
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::unblocking::{self, Way};
 use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
 use crate::resource::descriptor::{Inner, Kind};
-use crate::sys::call::{CallFlags, RWF_NOSIGNAL, address, has_rwf_nosignal};
+use crate::sys::call::{CallFlags, RWF_NOSIGNAL, Span, address, has_rwf_nosignal};
 use crate::sys::ring::Sqe;
 
 const INLINE_SPANS: usize = 8;
@@ -40,7 +40,7 @@ impl Spans {
 pub(super) struct Direction {
     pub(super) single: &'static Facts,
     pub(super) vectored: &'static Facts,
-    pub(super) fixed_opcode: u8,
+    pub(super) fixed_opcode: IoringOp,
     pub(super) call: libc::c_long,
     pub(super) queue: OpQueue,
 }
@@ -166,7 +166,7 @@ impl Transfer {
         }
         match region.and_then(|region| region.index_in(env.releases)) {
             Some(buf_index) => {
-                Plan::Ring(Sqe { opcode: direction.fixed_opcode, buf_index, ..request })
+                Plan::Ring(Sqe { opcode: direction.fixed_opcode as u8, buf_index, ..request })
             }
             None => Plan::Ring(request),
         }
@@ -261,5 +261,40 @@ impl Transfer {
             return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         }
         common.count()
+    }
+}
+
+/// Carries a write on after a short count, as a blocking call would.
+pub(super) struct Written {
+    pub(super) so_far: usize,
+    pub(super) whole: usize,
+}
+
+impl Written {
+    #[inline]
+    pub(super) fn of(whole: usize) -> Self {
+        Self { so_far: 0, whole }
+    }
+
+    #[inline]
+    pub(super) fn on_result(&mut self, common: &mut Common, outcome: Outcome) -> Progress {
+        let count = outcome.result.unwrap_or(0);
+        self.so_far = self.whole.min(self.so_far + count);
+        if count > 0 && self.so_far < self.whole {
+            return Progress::Again;
+        }
+        common.result = outcome.result;
+        if let (Err(errno), Some(fd)) = (outcome.result, &common.fd) {
+            common.result = Err(fd.cause_of(errno));
+        }
+        if self.so_far > 0 {
+            common.keep_send_error();
+            common.result = Ok(self.so_far);
+        }
+        Progress::Done
+    }
+
+    pub(super) fn is_whole(&self, common: &Common) -> bool {
+        common.result == Ok(self.whole)
     }
 }

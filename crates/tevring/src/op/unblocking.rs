@@ -7,9 +7,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use rustix::fs::{OFlags, fcntl_getfl};
 
-use super::message::Span;
 use crate::interest::Interest;
 use crate::resource::descriptor::{Inner, Kind};
+use crate::sys::call::Span;
 use crate::sys::file::{eventfd_count, is_terminal, reopen};
 use crate::sys::poll::is_ready;
 

@@ -1,67 +1,30 @@
 //! Writing to files, pipes and anything else.
 
+use rustix::io_uring::IoringOp;
+
 use super::Fallback::ReadinessOrPool;
 use super::env::Env;
-use super::message::{Header, Span};
+use super::message::Header;
 use super::net::{SEND, plan_send};
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait, op_fields};
-use super::transfer::{Direction, Spans, Transfer};
+use super::op_impl::{OpImpl, op_fields};
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
+use super::transfer::{Direction, Spans, Transfer, Written};
 use super::{Done, Facts, Operation, Source};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::address;
+use crate::sys::call::{Span, address};
 
-pub(super) const WRITE: Facts = Facts::new("Write", 23, "5.11", ReadinessOrPool).changing_files();
+pub(super) const WRITE: Facts =
+    Facts::new("Write", IoringOp::Write, "5.11", ReadinessOrPool).changing_files();
 pub(super) const WRITE_VECTORED: Facts =
-    Facts::new("WriteVectored", 2, "5.11", ReadinessOrPool).changing_files();
+    Facts::new("WriteVectored", IoringOp::Writev, "5.11", ReadinessOrPool).changing_files();
 
 const WRITING: Direction = Direction {
     single: &WRITE,
     vectored: &WRITE_VECTORED,
-    fixed_opcode: 5,
+    fixed_opcode: IoringOp::WriteFixed,
     call: libc::SYS_pwritev2,
     queue: OpQueue::Output,
 };
-
-/// Carries a write on after a short count, as a blocking call would.
-pub(super) struct Written {
-    pub(super) so_far: usize,
-    whole: usize,
-}
-
-impl Written {
-    #[inline]
-    pub(super) fn of(whole: usize) -> Self {
-        Self { so_far: 0, whole }
-    }
-
-    #[inline]
-    pub(super) fn on_result(&mut self, common: &mut Common, outcome: Outcome) -> Progress {
-        let count = outcome.result.unwrap_or(0);
-        self.so_far = self.whole.min(self.so_far + count);
-        if count > 0 && self.so_far < self.whole {
-            return Progress::Again;
-        }
-        common.result = outcome.result;
-        if let (Err(errno), Some(fd)) = (outcome.result, &common.fd) {
-            common.result = Err(fd.cause_of(errno));
-        }
-        if self.so_far > 0 {
-            keep_send_error(common);
-            common.result = Ok(self.so_far);
-        }
-        Progress::Done
-    }
-
-    pub(super) fn is_whole(&self, common: &Common) -> bool {
-        common.result == Ok(self.whole)
-    }
-}
-
-/// Keeps an error that the operation will not report, for the next call.
-#[inline]
-pub(super) fn keep_send_error(common: &Common) {
-    common.unreported_error().map(|(fd, errno)| fd.keep_send_error(errno));
-}
 
 #[inline]
 fn kind_of(common: &Common) -> Option<Kind> {
@@ -115,7 +78,7 @@ macro_rules! writing {
             }
 
             fn put_back(&mut self) {
-                keep_send_error(&self.common);
+                self.common.keep_send_error();
             }
 
             /// Quotas, and whether a set-uid bit survives, depend on who writes.

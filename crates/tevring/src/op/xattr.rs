@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::io::Errno;
+use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::env::{Env, made};
-use super::op_impl::{
-    Common, Name, OpImpl, Outcome, Plan, Progress, name_address, op_fields, without_output,
-};
+use super::op_impl::{Name, OpImpl, name_address, op_fields};
+use super::operation::without_output;
+use super::plan::{Common, Outcome, Plan, Progress};
 use super::read::on_bytes_read;
 use super::{Done, Facts, Operation, Source, SystemCall};
 use crate::config::Feature::XattrOps;
@@ -21,13 +22,16 @@ use crate::sys::call::address;
 use crate::sys::ring::Sqe;
 
 pub(super) const GET_OF_PATH: Facts =
-    Facts::new("GetXattr::path", 44, "5.19", Pool).needing(XattrOps);
+    Facts::new("GetXattr::path", IoringOp::Getxattr, "5.19", Pool).needing(XattrOps);
 pub(super) const GET_OF_FILE: Facts =
-    Facts::new("GetXattr::of", 43, "5.19", Pool).needing(XattrOps);
+    Facts::new("GetXattr::of", IoringOp::Fgetxattr, "5.19", Pool).needing(XattrOps);
 pub(super) const SET_OF_PATH: Facts =
-    Facts::new("SetXattr::path", 42, "5.19", Pool).needing(XattrOps).changing_files();
-pub(super) const SET_OF_FILE: Facts =
-    Facts::new("SetXattr::of", 41, "5.19", Pool).needing(XattrOps).changing_files();
+    Facts::new("SetXattr::path", IoringOp::Setxattr, "5.19", Pool)
+        .needing(XattrOps)
+        .changing_files();
+pub(super) const SET_OF_FILE: Facts = Facts::new("SetXattr::of", IoringOp::Fsetxattr, "5.19", Pool)
+    .needing(XattrOps)
+    .changing_files();
 pub(super) const LIST: Facts = Facts::without_opcode("ListXattr", Pool).refusing_direct();
 pub(super) const REMOVE: Facts =
     Facts::without_opcode("RemoveXattr", Pool).refusing_direct().changing_files();

@@ -11,7 +11,7 @@ use crate::callback::{Awaited, current};
 use crate::engine::Status;
 use crate::op::Operation;
 use crate::op::internal::Turn;
-use crate::op::op_impl::OpQueue;
+use crate::op::plan::OpQueue;
 use crate::resource::descriptor::Descriptor;
 
 /// [Charges](crate::Context::charge) the running task for a call that may not wait, and makes it

@@ -10,6 +10,9 @@ use super::{SysResult, syscall};
 
 pub(crate) const RWF_NOSIGNAL: u32 = 0x100;
 
+/// `struct iovec`.
+pub(crate) type Span = [usize; 2];
+
 /// A system call's number and arguments.
 #[derive(Clone, Copy, Debug)]
 pub struct SystemCall {

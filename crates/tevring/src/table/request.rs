@@ -11,7 +11,8 @@ use rustix::io::Errno;
 
 use crate::interest::Interest;
 use crate::op::Facts;
-use crate::op::op_impl::{OpImpl, OpQueue};
+use crate::op::op_impl::OpImpl;
+use crate::op::plan::OpQueue;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::identity::Identity;
 use crate::sys::memory::{Recycled, prefetch_lines};

@@ -7,7 +7,7 @@ use super::stopping::CANCEL;
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
 use crate::error::Result;
-use crate::op::op_impl::{Outcome, Progress};
+use crate::op::plan::{Outcome, Progress};
 use crate::resource::descriptor::Kind;
 use crate::sys::SysResult;
 use crate::sys::ring::Cqe;

@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 
 use crate::clock::{Nanos, real_time, span_nanos};
 use crate::op::Fallback;
-use crate::op::op_impl::Plan;
+use crate::op::plan::Plan;
 use crate::resource::descriptor::{Descriptor, Inner, Kind};
 use crate::sys::file::{Inode, identify};
 use crate::table::Record;

@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
-use crate::op::op_impl::{OpImpl, OpQueue};
+use crate::op::op_impl::OpImpl;
+use crate::op::plan::OpQueue;
 use crate::resource::ReleaseQueue;
 use crate::resource::descriptor::{Descriptor, Inner};
 use crate::table::{QueueLink, Stage};

@@ -6,7 +6,7 @@ use crate::clock::Nanos;
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
 use crate::interest::Interest;
-use crate::op::op_impl::{Plan, Wait};
+use crate::op::plan::{Plan, Wait};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
 use crate::sys::poll::is_ready;

@@ -1,4 +1,4 @@
-//! An open file.
+//! An open file, and how to open one.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, SeekFrom};
@@ -8,10 +8,10 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::reading::Reading;
-use super::{Metadata, OpenOptions};
 use crate::op::internal::{Pause, Seek, Truncate};
 use crate::op::{
-    Close, Fsync, GetXattr, Install, ListXattr, Read, RemoveXattr, SetXattr, Statx, Write,
+    Close, Fsync, GetXattr, Install, ListXattr, Metadata, Open, Read, RemoveXattr, SetXattr, Statx,
+    Write,
 };
 use crate::resource::buffer::Bytes;
 use crate::resource::descriptor::Descriptor;
@@ -35,7 +35,7 @@ pub struct File {
 }
 
 impl File {
-    pub(super) fn new(fd: Descriptor) -> Self {
+    fn new(fd: Descriptor) -> Self {
         Self { reading: Reading::default(), is_shared: Rc::strong_count(&fd.0) > 1, fd }
     }
 
@@ -211,7 +211,7 @@ impl File {
 
     /// An extended attribute's value, or `None` if the file has none of that name.
     pub async fn get_xattr(&self, name: impl AsRef<OsStr>) -> io::Result<Option<Vec<u8>>> {
-        super::optional_value(GetXattr::of(&self.fd, name)).await
+        optional_value(GetXattr::of(&self.fd, name)).await
     }
 
     /// Sets an extended attribute.
@@ -234,5 +234,96 @@ impl File {
 impl From<Descriptor> for File {
     fn from(fd: Descriptor) -> Self {
         Self::new(fd)
+    }
+}
+
+pub(super) async fn optional_value(get: GetXattr) -> io::Result<Option<Vec<u8>>> {
+    match run(get).await? {
+        Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(None),
+        value => value.map(Some),
+    }
+}
+
+/// The same choices as [`std::fs::OpenOptions`].
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    read: bool,
+    write: bool,
+    append: bool,
+    truncate: bool,
+    create: bool,
+    create_new: bool,
+    mode: Option<u32>,
+    custom_flags: i32,
+}
+
+macro_rules! switches {
+    ($($name:ident: $doc:literal;)*) => {$(
+        #[doc = $doc]
+        pub fn $name(&mut self, $name: bool) -> &mut Self {
+            self.$name = $name;
+            self
+        }
+    )*};
+}
+
+impl OpenOptions {
+    /// Everything off.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    switches! {
+        read: "Opens it for reading.";
+        write: "Opens it for writing.";
+        append: "Opens it for writing at its end.";
+        truncate: "Empties it. This needs `write`.";
+        create: "Creates it if it is not there. This needs `write` or `append`.";
+        create_new: "Creates it, and fails if it is there. This needs `write` or `append`.";
+    }
+
+    /// Sets a new file's permissions, before the umask. The default is 0o666.
+    pub fn mode(&mut self, mode: u32) -> &mut Self {
+        self.mode = Some(mode);
+        self
+    }
+
+    /// Adds `O_*` flags, other than the access mode.
+    pub fn custom_flags(&mut self, flags: i32) -> &mut Self {
+        self.custom_flags = flags & !libc::O_ACCMODE;
+        self
+    }
+
+    fn flags(&self) -> io::Result<i32> {
+        let invalid = |why| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        let access = match (self.read, self.write || self.append) {
+            (false, false) => return invalid("a file must be opened to read, write or append"),
+            (true, false) if self.truncate || self.create || self.create_new => {
+                return invalid("creating or truncating a file needs write or append");
+            }
+            _ if self.append && self.truncate && !self.create_new => {
+                return invalid("append and truncate exclude each other");
+            }
+            (true, false) => libc::O_RDONLY,
+            (false, true) => libc::O_WRONLY,
+            (true, true) => libc::O_RDWR,
+        };
+        let switches = [
+            (self.append, libc::O_APPEND),
+            (self.truncate, libc::O_TRUNC),
+            (self.create, libc::O_CREAT),
+            (self.create_new, libc::O_CREAT | libc::O_EXCL),
+        ];
+        Ok(switches
+            .iter()
+            .filter(|(on, _)| *on)
+            .fold(access | self.custom_flags, |all, (_, flag)| all | flag))
+    }
+
+    /// Opens the file at `path`.
+    pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        allowance().await;
+        let open = Open::new(path, self.flags()?).mode(self.mode.unwrap_or(0o666));
+        run(open).await?.map(File::new)
     }
 }

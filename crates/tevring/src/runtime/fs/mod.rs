@@ -15,7 +15,6 @@
 //! ```
 
 mod file;
-mod options;
 mod reading;
 
 use std::ffi::{OsStr, OsString};
@@ -23,8 +22,7 @@ use std::io;
 use std::path::Path;
 
 pub use crate::op::Metadata;
-pub use file::File;
-pub use options::OpenOptions;
+pub use file::{File, OpenOptions};
 
 use super::buffers;
 use super::task::run;
@@ -102,14 +100,7 @@ pub async fn get_xattr(
     path: impl AsRef<Path>,
     name: impl AsRef<OsStr>,
 ) -> io::Result<Option<Vec<u8>>> {
-    optional_value(GetXattr::path(path, name)).await
-}
-
-async fn optional_value(get: GetXattr) -> io::Result<Option<Vec<u8>>> {
-    match run(get).await? {
-        Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(None),
-        value => value.map(Some),
-    }
+    file::optional_value(GetXattr::path(path, name)).await
 }
 
 /// Sets an extended attribute.

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::callback::Awaited;
 use crate::op::internal::Turn;
-use crate::op::op_impl::OpQueue;
+use crate::op::plan::OpQueue;
 use crate::op::{Operation, Read, read_now};
 use crate::resource::buffer::{Aligned, Bytes};
 use crate::resource::descriptor::{Descriptor, Kind};

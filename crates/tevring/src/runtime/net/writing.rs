@@ -11,7 +11,7 @@ use rustix::net::SendFlags;
 use crate::callback::Awaited;
 use crate::engine::Status;
 use crate::op::internal::Turn;
-use crate::op::op_impl::OpQueue;
+use crate::op::plan::OpQueue;
 use crate::op::{Operation, Send, Source};
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers::{self, piece_of};

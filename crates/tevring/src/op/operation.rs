@@ -1,12 +1,51 @@
-//! Chains. The engine runs the links itself, on the ring too, so that each can retry a short
-//! write or fall back like any other operation.
+//! Operations with one result, and chains of them. The engine runs a chain's links itself, on the
+//! ring too, so that each can retry a short write or fall back like any other operation.
+
+use std::io;
 
 use rustix::io::Errno;
 
+use super::Facts;
 use super::env::Env;
-use super::op_impl::{Common, OpImpl, OpQueue, Outcome, Plan, Progress, Wait};
-use super::{Facts, Operation};
+use super::op_impl::OpImpl;
+use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use crate::resource::descriptor::Descriptor;
+
+/// How many bytes moved, and the buffer.
+pub type Done<B> = (io::Result<usize>, B);
+
+/// An operation with one result. To define your own, see [`Definition`].
+pub trait Operation: OpImpl + Sized {
+    /// What its handler is given.
+    type Output;
+
+    #[doc(hidden)]
+    fn into_output(self) -> Self::Output;
+
+    /// Runs `next` after this one. If this one fails, `next` ends with `ECANCELED`.
+    fn then<B: Operation>(self, next: B) -> Chain<Self, B> {
+        Chain::new(self, next, false)
+    }
+
+    /// Runs `next` after this one, even if this one fails.
+    fn then_always<B: Operation>(self, next: B) -> Chain<Self, B> {
+        Chain::new(self, next, true)
+    }
+}
+
+/// Makes operations of types whose result is only success or failure.
+macro_rules! without_output {
+    ($($operation:ty),*) => {$(
+        impl super::Operation for $operation {
+            type Output = std::io::Result<()>;
+
+            fn into_output(self) -> Self::Output {
+                self.common.count().map(drop)
+            }
+        }
+    )*};
+}
+pub(super) use without_output;
 
 /// Two operations that run in turn, with one handler for both: see [`Operation::then`].
 ///
@@ -32,7 +71,7 @@ pub struct Chain<A, B> {
 }
 
 impl<A: Operation, B: Operation> Chain<A, B> {
-    pub(super) fn new(first: A, next: B, hard: bool) -> Self {
+    fn new(first: A, next: B, hard: bool) -> Self {
         Self { first, next, hard, on_next: false }
     }
 
