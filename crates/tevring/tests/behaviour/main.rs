@@ -6,6 +6,7 @@
 mod support;
 
 mod closing;
+mod closures;
 mod contexts;
 mod dispatch;
 mod embedding;
@@ -30,6 +31,7 @@ fn main() {
     settings::print_choices_if_asked();
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
         closing::tests(),
+        closures::tests(),
         contexts::tests(),
         dispatch::tests(),
         embedding::tests(),
