@@ -23,7 +23,10 @@ mod lifetimes;
 mod listeners;
 mod memory;
 mod outside;
+mod owned_buffers;
+mod reading;
 mod scheduling;
+mod sharing;
 mod sources;
 mod spawning;
 mod streams;
@@ -55,7 +58,10 @@ fn main() {
         listeners::tests(),
         memory::tests(),
         outside::tests(),
+        owned_buffers::tests(),
+        reading::tests(),
         scheduling::tests(),
+        sharing::tests(),
         sources::tests(),
         spawning::tests(),
         streams::tests(),

@@ -28,6 +28,8 @@ pub enum Method {
     Once,
     /// `read_exact` or `write_all`.
     Whole,
+    /// `read_buffer` or `write_all_owned`.
+    Owned,
     #[cfg(feature = "futures-io")]
     Trait,
 }
@@ -35,15 +37,21 @@ pub enum Method {
 const METHODS: &[Method] = &[
     Method::Once,
     Method::Whole,
+    Method::Owned,
     #[cfg(feature = "futures-io")]
     Method::Trait,
 ];
 
 impl Method {
+    fn writes_all(self) -> bool {
+        matches!(self, Self::Whole | Self::Owned)
+    }
+
     fn names(self) -> [&'static str; 2] {
         match self {
             Self::Once => ["read", "write"],
             Self::Whole => ["read_exact", "write_all"],
+            Self::Owned => ["read_buffer", "write_all_owned"],
             #[cfg(feature = "futures-io")]
             Self::Trait => ["poll_read", "poll_write"],
         }
@@ -77,6 +85,10 @@ impl Stream {
         let count = on_either!(self, |stream| match method {
             Method::Once => stream.read(&mut buffer).await,
             Method::Whole => stream.read_exact(&mut buffer).await.map(|()| len),
+            Method::Owned => stream.read_buffer().await.map(|got| {
+                buffer = got.as_deref().unwrap_or_default().to_vec();
+                buffer.len()
+            }),
             #[cfg(feature = "futures-io")]
             Method::Trait => futures_lite::AsyncReadExt::read(&mut &*stream, &mut buffer).await,
         });
@@ -87,6 +99,7 @@ impl Stream {
         Reply::count(on_either!(self, |stream| match method {
             Method::Once => stream.write(bytes).await,
             Method::Whole => stream.write_all(bytes).await.map(|()| bytes.len()),
+            Method::Owned => stream.write_all_owned(bytes.to_vec()).await.map(|back| back.len()),
             #[cfg(feature = "futures-io")]
             Method::Trait => futures_lite::AsyncWriteExt::write(&mut &*stream, bytes).await,
         }))
@@ -211,10 +224,8 @@ impl Player<'_> {
             Step::KeepRead(peer, delay) => self.keep_read(peer, delay),
             Step::Write(method, call) => {
                 let got = complete(&self.ctx, call, self.ours.write(method, call.bytes()));
-                self.link.check(
-                    if method == Method::Whole { call } else { part_done(call, &got) },
-                    &got,
-                );
+                self.link
+                    .check(if method.writes_all() { call } else { part_done(call, &got) }, &got);
                 self.run.cover(method.names()[1]);
             }
             Step::Overflow(..) | Step::WriteAll(..) if !self.link.takes_writes() => {}
@@ -258,7 +269,9 @@ impl Player<'_> {
         let mut read = pin!(self.ours.read(method, call.len));
         let early = poll(ctx, &mut read);
         let check = |link: &mut Link, got: Reply| {
-            link.check(call, &got);
+            // `read_buffer` chooses its own length.
+            let len = got.bytes().filter(|_| method == Method::Owned).map_or(0, <[u8]>::len);
+            link.check(if len > 0 { call.with_len(len) } else { call }, &got);
             self.run.cover(method.names()[0]);
         };
         if let Some(got) = early {
@@ -302,12 +315,12 @@ impl Player<'_> {
                     Wait::Drop(delay).on(&self.ctx, call, self.ours.write(method, call.bytes()))
                 else {
                     // A pending `poll_write` has taken nothing.
-                    if matches!(method, Method::Once | Method::Whole) {
+                    if matches!(method, Method::Once | Method::Whole | Method::Owned) {
                         ledger.dropped(call.bytes());
                     }
                     break;
                 };
-                let done = if method == Method::Whole { call } else { part_done(call, &got) };
+                let done = if method.writes_all() { call } else { part_done(call, &got) };
                 assert_agree(call, &got, &Reply::Count(done.len));
                 ledger.written(done.bytes());
             }

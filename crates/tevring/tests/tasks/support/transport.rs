@@ -5,7 +5,9 @@ use std::net::{self, Shutdown};
 use std::os::fd::AsFd;
 use std::os::unix::net as unix;
 
+use tevring::Buffer;
 use tevring::net::{TcpStream, UnixStream};
+use tevring::op::Source;
 
 use super::LOOPBACK;
 
@@ -23,6 +25,8 @@ pub trait Transport: Sized + 'static {
     async fn read_to_end(&self, bytes: &mut Vec<u8>) -> io::Result<usize>;
     async fn write(&self, bytes: &[u8]) -> io::Result<usize>;
     async fn write_all(&self, bytes: &[u8]) -> io::Result<()>;
+    async fn read_buffer(&self) -> io::Result<Option<Buffer>>;
+    async fn write_all_owned<B: Source>(&self, buffer: B) -> io::Result<B>;
     async fn flush(&self) -> io::Result<()>;
     async fn shutdown(&self, how: Shutdown) -> io::Result<()>;
 
@@ -77,6 +81,12 @@ macro_rules! transport {
             async fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
                 self.write_all(bytes).await
             }
+            async fn read_buffer(&self) -> io::Result<Option<Buffer>> {
+                self.read_buffer().await
+            }
+            async fn write_all_owned<B: Source>(&self, buffer: B) -> io::Result<B> {
+                self.write_all_owned(buffer).await
+            }
             async fn flush(&self) -> io::Result<()> {
                 self.flush().await
             }
@@ -100,7 +110,6 @@ fn tcp_pair() -> io::Result<(net::TcpStream, net::TcpStream)> {
 }
 
 /// Closes a TCP connection with a reset.
-#[cfg(any(feature = "futures-io", feature = "hyper"))]
 pub fn reset(stream: net::TcpStream) {
     rustix::net::sockopt::set_socket_linger(&stream, Some(std::time::Duration::ZERO)).unwrap();
 }
