@@ -47,7 +47,7 @@ the_packages_build_and_hold_only_what_users_need() {
     tar --extract --strip-components 1 -C "$library" -f "$packages"/tevring-[0-9]*.crate
     tar --extract --strip-components 1 -C "$scratch/command" -f "$packages"/tevring-cli-*.crate
     local common='Cargo.lock Cargo.toml Cargo.toml.orig LICENSE-APACHE LICENSE-MIT README.md'
-    same "$common examples guide.md src" "$(cd "$library" && LC_ALL=C && echo *)"
+    same "$common examples guide.md operations.md src" "$(cd "$library" && LC_ALL=C && echo *)"
     same "$common src" "$(cd "$scratch/command" && LC_ALL=C && echo *)"
     quietly cmp "$snapshot/LICENSE-MIT" "$library/LICENSE-MIT"
     quietly cmp "$snapshot/docs/guide.md" "$library/guide.md"

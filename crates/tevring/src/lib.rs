@@ -96,3 +96,8 @@ struct Readme;
 #[cfg(all(doctest, feature = "futures-io"))]
 #[doc = include_str!("../guide.md")]
 struct Guide;
+
+/// And those of the page on operations.
+#[cfg(doctest)]
+#[doc = include_str!("../operations.md")]
+struct Operations;

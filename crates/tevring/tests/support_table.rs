@@ -7,7 +7,9 @@ fn the_manual_lists_each_operation_as_the_code_describes_it() {
     let listed: Vec<_> = table.take_while(|line| line.starts_with('|')).collect();
     let described = tevring::op::SUPPORT.iter().map(|facts| {
         let kernel = facts.first_kernel().unwrap_or("never");
-        format!("| `{}` | {kernel} | {} |", facts.name(), facts.fallback())
+        // In the manual, a pool is one of buffers.
+        let fallback = facts.fallback().to_string().replace("pool", "worker thread");
+        format!("| `{}` | {kernel} | {fallback} |", facts.name())
     });
     assert_eq!(listed, described.collect::<Vec<_>>());
 }
