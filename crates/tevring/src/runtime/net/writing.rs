@@ -13,8 +13,9 @@ use crate::engine::Status;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
 use crate::op::{Operation, Send, Source};
+use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::{self, piece_of};
+use crate::runtime::buffers::piece_of;
 use crate::runtime::task::yield_now;
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
@@ -122,8 +123,8 @@ impl Output {
             bytes = &bytes[piece.len()..];
             piece = &piece[self.try_at_once(fd, piece, piece.len())?..];
             if !piece.is_empty() {
-                let mut sending = self.submit(Send::new(fd, buffers::copy_of(piece)))?;
-                buffers::recycle(poll_fn(|cx| sending.poll(fd, cx)).await?);
+                let mut sending = self.submit(Send::new(fd, BounceBuffer::copy_of(piece)))?;
+                let _: BounceBuffer = poll_fn(|cx| sending.poll(fd, cx)).await?;
             }
         }
         Ok(())
