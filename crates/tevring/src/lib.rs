@@ -57,6 +57,7 @@ mod config;
 #[doc(hidden)]
 pub mod engine;
 mod error;
+mod fifo;
 mod interest;
 #[cfg(doctest)]
 mod misuse;

@@ -19,7 +19,7 @@ use crate::types::{Core, Event, Wrapper};
 #[inline(always)]
 pub(crate) fn dispatch(core: &Core, found: Found) -> bool {
     let Found::Watch(token, ready, condition) = found else { return dispatch_other(core, found) };
-    let Some(event) = core.engine.with_payload(token, |event| *event) else { return false };
+    let event = core.engine.with_picked(token, |event| *event);
     // SAFETY: an event leaves the engine before it is freed, and is there as what it is.
     unsafe { fd::ready(event.cast(), core, ready, condition) }
 }

@@ -301,7 +301,12 @@ fn wanted_by_all<P>(table: &Table<P>, first: u32, most: Interest) -> Interest {
 
 #[inline(always)]
 fn report<P>(table: &mut Table<P>, first: u32, condition: Condition, age: Age) {
-    for_each_in_circle(table, first, |table, index| table.report(index, condition, age));
+    for_each_in_circle(
+        table,
+        first,
+        #[inline(always)]
+        |table, index| table.report(index, condition, age),
+    );
 }
 
 /// Moving descriptors into and out of epoll.

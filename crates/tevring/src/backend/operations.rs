@@ -62,7 +62,7 @@ impl Poller {
     /// The ring, if operations have used it.
     #[inline]
     pub(crate) fn pinned_ring(&mut self) -> Option<&mut Ring> {
-        self.driver.as_mut().filter(|_| self.ring_is_pinned).map(|driver| &mut driver.ring)
+        if self.ring_is_pinned { self.driver.as_mut().map(|driver| &mut driver.ring) } else { None }
     }
 
     /// # Safety
@@ -105,7 +105,7 @@ impl Poller {
     /// The oldest completion of an operation's that has been reaped.
     #[inline(always)]
     pub(crate) fn next_completion(&mut self) -> Option<Cqe> {
-        self.driver.as_mut()?.completions.pop_front()
+        self.driver.as_mut()?.completions.pop()
     }
 
     /// Submits the backlog and reaps, outside a wait.

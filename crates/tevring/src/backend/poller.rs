@@ -8,7 +8,7 @@ use super::sleep::{EpollBuffer, PollFirst, PollList};
 use crate::config::Config;
 use crate::error::Error;
 use crate::interest::{Condition, Interest};
-use crate::sys::fork::{Generation, PrivateFd};
+use crate::sys::fork::{PrivateFd, Process};
 use crate::table::Table;
 use crate::token::Token;
 
@@ -24,12 +24,11 @@ pub(crate) enum PollEvent {
 
 pub(crate) struct Poller {
     pub(super) config: Config,
-    /// The process that its kernel objects belong to. 0 until it may have any, since finding that
-    /// out for the first time takes a system call.
-    pub(super) generation: Generation,
+    /// The process that its kernel objects belong to, once it may have any.
+    pub(super) process: Process,
     pub(super) set: DescriptorSet,
     pub(super) in_ring: RingWatches,
-    pub(super) driver: Option<RingDriver>,
+    pub(super) driver: Option<Box<RingDriver>>,
     pub(super) ring_refusal: Option<Error>,
     pub(super) ring_is_pinned: bool,
     pub(super) ring_lacks_workers: bool,
@@ -45,7 +44,7 @@ impl Poller {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
             config: config.clone(),
-            generation: 0,
+            process: Process::default(),
             set: DescriptorSet::new(config),
             in_ring: RingWatches::default(),
             driver: None,
@@ -62,7 +61,7 @@ impl Poller {
     /// Whether it has had a watch, an operation or a wait in the ring.
     #[inline(always)]
     pub(crate) fn is_in_use(&self) -> bool {
-        self.generation != 0
+        !self.process.is_none()
     }
 
     #[inline(always)]
@@ -71,6 +70,6 @@ impl Poller {
         table: &'a mut Table<P>,
     ) -> Option<(&'a mut RingDriver, Targets<'a, P>)> {
         let Self { driver, in_ring, set, poll_first, .. } = self;
-        Some((driver.as_mut()?, Targets { table, in_ring, set, poll_first }))
+        Some((driver.as_deref_mut()?, Targets { table, in_ring, set, poll_first }))
     }
 }

@@ -1,6 +1,5 @@
 //! Waiting in io_uring: one-shot polls for owned descriptors, and one request for the epoll set.
 
-use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 
@@ -12,6 +11,7 @@ use super::sleep::{EpollBuffer, PollFirst, is_timed};
 use crate::clock::Nanos;
 use crate::config::{Config, Feature};
 use crate::error::Result;
+use crate::fifo::Fifo;
 use crate::interest::{Condition, Interest};
 use crate::sys::epoll::Epoll;
 use crate::sys::ring::{Cqe, EPOLL_SET, IGNORED, OPERATION, Ring};
@@ -102,7 +102,7 @@ pub(super) struct RingDriver {
     polls_armed: usize,
     /// Operations' requests that are outstanding, and their completions that have been reaped.
     pub(super) operations: usize,
-    pub(super) completions: VecDeque<Cqe>,
+    pub(super) completions: Fifo<Cqe>,
 }
 
 impl RingDriver {
@@ -116,7 +116,7 @@ impl RingDriver {
             enters_skipped: 0,
             polls_armed: 0,
             operations: 0,
-            completions: VecDeque::new(),
+            completions: Fifo::default(),
         }
     }
 
@@ -246,7 +246,7 @@ impl RingDriver {
         while let Some(cqe) = self.ring.next_completion() {
             any = true;
             match cqe.user_data {
-                tag if tag & OPERATION != 0 => self.completions.push_back(cqe),
+                tag if tag & OPERATION != 0 => self.completions.push(cqe),
                 IGNORED => {}
                 EPOLL_SET => self.set_completed(targets, cqe, origin),
                 _ => self.poll_completed(targets, cqe, origin),

@@ -7,13 +7,13 @@ use super::ring_driver::RingDriver;
 use crate::config::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::sys::epoll::{Epoll, has_pwait2};
-use crate::sys::fork::Generation;
+use crate::sys::fork::Process;
 use crate::sys::ring::{Ring, can_start_a_thread, no_workers};
 use crate::table::{Place, RingPoll, Table};
 
 thread_local! {
     /// When this thread last had a ring. Seccomp filters are per thread, and children add their own.
-    static HAD_RING_IN: Cell<Option<Generation>> = const { Cell::new(None) };
+    static HAD_RING_IN: Cell<Option<Process>> = const { Cell::new(None) };
 }
 
 impl Poller {
@@ -44,7 +44,7 @@ impl Poller {
 
     /// Whether a ring is known to work, so that a new context need not try one.
     pub(crate) fn ring_is_proven() -> bool {
-        HAD_RING_IN.get().is_some_and(|then| then == crate::sys::fork::generation())
+        HAD_RING_IN.get().is_some_and(Process::is_current)
     }
 
     /// Sets the ring up if need be. False if we have stepped down from it.
@@ -53,7 +53,7 @@ impl Poller {
         self.notice_fork(table);
         if self.driver.is_none() && self.ring_refusal.is_none() {
             match self.new_ring() {
-                Ok(ring) => self.driver = Some(RingDriver::new(ring, &self.config)),
+                Ok(ring) => self.driver = Some(Box::new(RingDriver::new(ring, &self.config))),
                 Err(error) => self.give_up_ring(table, error)?,
             }
         }
@@ -66,7 +66,7 @@ impl Poller {
         if let Some(cq_eventfd) = &self.cq_eventfd {
             ring.register_cq_eventfd(&**cq_eventfd)?;
         }
-        HAD_RING_IN.set(Some(self.generation));
+        HAD_RING_IN.set(Some(self.process));
         Ok(ring)
     }
 

@@ -9,8 +9,8 @@ use super::sleep::{Sleep, event_count};
 use crate::clock::Nanos;
 use crate::config::{Backend, Readiness};
 use crate::error::Result;
+use crate::sys::SysResult;
 use crate::sys::epoll::EpollEvent;
-use crate::sys::{SysResult, fork};
 use crate::table::{Age, Ownership, Table};
 
 /// The most events fetched from epoll at once. It rotates its members, so more only take longer.
@@ -128,11 +128,7 @@ impl Poller {
     /// What it does not return it queues. Anything unusual, errors included, is left to the wait.
     #[inline(always)]
     pub(crate) fn poll_now<P>(&mut self, table: &mut Table<P>) -> Option<PollEvent> {
-        if !self.is_in_use()
-            || self.set.has_polled()
-            || !self.poll_first.is_on()
-            || self.generation != fork::generation()
-        {
+        if !self.process.is_current() || self.set.has_polled() || !self.poll_first.is_on() {
             return None;
         }
         let most = self.batch_size(table);

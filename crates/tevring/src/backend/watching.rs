@@ -4,7 +4,7 @@ use super::poller::{PollEvent, Poller};
 use super::ring_driver::{RingDriver, RingWatches, Targets};
 use crate::config::Readiness;
 use crate::error::Result;
-use crate::sys::fork;
+use crate::sys::fork::Process;
 use crate::sys::poll::poll_one;
 use crate::table::{Age, Ownership, Place, RingPoll, Table, Watch};
 use crate::token::Token;
@@ -12,14 +12,14 @@ use crate::token::Token;
 impl Poller {
     #[inline(always)]
     pub(crate) fn notice_fork<P>(&mut self, table: &mut Table<P>) {
-        if self.generation != fork::generation() {
+        if !self.process.is_current() {
             self.restart_in_child(table);
         }
     }
 
     #[cold]
     fn restart_in_child<P>(&mut self, table: &mut Table<P>) {
-        if std::mem::replace(&mut self.generation, fork::generation()) == 0 {
+        if std::mem::replace(&mut self.process, Process::current()).is_none() {
             return;
         }
         self.cq_eventfd = None;
@@ -70,10 +70,10 @@ impl Poller {
         if !self.is_in_use() {
             return;
         }
-        if self.generation == fork::generation() {
+        if self.process.is_current() {
             self.cancel_in_ring(table, |driver, targets| driver.disarm_all(targets));
         } else {
-            (self.generation, self.cq_eventfd) = (fork::generation(), None);
+            (self.process, self.cq_eventfd) = (Process::current(), None);
         }
         (self.driver, self.ring_is_pinned) = (None, false);
         self.in_ring = RingWatches::default();

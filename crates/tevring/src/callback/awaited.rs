@@ -53,19 +53,21 @@ impl Awaited {
         self.0.with(|engine, token| engine.with_payload(token, |it| it.wakers().map(work)))??
     }
 
-    /// Wakes the waiting tasks in turn, for a caller that has news of its own for them.
-    pub(crate) fn notify(&self) {
-        if let (Some(woken), Some(shared)) =
-            (self.with_wakers(Wakers::notify), self.0.shared.upgrade())
-        {
-            woken.wake(|| shared.follow_ups.borrow_mut().push(self.0.token));
+    /// For a caller that has news of its own for the waiting tasks. What this gives wakes them in turn.
+    pub(crate) fn notify(&self) -> impl FnOnce() + use<> {
+        let (woken, token) =
+            (self.with_wakers(Wakers::notify).zip(self.0.shared.upgrade()), self.0.token);
+        move || {
+            if let Some((woken, shared)) = woken {
+                woken.wake(|| shared.follow_ups.borrow_mut().push(token));
+            }
         }
     }
 
     /// Has the tasks that wait for this event wait for the one that `next` makes, if there are any.
     pub(crate) fn hand_over(&self, next: impl FnOnce() -> Option<Self>) -> Option<Self> {
         let next = self.with_wakers(|wakers| !wakers.is_empty())?.then(next)??;
-        let mut waiting = self.with_wakers(std::mem::take)?;
+        let mut waiting = self.with_wakers(Wakers::take_waiting)?;
         next.with_wakers(|wakers| std::mem::swap(wakers, &mut waiting));
         Some(next)
     }

@@ -109,6 +109,13 @@ impl<C> Closure<C> {
         self.vtable.is_spent
     }
 
+    /// Replaces one that is spent, which spares looking at what it owns.
+    #[inline(always)]
+    pub(super) fn fill(&mut self, closure: Self) {
+        debug_assert!(self.is_spent());
+        std::mem::forget(std::mem::replace(self, closure));
+    }
+
     #[inline(always)]
     pub(super) fn is_recurring(&self) -> bool {
         self.vtable.is_recurring

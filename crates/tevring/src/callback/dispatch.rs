@@ -1,5 +1,7 @@
 //! Running the handler of one event, or polling one task.
 
+use std::mem::ManuallyDrop;
+
 use super::closure::Closure;
 use super::context::{Context, Handler, Shared};
 use super::current;
@@ -8,13 +10,6 @@ use super::scheduler::Runnable;
 use super::trace::EventKind;
 use super::wakers::Woken;
 use crate::engine::{Event, Token};
-
-/// What comes out of the engine for an event.
-enum Taken {
-    Closure(Closure<Context>),
-    Woken(Woken),
-    Hooked,
-}
 
 impl Context {
     #[inline(never)]
@@ -27,17 +22,18 @@ impl Context {
     #[inline(always)]
     pub(super) fn dispatch(&self, event: Event) -> bool {
         let (engine, token) = (self.engine(), event.token());
+        let mut closure = Closure::default();
         let take = |handler: &mut Handler| match handler {
-            Handler::Closure(closure) => Taken::Closure(std::mem::take(closure)),
-            Handler::Other(Other::Wakers(wakers)) => Taken::Woken(wakers.fire(event)),
-            Handler::Other(Other::Hooked(_)) => Taken::Hooked,
+            Handler::Closure(stored) => {
+                closure.fill(std::mem::take(stored));
+                None
+            }
+            Handler::Other(Other::Wakers(wakers)) => Some(wakers.fire(event)),
+            Handler::Other(Other::Hooked(_)) => None,
         };
-        let mut closure = match engine.with_payload(token, take) {
-            Some(Taken::Closure(closure)) => closure,
-            Some(Taken::Woken(woken)) => return self.wake_task(event, woken),
-            Some(Taken::Hooked) => self.take_hooked(token),
-            None => return false,
-        };
+        if let Some(woken) = engine.with_picked(token, take) {
+            return self.wake_task(event, woken);
+        }
         let kind = match event {
             Event::Signal(_) => EventKind::Signal,
             Event::Immediate(_) => EventKind::Immediate,
@@ -46,16 +42,17 @@ impl Context {
             Event::Shot(_) | Event::Completion(_) => EventKind::Completion,
             Event::WatchEnded(_) => return self.end(token),
         };
+        if closure.is_spent() && !self.take_hooked(token, &mut closure) {
+            // A timer that was reset while its handler runs is queued again when that returns.
+            return false;
+        }
         if closure.is_recurring() {
-            let outer = self.shared.running.replace(Some((token, false)));
-            let mut running = Running { shared: &self.shared, closure, outer, returned: false };
-            self.shared.tracer.around(kind, || running.closure.call(self, event, None));
-            running.returned = true;
+            let running = Running::enter(&self.shared, token);
+            self.shared.tracer.around(kind, || closure.call(self, event, None));
+            running.leave(closure);
             return true;
         }
         let finished = match kind {
-            // A timer that was reset while its handler runs is queued again when that returns.
-            _ if closure.is_spent() => return false,
             EventKind::Completion => engine.finish_operation(token).map(|(_, finished)| finished),
             _ => engine.remove(token).and(None),
         };
@@ -63,12 +60,12 @@ impl Context {
         true
     }
 
-    /// The closure of an operation that has news before its hooks could run.
+    /// Takes the closure of an operation that has news before its hooks could run, if this is one.
     #[cold]
-    fn take_hooked(&self, token: Token) -> Closure<Context> {
+    fn take_hooked(&self, token: Token, closure: &mut Closure<Context>) -> bool {
         drop(self.engine().with_payload(token, Handler::take_hooks));
-        let closure = self.engine().with_payload(token, |it| it.closure().map(std::mem::take));
-        closure.flatten().unwrap_or_default()
+        self.engine().with_payload(token, |it| it.closure().map(|it| std::mem::swap(it, closure)));
+        !closure.is_spent()
     }
 
     /// Removes an event, and wakes any tasks that still wait for it. No handler runs.
@@ -90,7 +87,7 @@ impl Context {
                 return self.end(token);
             }
             // It would be reported at every wait.
-            Event::Watch(..) if woken.is_nobody() => engine.set_paused(token, true),
+            Event::Watch(..) if woken.is_nobody => engine.set_paused(token, true),
             Event::Signal(_) => _ = engine.take_signal(token),
             _ => {}
         }
@@ -120,27 +117,38 @@ impl Shared {
     }
 }
 
-/// A recurring handler that is running. It goes back when this is dropped, unless it has panicked.
+/// Marks a recurring handler as running. It is dropped only by a panic, which cancels the event.
 struct Running<'a> {
     shared: &'a Shared,
-    closure: Closure<Context>,
+    token: Token,
     outer: Option<(Token, bool)>,
-    returned: bool,
+}
+
+impl<'a> Running<'a> {
+    #[inline(always)]
+    fn enter(shared: &'a Shared, token: Token) -> Self {
+        Self { shared, token, outer: shared.running.replace(Some((token, false))) }
+    }
+
+    /// Puts the closure back, unless its event has gone.
+    #[inline(always)]
+    fn leave(self, closure: Closure<Context>) {
+        let Self { shared, token, outer } = *ManuallyDrop::new(self);
+        if let Some((_, true)) = shared.running.replace(outer) {
+            shared.engine.set_paused(token, false);
+        }
+        let mut closure = ManuallyDrop::new(closure);
+        let put_back = |place: &mut Closure<Context>| place.fill(std::mem::take(&mut *closure));
+        if shared.engine.with_payload(token, |it| it.closure().map(put_back)).flatten().is_none() {
+            drop(ManuallyDrop::into_inner(closure));
+        }
+    }
 }
 
 impl Drop for Running<'_> {
-    #[inline(always)]
+    #[cold]
     fn drop(&mut self) {
-        let engine = &self.shared.engine;
-        let Some((token, was_paused)) = self.shared.running.replace(self.outer) else { return };
-        if !self.returned {
-            return drop(engine.remove(token));
-        }
-        engine.with_payload(token, |it| {
-            it.closure().map(|place| std::mem::swap(place, &mut self.closure))
-        });
-        if was_paused {
-            engine.set_paused(token, false);
-        }
+        self.shared.running.set(self.outer);
+        self.shared.engine.remove(self.token);
     }
 }

@@ -39,7 +39,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         // A timer takes few enough instructions for the cache misses of several to overlap.
         if let Some(shared) = self.shared.upgrade()
-            && shared.engine.remove_timer(self.token).is_none()
+            && shared.engine.remove_timer(self.token).is_err()
         {
             shared.remove(self.token);
         }

@@ -119,15 +119,12 @@ impl Context {
     pub(crate) fn drive<T>(&self, mut step: impl FnMut() -> Option<T>) -> Result<T> {
         self.check_nesting()?;
         let _flush = FlushOnExit(&self.shared);
-        let mut output = None;
+        let mut output = step();
         loop {
-            if let Some(output) = output.take().or_else(&mut step) {
+            if let Some(output) = output {
                 return Ok(output);
             }
-            self.passes(NEVER, &mut |_| {
-                output = step();
-                output.is_some()
-            })?;
+            self.passes(NEVER, &mut |_| step().map(|done| output = Some(done)).is_some())?;
         }
     }
 

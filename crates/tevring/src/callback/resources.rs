@@ -91,13 +91,14 @@ impl Context {
         }
     }
 
-    /// A whole buffer for a stream to receive into, where the kernel does not pick one.
-    pub(crate) fn stream_buffer(&self) -> Result<Buffer> {
+    /// A whole buffer for a stream to receive into, where the kernel does not pick one, and whether
+    /// there are enough for it to be kept.
+    pub(crate) fn stream_buffer(&self) -> Result<(Buffer, bool)> {
         let pool = &self.stream_pool()?.0;
         pool.group(self.has_ring(), |_| None);
-        Ok(match (!pool.is_running_low()).then(|| pool.pick()).flatten() {
-            Some(pool_buf) => Buffer::pooled(pool_buf, pool.size, None),
-            None => Buffer::on_heap(vec![0; pool.size], None),
+        Ok(match pool.pick() {
+            Some(pool_buf) => (Buffer::pooled(pool_buf, pool.size, None), !pool.is_running_low()),
+            None => (Buffer::on_heap(vec![0; pool.size], None), false),
         })
     }
 

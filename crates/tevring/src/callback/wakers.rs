@@ -3,7 +3,7 @@
 //! News wakes only the first. Nothing says whether that task still wants it, or used all of it. So
 //! before each wait the next is woken too, until one of them finds that it has to wait again.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -36,6 +36,8 @@ struct ExtraWakers {
     emptied: Option<Instant>,
     /// The task that was last woken in case there was more. It keeps its place if there was not.
     followed_up: *const (),
+    /// A follow-up is to come. Waking others meanwhile would mix up their order.
+    is_following: bool,
 }
 
 /// The task whose turn it is, to be woken outside the engine.
@@ -43,14 +45,11 @@ struct ExtraWakers {
 pub(super) struct Woken {
     waker: Option<Waker>,
     has_others: bool,
+    /// Whether nobody was waiting.
+    pub(super) is_nobody: bool,
 }
 
 impl Woken {
-    #[inline(always)]
-    pub(super) fn is_nobody(&self) -> bool {
-        self.waker.is_none()
-    }
-
     #[inline(always)]
     pub(super) fn wake(self, ask_for_follow_up: impl FnOnce()) {
         self.has_others.then(ask_for_follow_up);
@@ -98,7 +97,7 @@ impl Wakers {
     pub(super) fn fire(&mut self, event: Event) -> Woken {
         let woken = self.notify();
         if let Event::Watch(_, ready, _) = event {
-            (self.ready, self.is_paused) = (ready, woken.is_nobody());
+            (self.ready, self.is_paused) = (ready, woken.is_nobody);
         }
         woken
     }
@@ -106,20 +105,36 @@ impl Wakers {
     #[inline(always)]
     pub(super) fn notify(&mut self) -> Woken {
         self.has_news = true;
-        let mut woken = Woken { waker: self.first.take(), has_others: false };
-        if let Some(others) = &mut self.others {
-            woken.waker = woken.waker.take().or_else(|| others.wakers.pop_front());
-            (woken.has_others, others.followed_up) = (!others.wakers.is_empty(), std::ptr::null());
+        match &mut self.others {
+            None => Woken {
+                is_nobody: self.first.is_none(),
+                waker: self.first.take(),
+                has_others: false,
+            },
+            Some(others) if others.is_following => {
+                Woken { waker: None, has_others: false, is_nobody: false }
+            }
+            Some(others) => {
+                let waker = self.first.take().or_else(|| others.wakers.pop_front());
+                (others.is_following, others.followed_up) =
+                    (!others.wakers.is_empty(), std::ptr::null());
+                Woken { is_nobody: waker.is_none(), waker, has_others: others.is_following }
+            }
         }
-        woken
     }
 
     pub(super) fn follow_up(&mut self) -> Option<Woken> {
+        self.others.as_mut()?.is_following = false;
         let woken = self.has_news.then(|| self.notify())?;
-        if let (Some(others), Some(waker)) = (&mut self.others, &woken.waker) {
-            others.followed_up = waker.data();
-        }
+        self.others.as_mut()?.followed_up =
+            woken.waker.as_ref().map_or(std::ptr::null(), Waker::data);
         Some(woken)
+    }
+
+    /// Takes the waiting tasks, for another event.
+    pub(super) fn take_waiting(&mut self) -> Self {
+        self.others.iter_mut().for_each(|others| others.is_following = false);
+        Self { first: self.first.take(), others: self.others.take(), ..Self::default() }
     }
 
     /// A task's waker points to its state, which its future follows.
@@ -142,7 +157,13 @@ impl Wakers {
 impl ExtraWakers {
     fn new() -> Box<Self> {
         let (wakers, followed_up) = (VecDeque::new(), std::ptr::null());
-        Box::new(Self { wakers, room: FEWEST_EXTRA, emptied: None, followed_up })
+        Box::new(Self {
+            wakers,
+            room: FEWEST_EXTRA,
+            emptied: None,
+            followed_up,
+            is_following: false,
+        })
     }
 
     #[cold]
@@ -151,7 +172,7 @@ impl ExtraWakers {
         if self.wakers.back().is_some_and(|last| last.will_wake(waker)) {
             return evicted;
         }
-        if self.wakers.len() >= self.room {
+        if self.wakers.len() >= self.room && !self.drop_repeats() {
             let now = now();
             let quick = self.emptied.replace(now).is_some_and(|then| now < then + QUICK_RETURN);
             self.room = if quick { self.room * 2 } else { FEWEST_EXTRA.max(self.room / 2) };
@@ -162,6 +183,13 @@ impl ExtraWakers {
             false => self.wakers.push_back(waker.clone()),
         }
         evicted
+    }
+
+    /// A task that is polled again is added again. Returns whether that was most of them.
+    fn drop_repeats(&mut self) -> bool {
+        let mut seen = BTreeSet::new();
+        self.wakers.retain(|waker| seen.insert((waker.data(), std::ptr::from_ref(waker.vtable()))));
+        self.wakers.len() <= self.room / 2
     }
 }
 

@@ -21,7 +21,9 @@ impl<T> Payload for *const T {
 }
 
 /// Something for a layer to act on. The token stays valid until the layer removes it.
+// With this layout the token is in the same place in each.
 #[derive(Clone, Copy, Debug)]
+#[repr(u8)]
 pub enum Event {
     /// [`Engine::take_signal`](super::Engine::take_signal) has a delivery.
     Signal(Token),

@@ -13,6 +13,8 @@ use crate::sys::signal::{Delivery, Reader};
 use crate::table::{Ownership, Pause, Place, Source, Watch};
 use crate::token::{Link, Token};
 
+pub(crate) struct NotTimer;
+
 impl<P: Payload> Engine<P> {
     /// Queues an immediate behind the others.
     #[inline]
@@ -147,7 +149,7 @@ impl<P: Payload> Engine<P> {
 
     /// Whether the event exists.
     pub fn contains(&self, token: Token) -> bool {
-        self.with_payload(token, |_| ()).is_some()
+        self.0.borrow().table.get(token).is_some_and(|entry| entry.has_payload())
     }
 
     /// Lends out an event's payload. `work` must not call the engine.
@@ -160,6 +162,12 @@ impl<P: Payload> Engine<P> {
             .map(|entry| work(&mut entry.payload))
     }
 
+    /// The same for an event that has just been picked, and so exists.
+    #[inline(always)]
+    pub fn with_picked<T>(&self, token: Token, work: impl FnOnce(&mut P) -> T) -> T {
+        work(&mut self.0.borrow_mut().table.at_mut(token.index).payload)
+    }
+
     /// Looks at every payload. `look` must not call the engine.
     pub fn for_each(&self, mut look: impl FnMut(&P)) {
         let table = &self.0.borrow().table;
@@ -170,16 +178,17 @@ impl<P: Payload> Engine<P> {
     /// Cancels an event. When this returns, the kernel no longer holds a watch's descriptor.
     #[inline(always)]
     pub fn remove(&self, token: Token) -> Option<P> {
-        self.remove_timer(token).or_else(|| self.0.borrow_mut().remove(token))
+        self.remove_timer(token).unwrap_or_else(|NotTimer| self.0.borrow_mut().remove(token))
     }
 
-    /// The same, if it is a timer.
+    /// The same for a timer, and `None` for an event that is gone. Any other is left alone.
     #[inline(always)]
-    pub(crate) fn remove_timer(&self, token: Token) -> Option<P> {
+    pub(crate) fn remove_timer(&self, token: Token) -> Result<Option<P>, NotTimer> {
         let Core { table, timers, timer_gap, .. } = &mut *self.0.borrow_mut();
-        table.find_timer(token)?;
+        let Some(entry) = table.get(token) else { return Ok(None) };
+        let Source::Timer(_) = entry.source else { return Err(NotTimer) };
         *timer_gap = None;
-        Some(timers.remove(table, token.index))
+        Ok(Some(timers.remove(table, token.index)))
     }
 
     /// Cancels every event and closes every kernel object.

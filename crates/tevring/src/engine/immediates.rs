@@ -1,13 +1,12 @@
 //! Pending immediates, oldest first.
 
-use std::collections::VecDeque;
-
+use crate::fifo::Fifo;
 use crate::token::Token;
 
 /// A cancelled immediate stays in the queue as a dead token, until those outnumber the rest.
 #[derive(Default)]
 pub(super) struct Immediates {
-    queue: VecDeque<Token>,
+    queue: Fifo<Token>,
     live: usize,
 }
 
@@ -19,21 +18,21 @@ impl Immediates {
 
     #[inline]
     pub(super) fn push(&mut self, token: Token) {
-        self.queue.push_back(token);
+        self.queue.push(token);
         self.live += 1;
     }
 
     #[inline]
     pub(super) fn pop(&mut self, is_live: impl Fn(Token) -> bool) -> Option<Token> {
         self.live = self.live.checked_sub(1)?;
-        std::iter::from_fn(|| self.queue.pop_front()).find(|&token| is_live(token))
+        std::iter::from_fn(|| self.queue.pop()).find(|&token| is_live(token))
     }
 
     /// Notes that a queued token has died.
     pub(super) fn cancelled(&mut self, is_live: impl Fn(Token) -> bool) {
         self.live -= 1;
         if self.queue.len() > 2 * self.live + 16 {
-            self.queue.retain(|&token| is_live(token));
+            self.queue.retain(is_live);
         }
     }
 }

@@ -36,6 +36,34 @@ pub fn generation() -> Generation {
     }
 }
 
+/// The process that something belongs to. The default is none.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) struct Process(Generation);
+
+impl Default for Process {
+    #[inline(always)]
+    fn default() -> Self {
+        Self(Generation::MAX)
+    }
+}
+
+impl Process {
+    pub(crate) fn current() -> Self {
+        Self(generation())
+    }
+
+    /// It never makes a system call, as finding the generation for the first time does.
+    #[inline(always)]
+    pub(crate) fn is_current(self) -> bool {
+        self.0 == word().load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_none(self) -> bool {
+        self == Self::default()
+    }
+}
+
 #[cold]
 fn begin_generation() -> Generation {
     if ptr::eq(word(), &NOT_SET_UP) {

@@ -1,11 +1,11 @@
 //! The entries, and the reuse of their places.
 
-use std::collections::VecDeque;
 use std::num::NonZeroU32;
 
 use super::request::Request;
 use super::watch::Watch;
 use crate::clock::TimeBase;
+use crate::fifo::Fifo;
 use crate::sys::memory::prefetch;
 use crate::token::{Link, Token};
 
@@ -95,9 +95,9 @@ pub(crate) struct Table<P> {
 #[derive(Default)]
 pub(super) struct ReadyWatches {
     /// A wait comes only when this is empty, so each ready watch gets one turn in a round.
-    pub(super) queue: VecDeque<Token>,
+    pub(super) queue: Fifo<Token>,
     /// Those whose descriptors turned out to be closed.
-    pub(super) ended: VecDeque<Token>,
+    pub(super) ended: Fifo<Token>,
     /// Counts passes, and which of them made the last report.
     pub(super) pass: u32,
     pub(super) reported_in: u32,
@@ -138,6 +138,7 @@ impl<P: Default> Table<P> {
     fn advance_frontier(&mut self) -> u32 {
         loop {
             self.frontier += 1;
+            self.prefetch(self.frontier + 32);
             match self.entries.get(self.frontier as usize - 1) {
                 Some(entry) if entry.generation == NonZeroU32::MAX => continue,
                 Some(_) => {}
@@ -149,6 +150,10 @@ impl<P: Default> Table<P> {
 
     #[inline(never)]
     fn grow(&mut self) {
+        // Aligned memory is copied when it grows, and the allocator keeps the small copies.
+        if self.entries.len() == self.entries.capacity() && self.entries.len() < 1 << 16 {
+            self.entries.reserve_exact(3 * self.entries.len());
+        }
         let source = Source::Vacant { next: Link::NONE };
         self.entries.push(Entry { payload: P::default(), generation: NonZeroU32::MIN, source });
     }

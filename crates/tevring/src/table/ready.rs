@@ -40,9 +40,9 @@ impl<P> Table<P> {
         let mut ended = std::mem::take(&mut self.watches.ended);
         // A context that never runs must not collect the tokens of removed watches for ever.
         if ended.len() > 2 * self.len() + 16 {
-            ended.retain(|&token| self.get(token).is_some());
+            ended.retain(|token| self.get(token).is_some());
         }
-        ended.push_back(self.token_at(index));
+        ended.push(self.token_at(index));
         self.watches.ended = ended;
     }
 
@@ -74,7 +74,7 @@ impl<P> Table<P> {
         if !condition.ready_for(watch.wanted()).is_empty() {
             watch.condition = condition;
             if watch.age.replace(age).is_none() {
-                self.watches.queue.push_back(token);
+                self.watches.queue.push(token);
             }
         }
     }
@@ -82,7 +82,8 @@ impl<P> Table<P> {
     #[cold]
     fn age_reports(&mut self) {
         for at in 0..self.watches.queue.len() {
-            if let Some(watch) = self.find_watch(self.watches.queue[at]) {
+            if let Some(watch) = self.watches.queue.get(at).and_then(|token| self.find_watch(token))
+            {
                 watch.age = watch.age.map(|age| if age == Age::Fresh { Age::Old } else { age });
             }
         }
@@ -101,14 +102,14 @@ impl<P> Table<P> {
 
     #[inline(always)]
     pub(crate) fn pop_ended(&mut self) -> Option<Token> {
-        self.watches.ended.pop_front()
+        self.watches.ended.pop()
     }
 
     /// The next watch that has been reported, and how old that report is now.
     #[inline(always)]
     pub(crate) fn pop_ready(&mut self) -> Option<(Token, &Watch, Age)> {
         loop {
-            let token = self.watches.queue.pop_front()?;
+            let token = self.watches.queue.pop()?;
             let Some(age) = self.find_watch(token).and_then(|watch| watch.age.take()) else {
                 continue;
             };

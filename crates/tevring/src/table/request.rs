@@ -205,12 +205,16 @@ impl Request {
     #[inline(always)]
     pub fn into_inner<O: Any>(mut self) -> Option<O> {
         self.downcast::<O>()?;
+        drop(self.identity.take());
+        debug_assert!(!self.listed && self.target.is_none() && self.second.is_none());
         let mut this = ManuallyDrop::new(self);
-        // SAFETY: the type has just been checked, and the block is not used again.
-        let Block { record, op } =
-            unsafe { ManuallyDrop::take(&mut this.0).into_inner::<Block<O>>() };
-        drop(record);
-        Some(op)
+        // SAFETY: the type has just been checked, the record owns nothing now, and the block is not
+        // used again.
+        unsafe {
+            let op = (&raw const (*this.0.as_ptr().cast::<Block<O>>()).op).read();
+            ManuallyDrop::take(&mut this.0).free::<Block<O>>();
+            Some(op)
+        }
     }
 
     #[inline(always)]

@@ -19,6 +19,7 @@ tests! {
     tasks: [a_task_may_fork_and_go_on_in_both],
     on_every_setup: [
         a_child_may_drop_the_context,
+        a_read_that_waits_at_the_fork_is_the_parents,
         a_child_may_clear_and_start_afresh,
         a_child_may_make_a_context_of_its_own,
         a_thread_of_the_child_may_wake_an_inherited_task,
@@ -59,6 +60,18 @@ fn assert_parent_survives(setup: &Setup, child: impl FnOnce(Context)) {
 
 fn a_child_may_drop_the_context(setup: &Setup) {
     assert_parent_survives(setup, drop);
+}
+
+fn a_read_that_waits_at_the_fork_is_the_parents(setup: &Setup) {
+    let (ctx, (near, mut far)) = (setup.context(), Tcp::std_pair());
+    let mut reader = ctx.spawn(async { Tcp::adopt(near).take::<1>().await });
+    settle(&ctx);
+    in_child(|| {
+        far.write_all(b"x").unwrap();
+        let read = ctx.block_on(&mut reader).unwrap().unwrap();
+        assert_eq!(read.unwrap_err().raw_os_error(), Some(libc::ECHILD));
+    });
+    assert_eq!(&ctx.block_on(reader).unwrap().unwrap().unwrap(), b"x");
 }
 
 fn a_child_may_clear_and_start_afresh(setup: &Setup) {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::future::pending;
 use std::io::{self, Write};
+use std::pin::pin;
 use std::rc::Rc;
 
 use futures_lite::future::{or, poll_once};
@@ -16,11 +17,16 @@ use crate::support::{LOOPBACK, Outcome, ms, pause, raise_usr1};
 
 tests! {
     on_both_transports: [
+        readers_are_served_in_order,
         a_remainder_reaches_the_next_reader,
+        a_retried_read_exact_leaves_its_bytes_to_a_waiting_reader,
     ],
     tasks: [
         endless_writes_let_another_writer_in,
+        endless_writes_let_a_flush_end,
         acceptors_are_served_in_order,
+        acceptors_keep_their_order_after_a_burst,
+        the_end_reaches_many_readers_in_a_few_polls_each,
         receivers_of_a_signal_are_served_in_order,
     ],
 }
@@ -87,6 +93,13 @@ async fn endless_writes_let_another_writer_in() -> Outcome {
     Ok(())
 }
 
+async fn endless_writes_let_a_flush_end() -> Outcome {
+    for &endless in CALLS {
+        check_beside_endless(endless, async |stream| stream.flush().await).await;
+    }
+    Ok(())
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Waiter {
     Waits,
@@ -137,6 +150,13 @@ async fn check_order(
     assert_eq!(*served.borrow(), expected);
 }
 
+async fn readers_are_served_in_order<T: Transport>() -> Outcome {
+    let (near, mut far) = T::with_std_peer();
+    let read = async move || assert_eq!(near.read(&mut [0; 8]).await.unwrap(), 1);
+    check_order(MIXED, 1, read, || far.write_all(b"x").unwrap()).await;
+    Ok(())
+}
+
 async fn check_acceptors(waiters: &[Waiter], burst: usize) -> Outcome {
     let listener = TcpListener::bind(LOOPBACK).await?;
     let (address, mut clients) = (listener.local_addr()?, Vec::new());
@@ -148,6 +168,10 @@ async fn check_acceptors(waiters: &[Waiter], burst: usize) -> Outcome {
 
 async fn acceptors_are_served_in_order() -> Outcome {
     check_acceptors(MIXED, 1).await
+}
+
+async fn acceptors_keep_their_order_after_a_burst() -> Outcome {
+    check_acceptors(&[Waits; 8], 2).await
 }
 
 async fn receivers_of_a_signal_are_served_in_order() -> Outcome {
@@ -169,5 +193,49 @@ async fn a_remainder_reaches_the_next_reader<T: Transport>() -> Outcome {
         assert_eq!(&reader.await??, expected);
     }
     assert_eq!(&near.take().await?, b"dd");
+    Ok(())
+}
+
+async fn a_retried_read_exact_leaves_its_bytes_to_a_waiting_reader<T: Transport>() -> Outcome {
+    let ((near, mut far), mut large) = (T::with_std_peer(), vec![0; 1 << 20]);
+    let near = Rc::new(near);
+    far.write_all(&[7; 40_000])?;
+    let waiting = {
+        let mut first = pin!(near.read_exact(&mut large));
+        for _ in 0..8 {
+            assert!(poll_once(&mut first).await.is_none());
+            pause(ms(1)).await;
+        }
+        assert!(poll_once(&mut first).await.is_none());
+        let near = near.clone();
+        let waiting = spawn(async move { near.take::<1>().await });
+        pause(ms(1)).await;
+        waiting
+    };
+    assert!(poll_once(near.read_exact(&mut large)).await.is_none());
+    let gives_up = async {
+        for _ in 0..100 {
+            pause(ms(0)).await;
+        }
+        Err("the reader was not woken".into())
+    };
+    or(async { Ok(assert_eq!(waiting.await??, [7])) }, gives_up).await
+}
+
+async fn the_end_reaches_many_readers_in_a_few_polls_each() -> Outcome {
+    let polls = || tevring::task::with_context(|ctx| ctx.counters().handlers).unwrap();
+    let (near, far) = Unix::with_std_peer();
+    let near = Rc::new(near);
+    let readers = [(); 200].map(|()| {
+        let near = near.clone();
+        spawn(async move { near.read(&mut [0]).await })
+    });
+    pause(ms(1)).await;
+    let before = polls();
+    drop(far);
+    for reader in readers {
+        assert_eq!(reader.await??, 0);
+    }
+    assert!(polls() - before < 2000, "{} polls", polls() - before);
     Ok(())
 }

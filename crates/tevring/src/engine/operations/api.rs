@@ -106,7 +106,11 @@ impl<P: Payload> Engine<P> {
     #[inline(always)]
     pub fn finish_operation(&self, token: Token) -> Option<(P, Request)> {
         let core = &mut *self.0.borrow_mut();
-        (core.wanted_request(token)?.stage == Stage::Done).then(|| core.take(token.index))
+        if core.wanted_request(token)?.stage == Stage::Done {
+            Some(core.take(token.index))
+        } else {
+            None
+        }
     }
 
     /// Gives the first of: what `take_item` finds, announced or not; the operation if it has

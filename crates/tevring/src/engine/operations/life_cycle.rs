@@ -22,8 +22,11 @@ impl<P: Payload> Core<P> {
     /// Whether there have ever been any. If so, they are brought up to date with a fork.
     #[inline(always)]
     pub(in crate::engine) fn has_operations(&mut self) -> bool {
-        let has_any = self.operations.generation != 0;
-        if has_any && self.operations.generation != fork::generation() {
+        if self.operations.process.is_current() {
+            return true;
+        }
+        let has_any = !self.operations.process.is_none();
+        if has_any {
             self.restart_in_child();
         }
         has_any
@@ -35,7 +38,7 @@ impl<P: Payload> Core<P> {
         if !self.has_operations() {
             // A ring that a child has inherited must not pass for its own.
             self.poller.notice_fork(&mut self.table);
-            self.operations.generation = fork::generation();
+            self.operations.process = fork::Process::current();
             self.operations.releases.host.get_or_init(host);
         }
     }
@@ -95,7 +98,7 @@ impl<P: Payload> Core<P> {
     #[inline(always)]
     pub(super) fn schedule(&mut self, index: u32) {
         self.table.request_mut(index).stage = Stage::Queued;
-        self.operations.to_start.push_back(self.table.token_at(index));
+        self.operations.to_start.push(self.table.token_at(index));
     }
 
     pub(super) fn unpark(&mut self, token: Token) {
@@ -127,27 +130,28 @@ impl<P: Payload> Core<P> {
     #[inline(always)]
     pub(super) fn start_queued(&mut self) -> Option<Token> {
         loop {
-            let token = self.operations.to_start.pop_front().or_else(|| self.first_unparked())?;
-            match self.table.find_request(token).filter(|it| it.stage == Stage::Queued) {
-                Some(request) if request.hooked && request.is_wanted => {
-                    self.operations.to_start.push_front(token);
-                    return Some(token);
+            let Some(token) = self.operations.to_start.get(0) else {
+                if self.operations.releases.unparked.borrow().is_empty() {
+                    return None;
                 }
-                Some(_) => self.start(token.index, false),
-                None => {}
+                self.schedule_unparked();
+                continue;
+            };
+            let request = self.table.find_request(token).filter(|it| it.stage == Stage::Queued);
+            if request.as_ref().is_some_and(|request| request.hooked && request.is_wanted) {
+                return Some(token);
+            }
+            self.operations.to_start.pop();
+            if request.is_some() {
+                self.start(token.index, false);
             }
         }
     }
 
-    /// Queues the parked operations that have been unparked, and takes the first off the queue again.
-    #[inline(always)]
-    fn first_unparked(&mut self) -> Option<Token> {
-        if self.operations.releases.unparked.borrow().is_empty() {
-            return None;
-        }
+    #[inline(never)]
+    fn schedule_unparked(&mut self) {
         let releases = self.operations.releases.clone();
         releases.unparked.borrow_mut().drain(..).for_each(|token| self.unpark(token));
-        self.operations.to_start.pop_front()
     }
 
     /// Acts on deadlines and sleeps that are over, and returns how long the coming wait may last
@@ -218,7 +222,7 @@ impl<P: Payload> Core<P> {
         }
         request.stage = Stage::Done;
         match request.is_wanted {
-            true => self.operations.results.push_back(self.table.token_at(index)),
+            true => self.operations.results.push(self.table.token_at(index)),
             false => self.discard(index),
         }
     }
@@ -259,13 +263,17 @@ impl<P: Payload> Core<P> {
 
     #[inline(always)]
     pub(in crate::engine) fn next_completion(&mut self) -> Option<Event> {
-        while self.has_operations() && self.operations.left_in_round > 0 {
+        while self.operations.left_in_round > 0 {
+            if !self.operations.process.is_current() {
+                self.restart_in_child();
+                return None;
+            }
             self.operations.left_in_round -= 1;
-            let token = self.operations.results.pop_front()?;
+            let token = self.operations.results.pop()?;
             // What the next handler needs can come into the cache during this one.
             self.operations
                 .results
-                .front()
+                .get(0)
                 .inspect(|next| self.table.at(next.index).payload.prefetch());
             let Some(request) = self.table.find_request(token).filter(|it| it.is_wanted) else {
                 continue;

@@ -82,14 +82,23 @@ impl<P: Payload> Core<P> {
     pub(super) fn leave_queues(&mut self, index: u32) {
         let request = self.table.request_mut(index);
         request.listed = false;
-        let (target, second, queues) =
-            (request.target.take(), request.second.take(), request.queues);
-        second.inspect(|fd| self.leave(index | SECOND, fd, queues[1]));
-        let Some(target) = target else { return };
-        self.leave(index, &target, queues[0]);
+        if request.second.is_some() {
+            self.leave_second_queue(index);
+        }
+        let request = self.table.request_mut(index);
+        let (Some(target), [queue, _]) = (request.target.take(), request.queues) else { return };
+        self.leave(index, &target, queue);
         if target.0.closer.get().is_some_and(|closer| closer.index == index) {
             target.0.closer.set(None);
             target.0.close();
+        }
+    }
+
+    #[cold]
+    fn leave_second_queue(&mut self, index: u32) {
+        let request = self.table.request_mut(index);
+        if let (Some(second), [_, queue]) = (request.second.take(), request.queues) {
+            self.leave(index | SECOND, &second, queue);
         }
     }
 

@@ -112,10 +112,12 @@ impl<P: Payload> Core<P> {
             shots: 0,
         };
         let answer = call(op, &mut env);
-        record.shots += env.shots;
-        (0..env.shots)
-            .filter(|_| record.is_wanted)
-            .for_each(|_| operations.results.push_back(token));
+        if env.shots > 0 {
+            record.shots += env.shots;
+            for _ in 0..if record.is_wanted { env.shots } else { 0 } {
+                operations.results.push(token);
+            }
+        }
         answer
     }
 
@@ -166,7 +168,7 @@ impl<P: Payload> Core<P> {
                     return self.send_to_ring(index, request, Stage::InRing);
                 }
                 // SAFETY: the operation vouches for its plan, and its descriptor is open.
-                Plan::Inline(call) => Some(match unsafe { call.make() } {
+                Plan::Inline(call, flags) => Some(match unsafe { call.make_with(flags) } {
                     Err(Errno::AGAIN) if was_woken => self.table.request(index).blocking_result(),
                     result => result,
                 }),

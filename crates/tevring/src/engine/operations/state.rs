@@ -1,30 +1,30 @@
 //! What the engine keeps for its operations as a whole. Each one is in the table.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::file_order::AbandonedChanges;
 use super::workers::Workers;
 use crate::error::{Error, ErrorKind};
+use crate::fifo::Fifo;
 use crate::op::env::Registry;
 use crate::resource::ReleaseQueue;
-use crate::sys::fork::Generation;
+use crate::sys::fork::Process;
 use crate::sys::identity::Identity;
 use crate::sys::ring::Ring;
 use crate::token::{Link, Token};
 
 #[derive(Default)]
 pub(in crate::engine) struct Operations {
-    /// The process that they belong to, or 0 until the first.
-    pub(super) generation: Generation,
+    /// The process that they belong to, from the first on.
+    pub(super) process: Process,
     pub(super) releases: Rc<ReleaseQueue>,
     /// How many there are, and how many of those have an owner.
     pub(super) count: usize,
     pub(in crate::engine) wanted: usize,
-    pub(super) to_start: VecDeque<Token>,
+    pub(super) to_start: Fifo<Token>,
     /// One entry for each item and each end, in the order in which they came.
-    pub(super) results: VecDeque<Token>,
+    pub(super) results: Fifo<Token>,
     /// How many of those have their turns before the next wait.
     pub(super) left_in_round: usize,
     /// Finished operations that others are waiting behind, and that their owners may never take.

@@ -126,8 +126,8 @@ impl<P: Payload> Core<P> {
         let was_paused = record.pauses != 0;
         record.pauses &= !(why as u8);
         if was_paused && record.pauses == 0 {
-            let turns = std::mem::take(&mut record.turns_owed) as usize;
-            self.operations.results.extend(std::iter::repeat_n(token, turns));
+            (0..std::mem::take(&mut record.turns_owed))
+                .for_each(|_| self.operations.results.push(token));
             self.unpark(token);
         }
     }
@@ -278,7 +278,7 @@ impl<P: Payload> Core<P> {
     /// Ends the parent's operations, which go on in the parent and must not run here too.
     #[cold]
     pub(super) fn restart_in_child(&mut self) {
-        self.operations.generation = fork::generation();
+        self.operations.process = fork::Process::current();
         self.poller.notice_fork(&mut self.table);
         self.operations.workers.forget();
         self.begin_epoch();

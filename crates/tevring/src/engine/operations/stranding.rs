@@ -77,7 +77,7 @@ impl<P: Payload> Core<P> {
             ring.drop_file_table();
             table.leave_ring();
         }
-        sent.iter().for_each(|fd| fd.0.stranded_in.set(self.operations.generation));
+        sent.iter().for_each(|fd| fd.0.stranded_in.set(crate::sys::fork::generation()));
         let errno = refusal.errno();
         let left = self.poller.strand_ring(&mut self.table, refusal, !sent.is_empty());
         self.operations.uncollected.clear();
@@ -115,7 +115,7 @@ impl<P: Payload> Core<P> {
                 record
                     .target
                     .iter()
-                    .for_each(|fd| fd.0.stranded_in.set(self.operations.generation));
+                    .for_each(|fd| fd.0.stranded_in.set(crate::sys::fork::generation()));
                 record.end_io();
             }
         }

@@ -2,7 +2,6 @@
 //! that is pending has taken none. Closing succeeds even if the peer has gone.
 
 use std::io;
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -33,7 +32,7 @@ macro_rules! streams {
             }
 
             fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_shutdown(cx, Shutdown::Write).map(super::closed)
+                self.0.poll_close(cx)
             }
         }
     )*};

@@ -9,7 +9,6 @@
 //! ```
 
 use std::io;
-use std::net::Shutdown;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -63,7 +62,7 @@ macro_rules! streams {
             }
 
             fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_shutdown(cx, Shutdown::Write).map(super::closed)
+                self.0.poll_close(cx)
             }
         }
     )*};

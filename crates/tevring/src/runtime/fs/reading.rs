@@ -11,8 +11,9 @@ use crate::callback::Awaited;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
 use crate::op::{Operation, Read, read_now};
-use crate::resource::buffer::{BounceBuffer, Bytes};
+use crate::resource::buffer::{Aligned, Bytes};
 use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::unread::{Received, UnreadItem};
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{buffers, context_is_gone, with_current};
 
@@ -108,15 +109,17 @@ impl Reading {
                 Awaited::operation(ctx, Read::new(fd, buffers::aligned_like(fd, target)))
             })?),
         };
-        let finished = ready!(awaited.poll_finished::<Read<BounceBuffer>>(cx.waker()));
+        let finished = ready!(awaited.poll_finished::<Read<Aligned>>(cx.waker()));
         *read = None;
         let (result, piece) = finished.ok_or_else(context_is_gone)?.into_output();
         // It may have been begun for a larger slice.
         let (head, rest) = piece.bytes().split_at(result?.min(target.len()));
         target[..head.len()].copy_from_slice(head);
         if !rest.is_empty() && !fd.0.position().is_some_and(|end| fd.0.rewind(end, rest.len())) {
-            fd.put_back_bytes(rest.to_vec());
+            fd.put_back(UnreadItem::Data(Received { bytes: rest.to_vec(), ..Received::default() }));
         }
-        Poll::Ready(Ok(head.len()))
+        let count = head.len();
+        buffers::recycle(piece.into_memory());
+        Poll::Ready(Ok(count))
     }
 }

@@ -23,6 +23,7 @@ use crate::runtime::buffers::LARGEST_PIECE;
 use crate::runtime::turns::{allowance, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
 use crate::sys::SysResult;
+use crate::sys::fork::Process;
 
 /// What a read fills.
 pub(crate) trait Target {
@@ -78,12 +79,12 @@ enum Source {
     Socket(Socket),
 }
 
-#[derive(Default)]
 struct Socket {
     /// Made by the first read that has to wait.
     watch: Option<Awaited>,
     /// The last receive left nothing. If it did after all, the watch says so.
     is_drained: bool,
+    process: Process,
 }
 
 #[derive(Default)]
@@ -146,7 +147,7 @@ impl Input {
         struct Gathered<'a>(&'a Input, &'a mut [u8], usize);
         impl Drop for Gathered<'_> {
             fn drop(&mut self) {
-                if (1..self.1.len()).contains(&self.2) {
+                if self.2 < self.1.len() {
                     self.0.put_back(&self.1[..self.2]);
                 }
             }
@@ -154,9 +155,9 @@ impl Input {
         if target.is_empty() {
             allowance().await;
         }
-        // One that is retried under a timeout would copy all that it has, each time.
-        poll_fn(|cx| self.poll_top_up(fd, cx, target.len())).await?;
         let mut gathered = Gathered(self, target, 0);
+        // One that is retried under a timeout would copy all that it has, each time.
+        poll_fn(|cx| self.poll_top_up(fd, cx, gathered.1.len())).await?;
         while gathered.2 < gathered.1.len() {
             match poll_fn(|cx| self.poll_read(fd, cx, &mut gathered.1[gathered.2..])).await? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -183,13 +184,16 @@ impl Input {
         Poll::Ready(Ok(()))
     }
 
+    /// Any other readers get their turn at what is unread.
     fn put_back(&self, bytes: &[u8]) {
         let mut state = self.0.borrow_mut();
-        state.unread = Some(Buffer::on_heap(
-            [bytes, state.unread.as_deref().unwrap_or_default()].concat(),
-            None,
-        ));
-        state.source.awaited().inspect(|other_readers| other_readers.notify());
+        if !bytes.is_empty() {
+            let all = [bytes, state.unread.as_deref().unwrap_or_default()].concat();
+            state.unread = Some(Buffer::on_heap(all, None));
+        }
+        let wake = state.source.awaited().filter(|_| state.unread.is_some()).map(Awaited::notify);
+        drop(state);
+        wake.into_iter().for_each(|wake| wake());
     }
 
     /// Lets go of the socket, and gives the bytes that had been received and not read.
@@ -219,8 +223,8 @@ impl Source {
 
     fn new(ctx: &crate::Context, fd: &Descriptor) -> crate::Result<Self> {
         // The operation is also what fails for another context's socket.
-        if ctx.owns(fd) && !ctx.has_ring() {
-            return Ok(Self::Socket(Socket::default()));
+        if ctx.owns(fd) && !ctx.has_ring() && fd.0.unread.is_empty() {
+            return Ok(Self::Socket(Socket::new()));
         }
         Ok(Self::Ring(Awaited::operation(
             ctx,
@@ -244,9 +248,10 @@ impl Source {
     ) -> Poll<io::Result<Option<Buffer>>> {
         let Self::Socket(socket) = self.decide(fd)? else { return self.poll_ring(fd, cx) };
         ready!(socket.poll_ready(fd, cx))?;
-        let mut buffer = with_current(|ctx| ctx.stream_buffer())??;
+        let (mut buffer, may_keep) = with_current(|ctx| ctx.stream_buffer())??;
         let count = ready!(socket.poll_receive(fd, cx, &mut *buffer))?;
         buffer.set_len(count);
+        let buffer = if may_keep { buffer } else { Buffer::on_heap(buffer.to_vec(), None) };
         Poll::Ready(Ok((count > 0).then_some(buffer)))
     }
 
@@ -267,13 +272,24 @@ impl Source {
         };
         *self = Self::Undecided;
         end?;
+        // Whoever else is waiting can find the end there at once.
+        *self = Self::Socket(Socket::new());
         Poll::Ready(fd.unless_broken(Ok(0)).map(|_| None).map_err(Into::into))
     }
 }
 
 impl Socket {
+    fn new() -> Self {
+        Self { watch: None, is_drained: false, process: Process::current() }
+    }
+
     #[inline(always)]
     fn poll_ready(&mut self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.process.is_current() {
+            // As on the ring, a read that may have been waiting at a fork is the parent's.
+            *self = Self::new();
+            return Poll::Ready(Err(Errno::CHILD.into()));
+        }
         if !self.is_drained {
             return Poll::Ready(Ok(()));
         }

@@ -4,12 +4,12 @@ use std::future::poll_fn;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use super::reading::{Input, Target};
 use super::writing::Output;
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::turns::poll_allowance;
+use crate::runtime::turns::{allowance, poll_allowance};
 
 /// The socket is the last field, so that nothing watches it when it closes.
 pub(crate) struct Stream {
@@ -47,31 +47,42 @@ impl Stream {
         self.output.poll_write(&self.fd, cx, bytes)
     }
 
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
     #[inline]
     pub(crate) fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.output.poll_flush(&self.fd, cx)
     }
 
-    pub(crate) fn poll_shutdown(
-        &self,
-        cx: &mut Context<'_>,
-        how: Shutdown,
-    ) -> Poll<io::Result<()>> {
+    /// A trait's way to close. The peer may leave at any moment, and as in tokio that is no error here.
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    pub(crate) fn poll_close(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        std::task::ready!(self.poll_flush(cx))?;
+        Poll::Ready(match self.shut_down_now(Shutdown::Write) {
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(()),
+            result => result,
+        })
+    }
+
+    pub(super) async fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         match how {
-            Shutdown::Read => ready!(poll_allowance(cx, 0)),
-            Shutdown::Write | Shutdown::Both => ready!(self.poll_flush(cx))?,
+            Shutdown::Read => allowance().await,
+            Shutdown::Write | Shutdown::Both => self.output.flush(&self.fd).await?,
         }
+        self.shut_down_now(how)
+    }
+
+    fn shut_down_now(&self, how: Shutdown) -> io::Result<()> {
         let how = match how {
             Shutdown::Read => rustix::net::Shutdown::Read,
             Shutdown::Write => rustix::net::Shutdown::Write,
             Shutdown::Both => rustix::net::Shutdown::Both,
         };
-        Poll::Ready(super::lend(&self.fd, |fd| rustix::net::shutdown(fd, how)))
+        super::lend(&self.fd, |fd| rustix::net::shutdown(fd, how))
     }
 
     /// The socket, and the bytes that had been read ahead.
     pub(super) async fn into_std<T: From<OwnedFd>>(self) -> io::Result<(T, Vec<u8>)> {
-        poll_fn(|cx| self.poll_flush(cx)).await?;
+        self.output.flush(&self.fd).await?;
         self.output.collect();
         let ahead = self.input.collect(&self.fd)?;
         Ok((super::release(self.fd)?, ahead))
@@ -147,13 +158,15 @@ macro_rules! stream_methods {
             /// Hands all of `bytes` to the kernel, in pieces of 256 KiB that no other write splits.
             ///
             /// If this is dropped, the piece under way goes on for as long as the stream lives.
+            #[inline]
             pub async fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
                 self.0.output.write_all(&self.0.fd, bytes).await
             }
 
             /// Like `write_all`, but takes the buffer, which saves a copy, and gives it back.
             ///
-            /// The whole buffer is one piece: no other write splits it, and a drop does not stop it.
+            /// The whole buffer is one piece: no other write splits it. If this is dropped, it is
+            /// either not sent at all, or goes on for as long as the stream lives.
             pub async fn write_all_owned<B: crate::op::Source>(&self, buffer: B) -> io::Result<B> {
                 self.0.output.write_all_owned(&self.0.fd, buffer).await
             }
@@ -161,12 +174,12 @@ macro_rules! stream_methods {
             /// Waits for a piece that another `write_all`, perhaps a dropped one, has under way.
             /// What has been reported as written needs no flush.
             pub async fn flush(&self) -> io::Result<()> {
-                std::future::poll_fn(|cx| self.0.poll_flush(cx)).await
+                self.0.output.flush(&self.0.fd).await
             }
 
             /// Shuts down one or both directions, after what has been written.
             pub async fn shutdown(&self, how: std::net::Shutdown) -> io::Result<()> {
-                std::future::poll_fn(|cx| self.0.poll_shutdown(cx, how)).await
+                self.0.shutdown(how).await
             }
         }
     };

@@ -8,14 +8,13 @@ use std::task::{Context, Poll, ready};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 
-use crate::callback::Awaited;
+use crate::callback::{Awaited, current};
 use crate::engine::Status;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
 use crate::op::{Operation, Send, Source};
-use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::piece_of;
+use crate::runtime::buffers::{self, piece_of};
 use crate::runtime::task::yield_now;
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
@@ -29,11 +28,8 @@ pub(super) struct Output {
     flushing: SharedTurn,
     /// The send of a `write_all` that was dropped. It goes on, since half a piece would tear the stream.
     unfinished: RefCell<Option<Awaited>>,
-    /// Sends that have been submitted, how many of them had been when `flushing` was requested,
-    /// and how many are known to have ended. They end in order.
-    submitted: Cell<u64>,
-    flushing_up_to: Cell<u64>,
-    ended: Cell<u64>,
+    /// How many calls of `write_all` have a send.
+    awaited_sends: Cell<u32>,
 }
 
 #[inline]
@@ -42,12 +38,15 @@ fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
     fd.0.lend(|fd| rustix::net::send(fd, piece, flags)).unwrap_or(Err(Errno::BADF))
 }
 
+fn has_ended(send: &Awaited) -> bool {
+    send.status().is_none_or(|status| status == Status::Finished)
+}
+
 impl Output {
     /// Whether a direct send would overtake no other.
     #[inline]
     fn is_clear(&self, fd: &Descriptor) -> bool {
-        let has_ended = |send: &mut Awaited| send.status().is_none_or(|it| it == Status::Finished);
-        let ended = self.unfinished.borrow_mut().take_if(has_ended);
+        let ended = self.unfinished.borrow_mut().take_if(|send| has_ended(send));
         drop(ended);
         is_clear(fd, OpQueue::Output)
     }
@@ -69,7 +68,7 @@ impl Output {
         let (room, piece) = (SharedTurn::default(), piece_of(bytes));
         let count = poll_fn(|cx| self.poll_send(fd, cx, &room, piece)).await?;
         // A caller that drops this while it yields must be able to count on the whole piece.
-        if count == piece.len() && !with_current(|ctx| ctx.charge(count))? {
+        if count == piece.len() && current::with(|ctx| ctx.charge(count)) == Some(false) {
             yield_now().await;
         }
         Ok(count)
@@ -113,21 +112,42 @@ impl Output {
         Ok(send_now(fd, bytes).inspect_err(|&errno| _ = fd.keep_send_error(errno)).unwrap_or(0))
     }
 
-    #[inline]
-    pub(super) async fn write_all(&self, fd: &Descriptor, mut bytes: &[u8]) -> io::Result<()> {
-        if bytes.is_empty() {
-            return poll_fn(|cx| self.poll_flush(fd, cx)).await;
-        }
-        while !bytes.is_empty() {
-            let mut piece = piece_of(bytes);
-            bytes = &bytes[piece.len()..];
-            piece = &piece[self.try_at_once(fd, piece, piece.len())?..];
-            if !piece.is_empty() {
-                let mut sending = self.submit(Send::new(fd, BounceBuffer::copy_of(piece)))?;
-                let _: BounceBuffer = poll_fn(|cx| sending.poll(fd, cx)).await?;
-            }
-        }
-        Ok(())
+    /// Returns after a system call are mispredicted, so this is made to be inlined into its caller.
+    #[inline(always)]
+    pub(super) fn write_all<'a>(
+        &'a self,
+        fd: &'a Descriptor,
+        mut bytes: &'a [u8],
+    ) -> impl Future<Output = io::Result<()>> {
+        let (mut sending, flush) =
+            (None::<Sending<'a>>, bytes.is_empty().then(Box::<SharedTurn>::default));
+        poll_fn(
+            #[inline(always)]
+            move |cx| {
+                loop {
+                    if let Some(send) = &mut sending {
+                        buffers::recycle(ready!(send.poll(fd, cx))?);
+                        sending = None;
+                    }
+                    if bytes.is_empty() {
+                        return flush
+                            .as_ref()
+                            .map_or(Poll::Ready(Ok(())), |turn| self.poll_flush_by(turn, fd, cx));
+                    }
+                    let piece = piece_of(bytes);
+                    bytes = &bytes[piece.len()..];
+                    let rest = &piece[self.try_at_once(fd, piece, piece.len())?..];
+                    if !rest.is_empty() {
+                        sending = Some(self.submit_copy(fd, rest)?);
+                    }
+                }
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn submit_copy(&self, fd: &Descriptor, piece: &[u8]) -> io::Result<Sending<'_>> {
+        self.submit(Send::new(fd, buffers::copy_of(piece)))
     }
 
     #[inline]
@@ -136,8 +156,11 @@ impl Output {
         fd: &Descriptor,
         buffer: B,
     ) -> io::Result<B> {
+        if buffer.bytes().is_empty() {
+            return self.flush(fd).await.map(|()| buffer);
+        }
         let sent = self.try_at_once(fd, buffer.bytes(), 0)?;
-        if sent > 0 && sent == buffer.bytes().len() {
+        if sent == buffer.bytes().len() {
             return Ok(buffer);
         }
         let mut sending = self.submit(Send::new(fd, buffer).after(sent))?;
@@ -147,21 +170,37 @@ impl Output {
     #[inline(always)]
     fn submit(&self, send: Send<impl Source>) -> io::Result<Sending<'_>> {
         let send = with_current(|ctx| Awaited::operation(ctx, send))?;
-        self.submitted.set(self.submitted.get() + 1);
-        Ok(Sending { output: self, send: Some(send), number: self.submitted.get() })
+        self.awaited_sends.set(self.awaited_sends.get() + 1);
+        Ok(Sending { output: self, send: Some(send) })
     }
 
     /// Waits for the sends of other calls of `write_all`, and reports the failure of a dropped one.
+    pub(super) async fn flush(&self, fd: &Descriptor) -> io::Result<()> {
+        let turn = SharedTurn::default();
+        poll_fn(|cx| self.poll_flush_by(&turn, fd, cx)).await
+    }
+
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
     #[inline]
     pub(super) fn poll_flush(&self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush_by(&self.flushing, fd, cx)
+    }
+
+    fn poll_flush_by(
+        &self,
+        turn: &SharedTurn,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
         ready!(poll_allowance(cx, 0));
-        while self.ended.get() < self.submitted.get() {
-            if !self.flushing.is_requested() {
-                self.flushing.request(Turn::after_writes(fd))?;
-                self.flushing_up_to.set(self.submitted.get());
+        // Later sends are not waited for. But the turn may be one that an earlier flush asked for.
+        let mut must_wait = turn.is_requested() || self.awaited_sends.get() > 0;
+        while must_wait || self.unfinished.borrow().as_ref().is_some_and(|send| !has_ended(send)) {
+            if !turn.is_requested() {
+                turn.request(Turn::after_writes(fd))?;
             }
-            ready!(self.flushing.poll(cx, || Turn::after_writes(fd)))?;
-            self.ended.set(self.ended.get().max(self.flushing_up_to.get()));
+            ready!(turn.poll(cx, || Turn::after_writes(fd)))?;
+            must_wait = false;
         }
         let Some(send) = self.unfinished.take() else { return Poll::Ready(Ok(())) };
         Poll::Ready(match send.poll_outcome(cx.waker()) {
@@ -184,7 +223,6 @@ impl Output {
 struct Sending<'a> {
     output: &'a Output,
     send: Option<Awaited>,
-    number: u64,
 }
 
 impl Sending<'_> {
@@ -195,7 +233,6 @@ impl Sending<'_> {
         if let Some(a) = self.send.take() {
             Awaited::forget(a)
         }
-        self.output.ended.set(self.output.ended.get().max(self.number));
         let (sent, piece) = finished.ok_or_else(context_is_gone)?.into_output();
         // A send stops short only for an error, which it keeps.
         let is_whole = sent? == piece.bytes().len();
@@ -206,6 +243,7 @@ impl Sending<'_> {
 impl Drop for Sending<'_> {
     #[inline]
     fn drop(&mut self) {
+        self.output.awaited_sends.set(self.output.awaited_sends.get() - 1);
         // One that has yet to have its turn is withdrawn whole, so at most one goes on.
         if let Some(send) = self.send.take().filter(|send| send.status() == Some(Status::UnderWay))
         {

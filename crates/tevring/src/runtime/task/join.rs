@@ -174,12 +174,6 @@ impl<T> fmt::Debug for JoinHandle<T> {
 /// A task that is aborted when this is dropped.
 pub(in crate::runtime) struct Owned<T>(pub(in crate::runtime) Option<JoinHandle<T>>);
 
-impl<T> Owned<T> {
-    pub(super) fn is_finished(&self) -> bool {
-        self.0.as_ref().is_none_or(JoinHandle::is_finished)
-    }
-}
-
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(JoinHandle::abort);

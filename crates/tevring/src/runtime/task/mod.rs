@@ -89,6 +89,24 @@ pub async fn yield_now() {
     .await;
 }
 
+/// What a stand-in task has to tell `block_on`.
+#[derive(Default)]
+enum Turn {
+    #[default]
+    NotDue,
+    Due(Waker),
+    /// The context has been cleared.
+    Lost,
+}
+
+struct StandIn(Rc<Cell<Turn>>);
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        self.0.set(Turn::Lost);
+    }
+}
+
 impl Context {
     /// Adds a task, which runs on this thread and need not be `Send`.
     ///
@@ -118,27 +136,30 @@ impl Context {
     fn run_future<T>(&self, future: impl Future<Output = T>) -> Result<T> {
         let mut future = pin!(future);
         // The future may borrow, so it cannot be a task. This one takes its turns for it.
-        let turn: Rc<Cell<Option<Waker>>> = Rc::default();
+        let turn: Rc<Cell<Turn>> = Rc::default();
         let stand_in = || {
-            let turn = turn.clone();
+            let stand_in = StandIn(turn.clone());
             Owned(Some(self.spawn(poll_fn(move |cx| {
-                turn.set(Some(cx.waker().clone()));
+                let stand_in = &stand_in;
+                stand_in.0.set(Turn::Due(cx.waker().clone()));
                 Poll::<()>::Pending
             }))))
         };
         let mut task = stand_in();
         let (output, waker) = self.drive(|| {
-            if let Some(waker) = turn.take() {
-                let mut cx = std::task::Context::from_waker(&waker);
-                if let Poll::Ready(output) = self.as_task(|| future.as_mut().poll(&mut cx)) {
-                    return Some((output, waker));
+            loop {
+                match turn.take() {
+                    Turn::NotDue => return None,
+                    Turn::Due(waker) => {
+                        let mut cx = std::task::Context::from_waker(&waker);
+                        if let Poll::Ready(output) = self.as_task(|| future.as_mut().poll(&mut cx))
+                        {
+                            return Some((output, waker));
+                        }
+                    }
+                    Turn::Lost => task = stand_in(),
                 }
             }
-            // A handler, or the future itself just now, may have cleared the context.
-            if task.is_finished() {
-                task = stand_in();
-            }
-            None
         })?;
         drop(task);
         self.scheduler().withdraw(&waker);
