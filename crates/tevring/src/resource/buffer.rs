@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::pool::{PoolBuf, QuotaGuard};
 use super::{Release, ReleaseQueue};
-use crate::sys::memory::Pages;
+use crate::sys::memory::{Pages, Recycled};
 
 /// Memory that may be pinned under an index of the ring's.
 pub struct Region {
@@ -262,48 +263,65 @@ impl Room for Buffer {
     }
 }
 
-/// Stands in for a caller's slice, and is as well aligned, so `O_DIRECT` takes it if it takes that.
-pub(crate) struct Aligned {
-    /// Padding up to `start`, and then the bytes.
-    memory: Vec<u8>,
-    start: usize,
-    room: usize,
+/// Stands in for a caller's slice, since the kernel must own a buffer while it works.
+pub(crate) struct BounceBuffer {
+    memory: Recycled<[MaybeUninit<u8>]>,
+    /// The padding that aligns it, and the padding in all.
+    offset: u16,
+    padding: u16,
+    len: usize,
 }
 
-impl Aligned {
-    /// Room for as many bytes as `model` has, in `memory`, at the same address modulo `alignment`.
-    pub(crate) fn like(model: &[u8], alignment: usize, mut memory: Vec<u8>) -> Self {
-        memory.clear();
-        memory.reserve_exact(alignment - 1 + model.len());
-        let start = model.as_ptr().addr().wrapping_sub(memory.as_ptr().addr()) % alignment;
-        memory.resize(start, 0);
-        Self { memory, start, room: model.len() }
+impl BounceBuffer {
+    #[inline]
+    pub(crate) fn with_room(room: usize) -> Self {
+        Self { memory: Recycled::uninit(room), offset: 0, padding: 0, len: 0 }
     }
 
-    pub(crate) fn into_memory(self) -> Vec<u8> {
-        self.memory
+    #[inline]
+    pub(crate) fn copy_of(bytes: &[u8]) -> Self {
+        let mut buffer = Self::with_room(bytes.len());
+        fill(&mut buffer, bytes);
+        buffer
+    }
+
+    /// Room for as many bytes as `model` has, at the same address modulo `alignment`, so that
+    /// `O_DIRECT` takes it if it takes that.
+    pub(crate) fn like(model: &[u8], alignment: u16) -> Self {
+        let padding = alignment - 1;
+        let memory = Recycled::uninit(model.len() + usize::from(padding));
+        let offset = model.as_ptr().addr().wrapping_sub(memory.as_ptr().addr()) as u16 % alignment;
+        Self { memory, offset, padding, len: 0 }
+    }
+
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.memory.as_ptr().cast::<u8>().wrapping_add(self.offset.into())
     }
 }
 
-impl Source for Aligned {}
+impl Source for BounceBuffer {}
 
-impl Bytes for Aligned {
+impl Bytes for BounceBuffer {
+    #[inline]
     fn bytes(&self) -> &[u8] {
-        &self.memory[self.start..]
+        // SAFETY: the memory is ours, and that much of it has been filled.
+        unsafe { std::slice::from_raw_parts(self.start(), self.len) }
     }
 }
 
-impl Sink for Aligned {}
+impl Sink for BounceBuffer {}
 
-impl Room for Aligned {
+impl Room for BounceBuffer {
+    #[inline]
     fn room(&mut self) -> (*mut u8, usize) {
-        self.memory.truncate(self.start);
-        (self.memory.as_mut_ptr().wrapping_add(self.start), self.room)
+        self.len = 0;
+        (self.start(), self.memory.as_ptr().len() - usize::from(self.padding))
     }
 
+    #[inline]
     unsafe fn filled(&mut self, len: usize) {
-        // SAFETY: the padding is initialised, and the caller vouches for the rest.
-        unsafe { self.memory.set_len(self.start + len.min(self.room)) };
+        self.len = len.min(self.room().1);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::cell::RefCell;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::{self, NonNull};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -64,8 +64,8 @@ pub fn prefetch_lines<T>(start: *const T, lines: usize) {
 }
 
 const SMALLEST_BLOCK: usize = 64;
-/// Blocks of 64 bytes to 2 KiB.
-const CLASSES: usize = 6;
+/// Blocks of 64 bytes to 4 MiB.
+const CLASSES: usize = 17;
 /// The most memory that a thread keeps in each class.
 const SPARE_BYTES: usize = 4 << 20;
 
@@ -102,9 +102,22 @@ fn class_layout(class: usize) -> Layout {
     unsafe { Layout::from_size_align_unchecked(SMALLEST_BLOCK << class, align_of::<u128>()) }
 }
 
+/// A spare block with room for `layout`, or else a new one.
+#[inline(always)]
+fn take_block(layout: Layout) -> NonNull<u8> {
+    let class = class_of(layout);
+    let spare = class
+        .and_then(|class| SPARES.try_with(|spares| spares.borrow_mut().0[class].pop()).ok()?);
+    let layout = class.map_or(layout, class_layout);
+    // SAFETY: no class is empty, and nor is a value that fits none: see `Recycled::new`.
+    spare
+        .or_else(|| NonNull::new(unsafe { alloc(layout) }))
+        .unwrap_or_else(|| handle_alloc_error(layout))
+}
+
 /// # Safety
 ///
-/// `block` must come from [`Recycled::new`] for a value with this layout, and be unused.
+/// `block` must come from [`take_block`] with this layout, and be unused.
 #[inline]
 unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
     let class = class_of(layout);
@@ -113,7 +126,7 @@ unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
         (blocks.len() * (SMALLEST_BLOCK << class) < SPARE_BYTES).then(|| blocks.push(block))
     };
     if class.and_then(|class| SPARES.try_with(|spares| keep(class, spares)).ok()?).is_none() {
-        // SAFETY: this is the layout that `new` allocated.
+        // SAFETY: this is the layout that `take_block` allocated.
         unsafe { dealloc(block.as_ptr(), class.map_or(layout, class_layout)) };
     }
 }
@@ -131,18 +144,10 @@ impl<T: ?Sized> Recycled<T> {
     #[inline]
     pub(crate) unsafe fn new<V>(value: V, unsize: impl FnOnce(NonNull<V>) -> NonNull<T>) -> Self {
         const { assert!(size_of::<V>() > 0) };
-        let class = class_of(Layout::new::<V>());
-        let spare = class
-            .and_then(|class| SPARES.try_with(|spares| spares.borrow_mut().0[class].pop()).ok()?);
-        let layout = class.map_or(Layout::new::<V>(), class_layout);
-        // SAFETY: the layout is not empty, and the block has room for a V, aligned.
-        unsafe {
-            let block = spare
-                .or_else(|| NonNull::new(alloc(layout)))
-                .unwrap_or_else(|| handle_alloc_error(layout));
-            block.cast::<V>().write(value);
-            Self(unsize(block.cast()))
-        }
+        let block = take_block(Layout::new::<V>()).cast::<V>();
+        // SAFETY: the block has room for a V, aligned.
+        unsafe { block.write(value) };
+        Self(unsize(block))
     }
 
     #[inline(always)]
@@ -170,5 +175,13 @@ impl<T: ?Sized> Drop for Recycled<T> {
             self.0.drop_in_place();
             give_back(self.0.cast(), layout);
         }
+    }
+}
+
+impl Recycled<[MaybeUninit<u8>]> {
+    #[inline]
+    pub(crate) fn uninit(size: usize) -> Self {
+        let layout = Layout::array::<u8>(size).expect("no slice is that long");
+        Self(NonNull::slice_from_raw_parts(take_block(layout).cast(), size))
     }
 }

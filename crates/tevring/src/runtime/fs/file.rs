@@ -13,7 +13,7 @@ use crate::op::{
     Close, Fsync, GetXattr, Install, ListXattr, Metadata, Open, Read, RemoveXattr, SetXattr, Statx,
     Write,
 };
-use crate::resource::buffer::Bytes;
+use crate::resource::buffer::{BounceBuffer, Bytes};
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers;
 use crate::runtime::task::run;
@@ -111,7 +111,7 @@ impl File {
     /// Appends the rest of the file to `buffer`, and returns how much that was.
     pub async fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
         const PIECE: usize = 64 << 10;
-        let alignment = buffers::alignment_for(&self.fd);
+        let alignment = usize::from(buffers::alignment_for(&self.fd));
         let (before, mut memory) = (buffer.len(), vec![0; alignment - 1 + PIECE]);
         let padding = memory.as_ptr().align_offset(alignment);
         let piece = &mut memory[padding..][..PIECE];
@@ -126,9 +126,18 @@ impl File {
     async fn write_piece(&self, bytes: &[u8], offset: Option<u64>) -> io::Result<usize> {
         self.reading.withdraw();
         let write = Write::new(&self.fd, buffers::aligned_copy_of(&self.fd, bytes));
-        let (written, piece) = run(offset.into_iter().fold(write, Write::at)).await?;
-        buffers::recycle(piece.into_memory());
-        written
+        run(offset.into_iter().fold(write, Write::at)).await?.0
+    }
+
+    async fn write_pieces(&self, mut bytes: &[u8], mut offset: Option<u64>) -> io::Result<()> {
+        if bytes.is_empty() {
+            allowance().await;
+        }
+        while !bytes.is_empty() {
+            let count = buffers::progress(self.write_piece(bytes, offset).await?)?;
+            (bytes, offset) = (&bytes[count..], offset.map(|offset| offset + count as u64));
+        }
+        Ok(())
     }
 
     /// Writes up to 256 KiB at the file's position, and returns how much.
@@ -137,14 +146,8 @@ impl File {
     }
 
     /// Writes all of `bytes` at the file's position.
-    pub async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        if bytes.is_empty() {
-            allowance().await;
-        }
-        while !bytes.is_empty() {
-            bytes = &bytes[buffers::progress(self.write(bytes).await?)?..];
-        }
-        Ok(())
+    pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write_pieces(bytes, None).await
     }
 
     /// Moves the file's position, and returns the new one.
@@ -171,21 +174,13 @@ impl File {
         }
         let (read, piece) =
             run(Read::new(&self.fd, buffers::aligned_like(&self.fd, buffer)).at(offset)).await?;
-        buffer[..piece.bytes().len()].copy_from_slice(piece.bytes());
-        buffers::recycle(piece.into_memory());
+        buffers::deliver(piece.bytes(), buffer);
         read
     }
 
     /// Writes all of `bytes` at `offset`, leaving the position alone.
-    pub async fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
-        if bytes.is_empty() {
-            allowance().await;
-        }
-        while !bytes.is_empty() {
-            let count = buffers::progress(self.write_piece(bytes, Some(offset)).await?)?;
-            (bytes, offset) = (&bytes[count..], offset + count as u64);
-        }
-        Ok(())
+    pub async fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_pieces(bytes, Some(offset)).await
     }
 
     /// Examines the file.
@@ -216,7 +211,7 @@ impl File {
 
     /// Sets an extended attribute.
     pub async fn set_xattr(&self, name: impl AsRef<OsStr>, value: &[u8]) -> io::Result<()> {
-        buffers::write(SetXattr::of(&self.fd, name, buffers::copy_of(value))).await.map(drop)
+        run(SetXattr::of(&self.fd, name, BounceBuffer::copy_of(value))).await?.0.map(drop)
     }
 
     /// The names of its extended attributes.

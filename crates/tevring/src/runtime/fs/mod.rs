@@ -1,6 +1,7 @@
 //! Files for tasks, named and behaving like std's, with extended attributes.
 //!
-//! The loop never waits for a disk: each call is an [operation](crate::op), in the ring or on the pool.
+//! The loop never waits for a disk: each call is an [operation](crate::op), in the ring or on a
+//! worker thread.
 //!
 //! ```
 //! use tevring::fs;
@@ -24,9 +25,9 @@ use std::path::Path;
 pub use crate::op::Metadata;
 pub use file::{File, OpenOptions};
 
-use super::buffers;
 use super::task::run;
 use crate::op::{GetXattr, ListXattr, Mkdir, RemoveXattr, Rename, SetXattr, Statx, Unlink};
+use crate::resource::buffer::BounceBuffer;
 
 /// Reads a whole file.
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
@@ -109,7 +110,7 @@ pub async fn set_xattr(
     name: impl AsRef<OsStr>,
     value: &[u8],
 ) -> io::Result<()> {
-    buffers::write(SetXattr::path(path, name, buffers::copy_of(value))).await.map(drop)
+    run(SetXattr::path(path, name, BounceBuffer::copy_of(value))).await?.0.map(drop)
 }
 
 /// The names of a file's extended attributes.

@@ -11,7 +11,7 @@ use crate::callback::Awaited;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
 use crate::op::{Operation, Read, read_now};
-use crate::resource::buffer::{Aligned, Bytes};
+use crate::resource::buffer::{BounceBuffer, Bytes};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::unread::{Received, UnreadItem};
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
@@ -109,7 +109,7 @@ impl Reading {
                 Awaited::operation(ctx, Read::new(fd, buffers::aligned_like(fd, target)))
             })?),
         };
-        let finished = ready!(awaited.poll_finished::<Read<Aligned>>(cx.waker()));
+        let finished = ready!(awaited.poll_finished::<Read<BounceBuffer>>(cx.waker()));
         *read = None;
         let (result, piece) = finished.ok_or_else(context_is_gone)?.into_output();
         // It may have been begun for a larger slice.
@@ -118,8 +118,6 @@ impl Reading {
         if !rest.is_empty() && !fd.0.position().is_some_and(|end| fd.0.rewind(end, rest.len())) {
             fd.put_back(UnreadItem::Data(Received { bytes: rest.to_vec(), ..Received::default() }));
         }
-        let count = head.len();
-        buffers::recycle(piece.into_memory());
-        Poll::Ready(Ok(count))
+        Poll::Ready(Ok(head.len()))
     }
 }

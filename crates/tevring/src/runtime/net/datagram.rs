@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
 use crate::op::{Address, Connect, RecvMsg, SendMsg};
+use crate::resource::buffer::{BounceBuffer, Bytes};
 use crate::resource::descriptor::Descriptor;
 use crate::resource::unread::Received;
 use crate::runtime::buffers;
@@ -19,22 +20,22 @@ use crate::sys::address::as_std_socket;
 const LEAST_ROOM: usize = 256 << 10;
 
 async fn send(socket: &Descriptor, bytes: &[u8], peer: Address) -> io::Result<usize> {
-    buffers::write(SendMsg::new(socket, buffers::copy_of(bytes)).to(peer)).await
+    run(SendMsg::new(socket, BounceBuffer::copy_of(bytes)).to(peer)).await?.0
 }
 
 async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, Address)> {
     loop {
-        let receive = RecvMsg::new(socket, buffers::with_room(target.len().max(LEAST_ROOM)));
+        let receive = RecvMsg::new(socket, BounceBuffer::with_room(target.len().max(LEAST_ROOM)));
         let (message, buffer) = run(receive.giving_way()).await?;
         match message {
-            Ok(message) => return Ok((buffers::deliver(buffer, target), message.from)),
+            Ok(message) => return Ok((buffers::deliver(buffer.bytes(), target), message.from)),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             // This future was not polled, so its datagram was left for others. Taking what is
             // left at once keeps one that is seldom polled from missing its turn each time.
             Err(_) => {
                 if let Some(kept) = socket.0.unread.take_data(target.len(), || true) {
                     let Received { bytes, from, .. } = kept?;
-                    return Ok((buffers::deliver(bytes, target), *from.unwrap_or_default()));
+                    return Ok((buffers::deliver(&bytes, target), *from.unwrap_or_default()));
                 }
             }
         }

@@ -13,8 +13,9 @@ use crate::engine::Status;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
 use crate::op::{Operation, Send, Source};
+use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::{self, piece_of};
+use crate::runtime::buffers::piece_of;
 use crate::runtime::task::yield_now;
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
@@ -126,7 +127,7 @@ impl Output {
             move |cx| {
                 loop {
                     if let Some(send) = &mut sending {
-                        buffers::recycle(ready!(send.poll(fd, cx))?);
+                        ready!(send.poll::<BounceBuffer>(fd, cx))?;
                         sending = None;
                     }
                     if bytes.is_empty() {
@@ -147,7 +148,7 @@ impl Output {
 
     #[inline(never)]
     fn submit_copy(&self, fd: &Descriptor, piece: &[u8]) -> io::Result<Sending<'_>> {
-        self.submit(Send::new(fd, buffers::copy_of(piece)))
+        self.submit(Send::new(fd, BounceBuffer::copy_of(piece)))
     }
 
     #[inline]
