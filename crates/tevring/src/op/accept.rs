@@ -16,7 +16,6 @@ use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::unread::UnreadItem;
 use crate::sys::call::{address, listen_backlog};
 use crate::sys::ring::Sqe;
 
@@ -36,8 +35,7 @@ fn plan_accept(
     let (name, len) =
         peer.map_or((0, 0), |peer| (address(&raw mut peer.storage), address(&raw mut peer.len)));
     let (flags, file_index) = (destination.flags(0), destination.file_index());
-    let request =
-        Sqe { addr: name as u64, off: len as u64, op_flags: flags, file_index, ..Sqe::default() };
+    let request = Sqe { op_flags: flags, file_index, ..Sqe::of(name, 0, len) };
     let call = SystemCall::new(libc::SYS_accept4, [common.raw(), name, len, flags as usize]);
     unblocked(env.either(&ACCEPT, common, request, call), common)
 }
@@ -126,7 +124,7 @@ unsafe impl OpImpl for Accept {
         if let (Some(listener), Some(connection), Ok(_)) =
             (&self.common.fd, self.connection.take(), self.common.result)
         {
-            listener.put_back(UnreadItem::Connection(connection, Some(Box::new(self.peer))));
+            listener.put_back_connection(connection, Some(Box::new(self.peer)));
         }
     }
 }
@@ -316,7 +314,7 @@ unsafe impl OpImpl for AcceptMany {
         if let Some(listener) = &self.common.fd {
             self.shots
                 .unwind()
-                .for_each(|connection| listener.put_back(UnreadItem::Connection(connection, None)));
+                .for_each(|connection| listener.put_back_connection(connection, None));
         }
     }
 

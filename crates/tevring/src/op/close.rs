@@ -15,7 +15,6 @@ use super::plan::{Common, Outcome, Plan, Progress};
 use super::{Facts, Operation, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::CallFlags;
 use crate::sys::ring::Sqe;
 
 pub(super) const CLOSE: Facts =
@@ -101,7 +100,7 @@ unsafe impl OpImpl for Close {
                 Plan::Ring(Sqe { fd: number, ..request })
             }
             None if may_block || needs_pool => Plan::Thread(call),
-            None => Plan::Inline(call, CallFlags::default()),
+            None => Plan::Inline(call),
         }
     }
 
@@ -139,14 +138,11 @@ unsafe impl OpImpl for Install {
     op_fields!(INSTALL);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let call = SystemCall::new(
-            libc::SYS_fcntl,
-            [self.common.raw(), libc::F_DUPFD_CLOEXEC as usize, 0],
-        );
+        let arguments = [self.common.raw(), libc::F_DUPFD_CLOEXEC as usize, 0];
         let in_table = env
             .in_ring(&INSTALL, &self.common, Sqe::default())
             .filter(|request| request.flags & Sqe::FIXED_FILE != 0);
-        in_table.map_or(Plan::Inline(call, CallFlags::default()), Plan::Ring)
+        in_table.map_or(Plan::Inline(SystemCall::new(libc::SYS_fcntl, arguments)), Plan::Ring)
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {

@@ -13,7 +13,6 @@ use super::plan::{Common, OpQueue, Plan, Wait};
 use super::{Facts, Fallback, Operation, SystemCall};
 use crate::interest::Interest;
 use crate::resource::descriptor::Descriptor;
-use crate::sys::call::CallFlags;
 use crate::sys::ring::Sqe;
 
 /// The fields of an `io_uring_sqe` that are an operation's to set. The context sets the rest.
@@ -203,7 +202,7 @@ unsafe impl<D: Definition> OpImpl for Custom<D> {
             match self.definition.with(|definition| definition.system_call(fd)) {
                 None => Plan::Fail(Errno::CANCELED),
                 Some(call) if self.interest.is_empty() => Plan::Thread(call),
-                Some(call) => Plan::Inline(call, CallFlags::default()),
+                Some(call) => Plan::Inline(call),
             }
         })
     }

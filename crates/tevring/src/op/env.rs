@@ -12,7 +12,7 @@ use crate::resource::ReleaseQueue;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::pool::Pool;
 use crate::resource::table::{Reservation, Table};
-use crate::sys::call::{CallFlags, SystemCall};
+use crate::sys::call::SystemCall;
 use crate::sys::ring::{Ring, Sqe};
 use crate::token::Token;
 
@@ -86,7 +86,7 @@ impl Env<'_> {
         match self.in_ring(facts, common, request) {
             Some(request) => Plan::Ring(request),
             None if facts.fallback == Fallback::Pool => Plan::Thread(call),
-            None => Plan::Inline(call, CallFlags::default()),
+            None => Plan::Inline(call),
         }
     }
 
@@ -158,13 +158,8 @@ impl Destination {
             return Descriptor::new(env.releases, None, Some(number as u32), reservation, kind);
         }
         // SAFETY: the caller vouches that it is new, so nothing else owns it.
-        Descriptor::new(
-            env.releases,
-            Some(unsafe { OwnedFd::from_raw_fd(number as RawFd) }),
-            None,
-            reservation,
-            kind,
-        )
+        let fd = unsafe { OwnedFd::from_raw_fd(number as RawFd) };
+        Descriptor::new(env.releases, Some(fd), None, reservation, kind)
     }
 
     /// [`Destination::adopt`] for an operation with one result, which may be a failure.

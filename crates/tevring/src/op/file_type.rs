@@ -25,7 +25,13 @@ pub(super) const OPEN_RESOLVING: Facts =
 static HAS_OPENAT2: AtomicBool = AtomicBool::new(true);
 
 /// `struct open_how`.
-type How = [u64; 3];
+pub(super) type How = [u64; 3];
+
+/// Both forms of `openat2`. `how` must stay in place until the outcome.
+pub(super) fn openat2(folder: &Common, path: usize, how: &How) -> (Sqe, SystemCall) {
+    let (how, size) = (address(how), size_of::<How>());
+    (Sqe::of(path, size, how), SystemCall::new(libc::SYS_openat2, [folder.raw(), path, how, size]))
+}
 
 #[derive(Default)]
 pub(super) struct Lookup {
@@ -83,15 +89,12 @@ impl Lookup {
     ) -> Option<Plan> {
         let no_follow = flags & libc::O_NOFOLLOW;
         let how = |resolve| [(libc::O_PATH | libc::O_CLOEXEC | no_follow) as u64, 0, resolve];
-        let open = |how: &How| {
-            SystemCall::new(libc::SYS_openat2, [folder.raw(), path, address(how), size_of::<How>()])
-        };
         if let Step::NotBegun = self.step {
             self.wants_pin = flags & (libc::O_ACCMODE | libc::O_NONBLOCK) == libc::O_WRONLY;
             let cached = how(resolve.unwrap_or(0) | libc::RESOLVE_CACHED);
+            let (_, call) = openat2(folder, path, &cached);
             // SAFETY: the path and the record outlive the call, which gives a new descriptor.
-            let found =
-                HAS_OPENAT2.load(Relaxed).then(|| unsafe { self.type_of(open(&cached).make()) });
+            let found = HAS_OPENAT2.load(Relaxed).then(|| unsafe { self.type_of(call.make()) });
             if found == Some(Err(Errno::NOSYS)) {
                 HAS_OPENAT2.store(false, Relaxed);
             }
@@ -113,9 +116,8 @@ impl Lookup {
                 Some(plan_statx(env, folder, path, flags, StatxFlags::TYPE, record))
             }
             Step::ByOpen(how) => {
-                let (off, len) = (address(how) as u64, size_of::<How>() as u32);
-                let request = Sqe { addr: path as u64, off, len, ..Sqe::default() };
-                Some(env.either(&OPEN_RESOLVING, folder, request, open(how)))
+                let (request, call) = openat2(folder, path, how);
+                Some(env.either(&OPEN_RESOLVING, folder, request, call))
             }
         }
     }

@@ -64,16 +64,9 @@ unsafe impl OpImpl for Fsync {
     op_fields!(FSYNC);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let call = SystemCall::new(
-            if self.data_only { libc::SYS_fdatasync } else { libc::SYS_fsync },
-            [self.common.raw()],
-        );
-        env.either(
-            &FSYNC,
-            &self.common,
-            Sqe { op_flags: self.data_only.into(), ..Sqe::default() },
-            call,
-        )
+        let number = if self.data_only { libc::SYS_fdatasync } else { libc::SYS_fsync };
+        let request = Sqe::default().with_op_flags(self.data_only.into());
+        env.either(&FSYNC, &self.common, request, SystemCall::new(number, [self.common.raw()]))
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -119,10 +112,9 @@ unsafe impl OpImpl for Fallocate {
     op_fields!(FALLOCATE);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let request =
-            Sqe { off: self.offset, addr: self.len, len: self.mode as u32, ..Sqe::default() };
-        let call = [self.common.raw(), self.mode as usize, self.offset as usize, self.len as usize];
-        env.either(&FALLOCATE, &self.common, request, SystemCall::new(libc::SYS_fallocate, call))
+        let (mode, offset, len) = (self.mode as usize, self.offset as usize, self.len as usize);
+        let call = SystemCall::new(libc::SYS_fallocate, [self.common.raw(), mode, offset, len]);
+        env.either(&FALLOCATE, &self.common, Sqe::of(len, mode, offset), call)
     }
 }
 
@@ -157,18 +149,10 @@ unsafe impl OpImpl for Rename {
     op_fields!(RENAME);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let (folder, from, to) =
-            (self.common.raw(), name_address!(self.from), name_address!(self.to));
-        let request = Sqe {
-            addr: from as u64,
-            off: to as u64,
-            len: folder as u32,
-            op_flags: self.flags,
-            ..Sqe::default()
-        };
-        let call =
-            SystemCall::new(libc::SYS_renameat2, [folder, from, folder, to, self.flags as usize]);
-        env.either(&RENAME, &self.common, request, call)
+        let (from, to) = (name_address!(self.from), name_address!(self.to));
+        let (folder, flags) = (self.common.raw(), self.flags);
+        let call = SystemCall::new(libc::SYS_renameat2, [folder, from, folder, to, flags as usize]);
+        env.either(&RENAME, &self.common, Sqe::of(from, folder, to).with_op_flags(flags), call)
     }
 }
 
@@ -198,15 +182,9 @@ unsafe impl OpImpl for Unlink {
     op_fields!(UNLINK);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let path = name_address!(self.path);
-        let call =
-            SystemCall::new(libc::SYS_unlinkat, [self.common.raw(), path, self.flags as usize]);
-        env.either(
-            &UNLINK,
-            &self.common,
-            Sqe { addr: path as u64, op_flags: self.flags, ..Sqe::default() },
-            call,
-        )
+        let (path, flags) = (name_address!(self.path), self.flags);
+        let call = SystemCall::new(libc::SYS_unlinkat, [self.common.raw(), path, flags as usize]);
+        env.either(&UNLINK, &self.common, Sqe::of(path, 0, 0).with_op_flags(flags), call)
     }
 }
 
@@ -229,14 +207,8 @@ unsafe impl OpImpl for Mkdir {
     op_fields!(MKDIR);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        let path = name_address!(self.path);
-        let call =
-            SystemCall::new(libc::SYS_mkdirat, [self.common.raw(), path, self.mode as usize]);
-        env.either(
-            &MKDIR,
-            &self.common,
-            Sqe { addr: path as u64, len: self.mode, ..Sqe::default() },
-            call,
-        )
+        let (path, mode) = (name_address!(self.path), self.mode as usize);
+        let call = SystemCall::new(libc::SYS_mkdirat, [self.common.raw(), path, mode]);
+        env.either(&MKDIR, &self.common, Sqe::of(path, mode, 0), call)
     }
 }

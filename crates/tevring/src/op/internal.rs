@@ -11,7 +11,6 @@ use super::operation::without_output;
 use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::Descriptor;
-use crate::sys::call::CallFlags;
 
 const TURN: Facts = Facts::without_opcode("Turn", Readiness);
 const TRUNCATE: Facts = Facts::without_opcode("Truncate", Pool).refusing_direct().changing_files();
@@ -124,19 +123,14 @@ unsafe impl OpImpl for Seek {
     op_fields!(SEEK);
 
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
-        let call = |offset: usize, whence: i32| {
-            SystemCall::new(libc::SYS_lseek, [self.common.raw(), offset, whence as usize])
+        let (offset, whence) = match self.to {
+            SeekFrom::Start(to) => (to as usize, libc::SEEK_SET),
+            SeekFrom::Current(by) => (by as usize, libc::SEEK_CUR),
+            SeekFrom::End(by) => (by as usize, libc::SEEK_END),
         };
-        match self.to {
-            SeekFrom::Start(to) => {
-                Plan::Inline(call(to as usize, libc::SEEK_SET), CallFlags::default())
-            }
-            SeekFrom::Current(by) => {
-                Plan::Inline(call(by as usize, libc::SEEK_CUR), CallFlags::default())
-            }
-            // A network file system has to ask its server where the end is.
-            SeekFrom::End(by) => Plan::Thread(call(by as usize, libc::SEEK_END)),
-        }
+        let call = SystemCall::new(libc::SYS_lseek, [self.common.raw(), offset, whence as usize]);
+        // A network file system has to ask its server where the end is.
+        if whence == libc::SEEK_END { Plan::Thread(call) } else { Plan::Inline(call) }
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {

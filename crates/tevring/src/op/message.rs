@@ -17,8 +17,8 @@ use super::transfer::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
-use crate::resource::unread::{Received, UnreadItem};
-use crate::sys::call::{CallFlags, Span, address};
+use crate::resource::unread::Received;
+use crate::sys::call::{Span, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", IoringOp::Sendmsg, "5.11", Readiness);
@@ -73,10 +73,9 @@ impl Header {
             SystemCall::new(number, [common.raw(), place, (flags | libc::MSG_DONTWAIT) as usize]);
         // The oldest rings refuse control messages. Those with direct descriptors take them.
         if self.control_len > 0 && common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
-            return Plan::Inline(call, CallFlags::default());
+            return Plan::Inline(call);
         }
-        let request = Sqe { addr: place as u64, len: 1, op_flags: flags as u32, ..Sqe::default() };
-        env.either(facts, common, request, call)
+        env.either(facts, common, Sqe::of(place, 1, 0).with_op_flags(flags as u32), call)
     }
 }
 
@@ -348,13 +347,13 @@ unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
         let Some(socket) = &self.common.fd else { return };
         match self.common.result {
             Ok(len) if len > 0 || !self.fds.is_empty() || was_empty_message(socket) => socket
-                .put_back(UnreadItem::Data(Received {
+                .put_back(Received {
                     bytes: self.buffer.bytes().to_vec(),
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
                     cut: self.header.flags,
                     taken: 0,
-                })),
+                }),
             _ => self.common.keep_receive_error(),
         }
     }

@@ -15,7 +15,7 @@ use super::transfer::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::config::Feature;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::{CallFlags, address};
+use crate::sys::call::address;
 use crate::sys::ring::Sqe;
 
 pub(super) const SOCKET: Facts =
@@ -74,13 +74,11 @@ unsafe impl OpImpl for Socket {
 
     fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         self.common.result = outcome.result;
+        let [domain, kind, _] = self.arguments;
         // SAFETY: a success is the new socket.
-        self.socket = unsafe {
-            self.destination.finish(&self.common, Some(Kind::of_socket(self.arguments[1])), env)
-        };
-        self.socket
-            .iter()
-            .for_each(|socket| socket.0.unix.set(Some(self.arguments[0] == libc::AF_UNIX)));
+        self.socket =
+            unsafe { self.destination.finish(&self.common, Some(Kind::of_socket(kind)), env) };
+        self.socket.iter().for_each(|socket| socket.0.unix.set(Some(domain == libc::AF_UNIX)));
         Progress::Done
     }
 }
@@ -135,7 +133,7 @@ unsafe impl OpImpl for Connect {
             return Plan::Fail(errno);
         }
         let (peer, len) = (address(&self.peer.storage), self.peer.len as usize);
-        let request = Sqe { addr: peer as u64, off: len as u64, ..Sqe::default() };
+        let request = Sqe::of(peer, 0, len);
         let call = SystemCall::new(libc::SYS_connect, [self.common.raw(), peer, len]);
         self.backoff.sleep().unwrap_or_else(|| {
             unblocked(env.either(&CONNECT, &self.common, request, call), &self.common)
@@ -208,9 +206,9 @@ unsafe impl OpImpl for Shutdown {
         let call = SystemCall::new(libc::SYS_shutdown, [self.common.raw(), self.how as usize]);
         // The ring would hand it to a worker, although it never blocks.
         if self.common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
-            return Plan::Inline(call, CallFlags::default());
+            return Plan::Inline(call);
         }
-        env.either(&SHUTDOWN, &self.common, Sqe { len: self.how as u32, ..Sqe::default() }, call)
+        env.either(&SHUTDOWN, &self.common, Sqe::of(0, self.how as usize, 0), call)
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -238,13 +236,9 @@ pub(super) fn plan_recv(
     flags: i32,
 ) -> Plan {
     let (start, room) = (address(start), room.min(i32::MAX as usize));
-    let request =
-        Sqe { addr: start as u64, len: room as u32, op_flags: flags as u32, ..Sqe::default() };
-    let call = SystemCall::new(
-        libc::SYS_recvfrom,
-        [common.raw(), start, room, libc::MSG_DONTWAIT as usize],
-    );
-    env.either(&RECV, common, request, call)
+    let request = Sqe::of(start, room, 0).with_op_flags(flags as u32);
+    let arguments = [common.raw(), start, room, libc::MSG_DONTWAIT as usize];
+    env.either(&RECV, common, request, SystemCall::new(libc::SYS_recvfrom, arguments))
 }
 
 /// Receives from a socket, as `recv(2)` does. A count of 0 on a stream is its end.
@@ -312,19 +306,9 @@ pub(super) fn plan_send(env: &Env<'_>, facts: &Facts, common: &Common, bytes: &[
         return Plan::Fail(errno);
     }
     let (start, len) = (address(bytes), bytes.len().min(i32::MAX as usize));
-    let request = Sqe {
-        addr: start as u64,
-        len: len as u32,
-        op_flags: send_flags(common) as u32,
-        ..Sqe::default()
-    };
-    let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
-    env.either(
-        facts,
-        common,
-        request,
-        SystemCall::new(libc::SYS_sendto, [common.raw(), start, len, flags as usize]),
-    )
+    let request = Sqe::of(start, len, 0).with_op_flags(send_flags(common) as u32);
+    let arguments = [common.raw(), start, len, (libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT) as usize];
+    env.either(facts, common, request, SystemCall::new(libc::SYS_sendto, arguments))
 }
 
 /// Sends a whole buffer, as a blocking `send(2)` does, but never raises `SIGPIPE`.

@@ -14,14 +14,13 @@ use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::env::{Destination, Env, made};
-use super::file_type::{Lookup, OPEN_RESOLVING};
+use super::file_type::{How, Lookup, OPEN_RESOLVING, openat2};
 use super::fs::relative_to;
 use super::op_impl::{Name, OpImpl, name_address, op_fields};
 use super::plan::{Common, Outcome, Plan, Progress, Wait};
 use super::{Facts, Operation, SystemCall};
 use crate::clock::Nanos;
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::address;
 use crate::sys::file::{has_had_writer, is_own, link_to};
 use crate::sys::ring::Sqe;
 
@@ -61,8 +60,7 @@ pub struct Open {
     flags: i32,
     mode: Option<u32>,
     resolve: Option<u64>,
-    /// `struct open_how`.
-    how: [u64; 3],
+    how: How,
     destination: Destination,
     lookup: Lookup,
     /// Between looks for a FIFO's writer.
@@ -144,7 +142,7 @@ impl Open {
             && !self.has_found_no_reader
             && !pin.is_some_and(|pin| is_own(pin.as_fd()))
         {
-            return Plan::Thread(self.by_name(Sqe::default(), path, flags as u32).1);
+            return Plan::Thread(self.by_name(path, flags as u32).1);
         }
         let flags = flags & !(libc::O_CREAT | libc::O_TRUNC);
         self.link = pin.map(|pin| Name::new(link_to(pin.as_fd())));
@@ -154,7 +152,7 @@ impl Open {
                 libc::SYS_openat,
                 [libc::AT_FDCWD as usize, link, (flags & !libc::O_NOFOLLOW) as usize],
             ),
-            None => self.by_name(Sqe::default(), path, flags as u32).1,
+            None => self.by_name(path, flags as u32).1,
         })
     }
 
@@ -170,37 +168,25 @@ impl Open {
         }
         let awaits_peer = self.awaits_peer(libc::O_RDONLY);
         let flags = self.flags | if awaits_peer { libc::O_NONBLOCK } else { 0 };
-        let request = Sqe {
-            addr: path as u64,
-            file_index: self.destination.file_index(),
-            // The ring's first try adds O_NONBLOCK, which devices and leases take note of.
-            flags: if self.may_wait() && !awaits_peer { Sqe::ASYNC } else { 0 },
-            ..Sqe::default()
-        };
-        let (request, call) = self.by_name(request, path, self.destination.flags(flags));
+        let (mut request, call) = self.by_name(path, self.destination.flags(flags));
+        request.file_index = self.destination.file_index();
+        // The ring's first try adds O_NONBLOCK, which devices and leases take note of.
+        request.flags = if self.may_wait() && !awaits_peer { Sqe::ASYNC } else { 0 };
         env.either(self.facts(), &self.common, request, call)
     }
 
-    fn by_name(&mut self, request: Sqe, path: usize, flags: u32) -> (Sqe, SystemCall) {
+    fn by_name(&mut self, path: usize, flags: u32) -> (Sqe, SystemCall) {
         // `openat2` refuses a mode that is of no use.
         let no_longer_creates = self.flags & !(flags as i32) & libc::O_CREAT != 0;
         let mode = self.mode.unwrap_or(if self.creates() { 0o666 } else { 0 });
         let mode = if no_longer_creates { 0 } else { mode };
-        let folder = self.common.raw();
-        match self.resolve {
-            None => (
-                Sqe { len: mode, op_flags: flags, ..request },
-                SystemCall::new(libc::SYS_openat, [folder, path, flags as usize, mode as usize]),
-            ),
-            Some(resolve) => {
-                self.how = [flags.into(), mode.into(), resolve];
-                let (how, size) = (address(&self.how), size_of_val(&self.how));
-                (
-                    Sqe { off: how as u64, len: size as u32, ..request },
-                    SystemCall::new(libc::SYS_openat2, [folder, path, how, size]),
-                )
-            }
+        if let Some(resolve) = self.resolve {
+            self.how = [flags.into(), mode.into(), resolve];
+            return openat2(&self.common, path, &self.how);
         }
+        let arguments = [self.common.raw(), path, flags as usize, mode as usize];
+        let request = Sqe::of(path, mode as usize, 0).with_op_flags(flags);
+        (request, SystemCall::new(libc::SYS_openat, arguments))
     }
 
     /// Leaves a FIFO as a blocking open would have.

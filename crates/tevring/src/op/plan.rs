@@ -8,7 +8,7 @@ use crate::clock::Nanos;
 use crate::interest::Interest;
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
-use crate::sys::call::{CallFlags, SystemCall};
+use crate::sys::call::SystemCall;
 use crate::sys::ring::Sqe;
 
 /// The queue that an operation joins on its descriptor.
@@ -42,7 +42,7 @@ pub enum Plan {
     RingUntilShut(Sqe),
     /// For the `IOPOLL` ring.
     Polled(Sqe),
-    Inline(SystemCall, CallFlags),
+    Inline(SystemCall),
     Thread(SystemCall),
     /// The pool opens a FIFO again and again while that gives `ENXIO`, and is free in between.
     ThreadUntilReader(SystemCall),

@@ -13,7 +13,6 @@ use super::transfer::{Direction, Spans, Transfer};
 use super::{Done, Facts, Operation, Sink};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
-use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::SysResult;
 use crate::sys::call::{Span, address};
 
@@ -80,7 +79,7 @@ pub(super) fn keep_unread(common: &Common, buffers: &[impl Sink]) {
     match common.result {
         Ok(len) if len > 0 || was_empty_message(fd) => {
             let bytes = buffers.iter().flat_map(|buffer| buffer.bytes()).copied().collect();
-            fd.put_back(UnreadItem::Data(Received { bytes, ..Received::default() }));
+            fd.put_back_bytes(bytes);
         }
         _ => common.keep_receive_error(),
     }
@@ -94,7 +93,7 @@ pub(crate) fn read_now(fd: &Descriptor, target: &mut [u8]) -> Option<SysResult<u
     loop {
         let result = match transfer.plain_call(&READING, &fd.0, &span, u64::MAX, 0) {
             // SAFETY: the call writes only to `target`, and `fd` stays open.
-            Plan::Inline(call, _) => unsafe { call.make() },
+            Plan::Inline(call) => unsafe { call.make() },
             Plan::Fail(errno) => Err(errno),
             _ => return None,
         };

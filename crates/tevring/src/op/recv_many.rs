@@ -17,7 +17,6 @@ use crate::config::Feature;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::pool::{BufferPool, PoolBuf, Quota, QuotaGuard};
-use crate::resource::unread::{Received, UnreadItem};
 use crate::sys::ring::Sqe;
 
 pub(super) const RECV_MANY: Facts = Facts::new("RecvMany", IoringOp::Recv, "6.0", Readiness)
@@ -243,10 +242,7 @@ unsafe impl OpImpl for RecvMany {
         let Some(socket) = &self.common.fd else { return };
         self.common.keep_receive_error();
         for buffer in self.shots.unwind() {
-            socket.put_back(UnreadItem::Data(Received {
-                bytes: buffer.to_vec(),
-                ..Received::default()
-            }));
+            socket.put_back_bytes(buffer.to_vec());
         }
     }
 

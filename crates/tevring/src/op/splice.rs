@@ -15,7 +15,7 @@ use super::transfer::Transfer;
 use super::write::plan_write;
 use super::{Facts, Operation, SystemCall};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::unread::{Received, UnreadItem};
+use crate::resource::unread::Received;
 use crate::sys::SysResult;
 use crate::sys::call::{Span, address};
 use crate::sys::ring::Sqe;
@@ -123,7 +123,7 @@ impl Splice {
             && written < unread.bytes.len()
         {
             let bytes = unread.bytes.split_off(written);
-            from.put_back(UnreadItem::Data(Received { bytes, ..Received::default() }));
+            from.put_back_bytes(bytes);
         }
     }
 

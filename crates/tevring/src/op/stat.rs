@@ -78,13 +78,7 @@ pub(super) fn plan_statx(
     record: &mut rustix::fs::Statx,
 ) -> Plan {
     let (record, mask) = (address(&raw mut *record), wanted.bits());
-    let request = Sqe {
-        addr: path as u64,
-        off: record as u64,
-        len: mask,
-        op_flags: flags as u32,
-        ..Sqe::default()
-    };
+    let request = Sqe::of(path, mask as usize, record).with_op_flags(flags as u32);
     let call = [common.raw(), path, flags as usize, mask as usize, record];
     env.either(&STATX, common, request, SystemCall::new(libc::SYS_statx, call))
 }

@@ -12,7 +12,7 @@ use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
 use crate::resource::descriptor::{Inner, Kind};
-use crate::sys::call::{CallFlags, RWF_NOSIGNAL, Span, address, has_rwf_nosignal};
+use crate::sys::call::{RWF_NOSIGNAL, Span, address, has_rwf_nosignal};
 use crate::sys::ring::Sqe;
 
 const INLINE_SPANS: usize = 8;
@@ -140,13 +140,10 @@ impl Transfer {
         // The ring's workers block every signal.
         let on_worker = may_signal && !quiet || self.attempt == Attempt::FileOnWorker;
         let flags = if on_worker { Sqe::ASYNC } else { 0 };
-        let request =
-            Sqe { off, addr: addr as u64, len: len as u32, flags, op_flags, ..Sqe::default() };
+        let request = Sqe { off, flags, op_flags, ..Sqe::of(addr, len, 0) };
         let Some(mut request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
             return match self.plain_call(direction, fd, spans, off, op_flags) {
-                Plan::Inline(call, _) if may_signal && !quiet => {
-                    Plan::Inline(call, CallFlags { hide_sigpipe: true })
-                }
+                Plan::Inline(call) if may_signal && !quiet => Plan::Inline(call.hiding_sigpipe()),
                 plan => plan,
             };
         };
@@ -199,7 +196,7 @@ impl Transfer {
             _ => unblocking::choose(fd, written, self.offset.is_some()),
         };
         match way {
-            Way::Inline(number) => Plan::Inline(call(number, spans), CallFlags::default()),
+            Way::Inline(number) => Plan::Inline(call(number, spans)),
             Way::NotReady => Plan::Fail(Errno::AGAIN),
             Way::Thread(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
                 let [start, len] = spans.iter().copied().find(|span| span[1] > 0).unwrap_or([0; 2]);

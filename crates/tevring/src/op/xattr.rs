@@ -62,7 +62,7 @@ impl Subject {
         env: &Env<'_>,
         facts: &Facts,
         common: &Common,
-        calls: (libc::c_long, libc::c_long),
+        number: libc::c_long,
         rest: [usize; 4],
     ) -> Plan {
         let path = match &self.0 {
@@ -70,19 +70,10 @@ impl Subject {
             None => 0,
         };
         let [name, value, len, flags] = rest;
-        let request = Sqe {
-            addr: name as u64,
-            off: value as u64,
-            len: len as u32,
-            op_flags: flags as u32,
-            addr3: path as u64,
-            ..Sqe::default()
-        };
-        let call = SystemCall::new(
-            self.pick(calls.0, calls.1),
-            [self.pick(path, common.raw()), name, value, len, flags],
-        );
-        env.either(facts, common, request, call)
+        let request =
+            Sqe { addr3: path as u64, op_flags: flags as u32, ..Sqe::of(name, len, value) };
+        let arguments = [self.pick(path, common.raw()), name, value, len, flags];
+        env.either(facts, common, request, SystemCall::new(number, arguments))
     }
 }
 
@@ -155,13 +146,8 @@ unsafe impl OpImpl for GetXattr {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (name, (value, room)) = (name_address!(self.name), room_in(&mut self.value));
-        self.subject.plan(
-            env,
-            self.facts(),
-            &self.common,
-            (libc::SYS_getxattr, libc::SYS_fgetxattr),
-            [name, value, room, 0],
-        )
+        let number = self.subject.pick(libc::SYS_getxattr, libc::SYS_fgetxattr);
+        self.subject.plan(env, self.facts(), &self.common, number, [name, value, room, 0])
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -224,13 +210,8 @@ unsafe impl<B: Source> OpImpl for SetXattr<B> {
         let (name, value) = (name_address!(self.name), self.value.bytes());
         // One byte over the limit is refused like any more, and fits the request's field.
         let rest = [name, address(value), value.len().min(LARGEST + 1), self.flags as usize];
-        self.subject.plan(
-            env,
-            self.facts(),
-            &self.common,
-            (libc::SYS_setxattr, libc::SYS_fsetxattr),
-            rest,
-        )
+        let number = self.subject.pick(libc::SYS_setxattr, libc::SYS_fsetxattr);
+        self.subject.plan(env, self.facts(), &self.common, number, rest)
     }
 }
 
@@ -270,13 +251,8 @@ unsafe impl OpImpl for ListXattr {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (names, room) = room_in(&mut self.names);
-        self.subject.plan(
-            env,
-            &LIST,
-            &self.common,
-            (libc::SYS_listxattr, libc::SYS_flistxattr),
-            [names, room, 0, 0],
-        )
+        let number = self.subject.pick(libc::SYS_listxattr, libc::SYS_flistxattr);
+        self.subject.plan(env, &LIST, &self.common, number, [names, room, 0, 0])
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -322,13 +298,8 @@ unsafe impl OpImpl for RemoveXattr {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let rest = [name_address!(self.name), 0, 0, 0];
-        self.subject.plan(
-            env,
-            &REMOVE,
-            &self.common,
-            (libc::SYS_removexattr, libc::SYS_fremovexattr),
-            rest,
-        )
+        let number = self.subject.pick(libc::SYS_removexattr, libc::SYS_fremovexattr);
+        self.subject.plan(env, &REMOVE, &self.common, number, rest)
     }
 }
 

@@ -12,7 +12,7 @@ use rustix::net::{AddressFamily, Shutdown, SocketType, shutdown};
 use rustix::pipe::fcntl_getpipe_size;
 
 use super::table::Reservation;
-use super::unread::{Unread, UnreadItem};
+use super::unread::Unread;
 use super::{Release, ReleaseQueue};
 use crate::interest::Interest;
 use crate::sys::SysResult;
@@ -169,12 +169,6 @@ impl Descriptor {
             stranded_in: Cell::new(0),
             unread: Unread::default(),
         }))
-    }
-
-    /// Makes `item` the next thing to be taken.
-    pub(crate) fn put_back(&self, item: UnreadItem) {
-        self.0.unread.put_back(item);
-        self.restart_reader();
     }
 
     /// Has a read or splice that is waiting for the kernel look at what was put back.

@@ -25,18 +25,15 @@ pub(crate) struct Received {
 /// A connection, and its peer if that was asked for.
 type Accepted = (Descriptor, Option<Box<Address>>);
 
-pub(crate) enum UnreadItem {
-    Data(Received),
-    Connection(Descriptor, Option<Box<Address>>),
-}
-
 /// It never holds more than one operation took, since the next one starts here.
 #[derive(Default)]
 pub(crate) struct Unread(RefCell<Option<Box<Kept>>>);
 
 /// Few descriptors ever have any.
+#[derive(Default)]
 struct Kept {
-    queue: VecDeque<UnreadItem>,
+    data: VecDeque<Received>,
+    connections: VecDeque<Accepted>,
     /// One that the kernel reports only once, and has reported to a call that could not pass it on.
     error: Option<Errno>,
     generation: Generation,
@@ -47,7 +44,8 @@ impl Unread {
     pub(crate) fn is_empty(&self) -> bool {
         // In a child, they are the parent's to consume.
         let is_spent = |kept: &Kept| {
-            kept.queue.is_empty() && kept.error.is_none() || kept.generation != generation()
+            kept.data.is_empty() && kept.connections.is_empty() && kept.error.is_none()
+                || kept.generation != generation()
         };
         let Some(spent) = self.0.borrow().as_deref().map(is_spent) else { return true };
         if spent {
@@ -61,36 +59,28 @@ impl Unread {
         self.0.take();
     }
 
-    pub(super) fn discard_data(&self) {
-        self.0.borrow_mut().iter_mut().for_each(|kept| kept.queue.clear());
+    /// Lends out what is kept, unless that is nothing.
+    #[inline]
+    fn with<T>(&self, work: impl FnOnce(&mut Kept) -> Option<T>) -> Option<T> {
+        if self.is_empty() { None } else { work(self.0.borrow_mut().as_mut()?) }
     }
 
-    fn change(&self, change: impl FnOnce(&mut Kept)) {
+    fn add(&self, add: impl FnOnce(&mut Kept)) {
         if self.is_empty() {
-            let kept = Kept { queue: VecDeque::new(), error: None, generation: generation() };
-            self.0.replace(Some(Box::new(kept)));
+            self.0.replace(Some(Box::new(Kept { generation: generation(), ..Kept::default() })));
         }
-        if let Some(kept) = &mut *self.0.borrow_mut() {
-            change(kept);
-        }
+        _ = self.0.borrow_mut().as_deref_mut().map(add);
     }
 
-    /// Makes `item` the next thing to be taken.
-    pub(super) fn put_back(&self, item: UnreadItem) {
-        self.change(|kept| kept.queue.push_front(item));
+    pub(super) fn discard_data(&self) {
+        self.0.borrow_mut().iter_mut().for_each(|kept| kept.data.clear());
     }
 
-    /// The next connection.
     #[inline]
     pub(crate) fn take_connection(&self) -> Option<Accepted> {
-        loop {
-            match self.take_if(|next| !matches!(next, UnreadItem::Data(_)))? {
-                // A direct one goes with its ring.
-                UnreadItem::Connection(connection, _) if connection.is_closed() => {}
-                UnreadItem::Connection(connection, peer) => return Some((connection, peer)),
-                UnreadItem::Data(_) => return None,
-            }
-        }
+        // A direct one goes with its ring.
+        std::iter::from_fn(|| self.with(|kept| kept.connections.pop_front()))
+            .find(|(connection, _)| !connection.is_closed())
     }
 
     /// Up to `room` bytes. The rest of a message is cut off; that of a stream stays.
@@ -107,20 +97,15 @@ impl Unread {
             return None;
         }
         let is_message = is_message();
-        let Some(UnreadItem::Data(mut received)) =
-            self.take_if(|next| matches!(next, UnreadItem::Data(_)))
-        else {
+        let Some(mut received) = self.with(|kept| kept.data.pop_front()) else {
             return is_message.then(|| self.take_error())?.map(Err);
         };
         let rest = &received.bytes[received.taken..];
         if rest.len() > room && !is_message {
             let (bytes, fds) = (rest[..room].to_vec(), std::mem::take(&mut received.fds));
             let head = Received { bytes, from: received.from.clone(), fds, taken: 0, ..received };
-            self.put_back(UnreadItem::Data(Received {
-                taken: received.taken + room,
-                cut: 0,
-                ..received
-            }));
+            let rest = Received { taken: received.taken + room, cut: 0, ..received };
+            self.add(|kept| kept.data.push_front(rest));
             return Some(Ok(head));
         }
         received.cut |= if rest.len() > room { libc::MSG_TRUNC } else { 0 };
@@ -129,22 +114,29 @@ impl Unread {
         Some(Ok(received))
     }
 
-    #[inline]
-    fn take_if(&self, wanted: impl FnOnce(&UnreadItem) -> bool) -> Option<UnreadItem> {
-        if self.is_empty() {
-            return None;
-        }
-        let mut kept = self.0.borrow_mut();
-        let queue = &mut kept.as_mut()?.queue;
-        wanted(queue.front()?).then(|| queue.pop_front())?
-    }
-
     pub(crate) fn put_back_error(&self, errno: Errno) {
-        self.change(|kept| _ = kept.error.get_or_insert(errno));
+        self.add(|kept| _ = kept.error.get_or_insert(errno));
     }
 
     #[inline]
     pub(crate) fn take_error(&self) -> Option<Errno> {
-        if self.is_empty() { None } else { self.0.borrow_mut().as_mut()?.error.take() }
+        self.with(|kept| kept.error.take())
+    }
+}
+
+/// Each of these becomes the next thing to be taken.
+impl Descriptor {
+    pub(crate) fn put_back(&self, received: Received) {
+        self.0.unread.add(|kept| kept.data.push_front(received));
+        self.restart_reader();
+    }
+
+    pub(crate) fn put_back_bytes(&self, bytes: Vec<u8>) {
+        self.put_back(Received { bytes, ..Received::default() });
+    }
+
+    pub(crate) fn put_back_connection(&self, connection: Self, peer: Option<Box<Address>>) {
+        self.0.unread.add(|kept| kept.connections.push_front((connection, peer)));
+        self.restart_reader();
     }
 }

@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::mem::ManuallyDrop;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::{fmt, io};
+
+use super::call::socket_option;
 
 const CAPACITY: usize = size_of::<libc::sockaddr_storage>();
 const UNIX_NAME_CAPACITY: usize = 108;
@@ -35,6 +37,10 @@ impl Default for Address {
     }
 }
 
+fn invalid(why: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, why)
+}
+
 impl Address {
     /// For the kernel to fill in.
     pub(crate) fn blank() -> Self {
@@ -52,10 +58,7 @@ impl Address {
 
     fn of_unix(fields: [&[u8]; 2]) -> io::Result<Self> {
         if fields[0].len() + fields[1].len() > UNIX_NAME_CAPACITY {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                "a Unix socket's name has at most 107 bytes",
-            ));
+            return Err(invalid("a Unix socket's name has at most 107 bytes"));
         }
         Ok(Self::of(libc::AF_UNIX, &fields))
     }
@@ -64,10 +67,8 @@ impl Address {
     pub fn unix(path: impl AsRef<Path>) -> io::Result<Self> {
         match path.as_ref().as_os_str().as_bytes() {
             // The kernel would take it for the abstract socket whose name is empty.
-            [] => Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot be empty")),
-            path if path.contains(&0) => {
-                Err(io::Error::new(io::ErrorKind::InvalidInput, "a path cannot contain a NUL byte"))
-            }
+            [] => Err(invalid("a path cannot be empty")),
+            path if path.contains(&0) => Err(invalid("a path cannot contain a NUL byte")),
             path => Self::of_unix([path, &[0]]),
         }
     }
@@ -87,30 +88,16 @@ impl Address {
         }
         // After a reset only this option still answers, and it wants the address's exact size.
         for size in [size_of::<libc::sockaddr_in6>(), size_of::<libc::sockaddr_in>()] {
-            peer.len = size as u32;
-            // SAFETY: as above.
-            if unsafe {
-                libc::getsockopt(
-                    fd,
-                    libc::SOL_SOCKET,
-                    libc::SO_PEERNAME,
-                    start.cast(),
-                    &mut peer.len,
-                )
-            } == 0
-            {
-                return peer;
+            let room = &mut peer.storage[..size];
+            if let Ok(len) = socket_option(fd, libc::SOL_SOCKET, libc::SO_PEERNAME, room) {
+                return Self { len, ..peer };
             }
         }
         Self::default()
     }
 
-    fn bytes(&self) -> &[u8] {
-        &self.storage[..CAPACITY.min(self.len as usize)]
-    }
-
     fn field<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
-        self.bytes().get(offset..)?.first_chunk().copied()
+        self.as_sockaddr().get(offset..)?.first_chunk().copied()
     }
 
     /// `AF_INET`, `AF_INET6` or `AF_UNIX`; `AF_UNSPEC` if there is no address.
@@ -124,12 +111,8 @@ impl Address {
         match self.family() {
             libc::AF_INET => Some((Ipv4Addr::from(self.field::<4>(4)?), port).into()),
             libc::AF_INET6 => {
-                let (flow, scope) =
-                    (u32::from_ne_bytes(self.field(4)?), u32::from_ne_bytes(self.field(24)?));
-                Some(
-                    SocketAddrV6::new(Ipv6Addr::from(self.field::<16>(8)?), port, flow, scope)
-                        .into(),
-                )
+                let (ip, flow) = (self.field::<16>(8)?.into(), u32::from_ne_bytes(self.field(4)?));
+                Some(SocketAddrV6::new(ip, port, flow, u32::from_ne_bytes(self.field(24)?)).into())
             }
             _ => None,
         }
@@ -137,7 +120,7 @@ impl Address {
 
     /// The path, if it is that of a Unix socket in the file system.
     pub fn as_path(&self) -> Option<&Path> {
-        let path = self.bytes().get(2..)?.split(|&byte| byte == 0).next()?;
+        let path = self.as_sockaddr().get(2..)?.split(|&byte| byte == 0).next()?;
         (self.family() == libc::AF_UNIX && !path.is_empty())
             .then(|| OsStr::from_bytes(path).as_ref())
     }
@@ -150,7 +133,7 @@ impl Address {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn as_abstract_name(&self) -> Option<&[u8]> {
-        self.bytes().get(2..)?.strip_prefix(&[0]).filter(|_| self.family() == libc::AF_UNIX)
+        self.as_sockaddr().get(2..)?.strip_prefix(&[0]).filter(|_| self.family() == libc::AF_UNIX)
     }
 }
 
@@ -165,22 +148,17 @@ impl From<SocketAddr> for Address {
         let port = address.port().to_be_bytes();
         match address {
             SocketAddr::V4(v4) => Self::of(libc::AF_INET, &[&port, &v4.ip().octets(), &[0; 8]]),
-            SocketAddr::V6(v6) => Self::of(
-                libc::AF_INET6,
-                &[
-                    &port,
-                    &v6.flowinfo().to_ne_bytes(),
-                    &v6.ip().octets(),
-                    &v6.scope_id().to_ne_bytes(),
-                ],
-            ),
+            SocketAddr::V6(v6) => {
+                let (flow, scope) = (v6.flowinfo().to_ne_bytes(), v6.scope_id().to_ne_bytes());
+                Self::of(libc::AF_INET6, &[&port, &flow, &v6.ip().octets(), &scope])
+            }
         }
     }
 }
 
 impl PartialEq for Address {
     fn eq(&self, other: &Self) -> bool {
-        self.bytes() == other.bytes()
+        self.as_sockaddr() == other.as_sockaddr()
     }
 }
 
@@ -191,7 +169,7 @@ impl fmt::Debug for Address {
         match (self.as_inet(), self.as_path()) {
             (Some(inet), _) => inet.fmt(f),
             (_, Some(path)) => path.fmt(f),
-            _ => write!(f, "Address(\"{}\")", self.bytes().escape_ascii()),
+            _ => write!(f, "Address(\"{}\")", self.as_sockaddr().escape_ascii()),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use rustix::io::Errno;
 
-use super::{SysResult, syscall};
+use super::{SysResult, check, syscall};
 
 pub(crate) const RWF_NOSIGNAL: u32 = 0x100;
 
@@ -18,6 +18,7 @@ pub(crate) type Span = [usize; 2];
 pub struct SystemCall {
     number: libc::c_long,
     args: [usize; 6],
+    hides_sigpipe: bool,
 }
 
 impl SystemCall {
@@ -27,7 +28,12 @@ impl SystemCall {
         const { assert!(N <= 6) };
         let mut args = [0; 6];
         args[..N].copy_from_slice(&arguments);
-        Self { number, args }
+        Self { number, args, hides_sigpipe: false }
+    }
+
+    /// Keeps a write to a broken pipe from ending the process.
+    pub(crate) fn hiding_sigpipe(self) -> Self {
+        Self { hides_sigpipe: true, ..self }
     }
 
     /// # Safety
@@ -36,26 +42,9 @@ impl SystemCall {
     #[inline(always)]
     pub(crate) unsafe fn make(self) -> SysResult<usize> {
         // SAFETY: the caller vouches for the call.
-        unsafe { syscall(self.number, self.args) }
+        let make = || unsafe { syscall(self.number, self.args) };
+        if self.hides_sigpipe { without_sigpipe(make) } else { make() }
     }
-
-    /// Makes the call with precautions.
-    ///
-    /// # Safety
-    ///
-    /// As for [`SystemCall::make`].
-    #[inline(always)]
-    pub(crate) unsafe fn make_with(self, flags: CallFlags) -> SysResult<usize> {
-        // SAFETY: the caller vouches for the call.
-        let make = || unsafe { self.make() };
-        if flags.hide_sigpipe { without_sigpipe(make) } else { make() }
-    }
-}
-
-/// What a call needs so that it does not end the process.
-#[derive(Clone, Copy, Default)]
-pub struct CallFlags {
-    pub(crate) hide_sigpipe: bool,
 }
 
 #[inline(never)]
@@ -125,22 +114,20 @@ pub(crate) fn has_rwf_nosignal() -> bool {
     *FOUND.get_or_init(|| found)
 }
 
+/// Reads an option that rustix has no call for, and returns its length.
+pub(super) fn socket_option(fd: RawFd, level: i32, name: i32, value: &mut [u8]) -> SysResult<u32> {
+    let (start, mut len) = (value.as_mut_ptr().cast(), value.len() as u32);
+    // SAFETY: the kernel writes at most `len` bytes.
+    check(unsafe { libc::getsockopt(fd, level, name, start, &mut len) }).map(|_| len)
+}
+
 /// The most connections that can wait on a listener.
 pub(crate) fn listen_backlog(listener: Option<RawFd>) -> u32 {
     let of_tcp = listener.and_then(|fd| {
         // For a listener, the eighth word of tcp_info holds its backlog.
-        let (mut info, mut size) = ([0u32; 8], 32);
-        // SAFETY: the kernel writes at most `size` bytes.
-        let got = unsafe {
-            libc::getsockopt(
-                fd,
-                libc::IPPROTO_TCP,
-                libc::TCP_INFO,
-                info.as_mut_ptr().cast(),
-                &mut size,
-            )
-        };
-        (got == 0).then_some(info[7])
+        let mut info = [[0; 4]; 8];
+        socket_option(fd, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_flattened_mut()).ok()?;
+        Some(u32::from_ne_bytes(info[7]))
     });
     let ceiling =
         || std::fs::read_to_string("/proc/sys/net/core/somaxconn").ok()?.trim().parse().ok();

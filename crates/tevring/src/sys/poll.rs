@@ -36,15 +36,10 @@ pub(crate) fn poll(entries: &mut [PollEntry], timeout: Nanos) -> SysResult<usize
         // SAFETY: the entries are `count` pollfd records that we may write to.
         return check(unsafe { libc::poll(fds, count, 0) });
     }
-    let timeout = Timespec::from_timeout(timeout).map(|timeout| {
-        // SAFETY: all zeroes is a valid timespec, whatever padding it has.
-        let mut native: libc::timespec = unsafe { std::mem::zeroed() };
-        native.tv_sec = timeout.seconds.min(i32::MAX.into()) as _;
-        native.tv_nsec = timeout.nanos as _;
-        native
-    });
+    const { assert!(size_of::<Timespec>() == size_of::<libc::timespec>()) };
+    let timeout = Timespec::from_timeout(timeout);
     // SAFETY: as above; the timeout is null or outlives the call.
-    check(unsafe { libc::ppoll(fds, count, pointer_or_null(&timeout), std::ptr::null()) })
+    check(unsafe { libc::ppoll(fds, count, pointer_or_null(&timeout).cast(), std::ptr::null()) })
 }
 
 /// Whether `fd` is ready now for any of `interest`.

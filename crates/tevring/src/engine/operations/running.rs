@@ -168,7 +168,7 @@ impl<P: Payload> Core<P> {
                     return self.send_to_ring(index, request, Stage::InRing);
                 }
                 // SAFETY: the operation vouches for its plan, and its descriptor is open.
-                Plan::Inline(call, flags) => Some(match unsafe { call.make_with(flags) } {
+                Plan::Inline(call) => Some(match unsafe { call.make() } {
                     Err(Errno::AGAIN) if was_woken => self.table.request(index).blocking_result(),
                     result => result,
                 }),

@@ -13,7 +13,6 @@ use crate::op::plan::OpQueue;
 use crate::op::{Operation, Read, read_now};
 use crate::resource::buffer::{BounceBuffer, Bytes};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::resource::unread::{Received, UnreadItem};
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{buffers, context_is_gone, with_current};
 
@@ -116,7 +115,7 @@ impl Reading {
         let (head, rest) = piece.bytes().split_at(result?.min(target.len()));
         target[..head.len()].copy_from_slice(head);
         if !rest.is_empty() && !fd.0.position().is_some_and(|end| fd.0.rewind(end, rest.len())) {
-            fd.put_back(UnreadItem::Data(Received { bytes: rest.to_vec(), ..Received::default() }));
+            fd.put_back_bytes(rest.to_vec());
         }
         Poll::Ready(Ok(head.len()))
     }

@@ -48,6 +48,17 @@ impl Sqe {
     pub(crate) const ASYNC: u8 = IoringSqeFlags::ASYNC.bits();
     pub(crate) const BUFFER_SELECT: u8 = IoringSqeFlags::BUFFER_SELECT.bits();
 
+    /// The fields that most opcodes use, in the order of liburing's `io_uring_prep_rw`.
+    #[inline]
+    pub(crate) fn of(addr: usize, len: usize, off: usize) -> Self {
+        Self { addr: addr as u64, len: len as u32, off: off as u64, ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn with_op_flags(self, op_flags: u32) -> Self {
+        Self { op_flags, ..self }
+    }
+
     pub(super) fn close_slot(slot: u32, user_data: u64) -> Self {
         Self {
             opcode: IoringOp::Close as u8,
