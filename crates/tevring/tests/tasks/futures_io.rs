@@ -15,12 +15,15 @@ use tevring::task::spawn;
 use tevring::time::{interval, now};
 
 use crate::support::transport::Transport;
-use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered, raise_usr1};
+use crate::support::{
+    LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered, pause, raise_usr1,
+};
 
 tests! {
     on_both_transports: [
         a_stream_is_copied_through_references,
         the_traits_and_the_methods_share_one_stream,
+        a_dropped_flush_does_not_let_a_close_overtake_a_write,
     ],
     tasks: [a_file_is_read_in_pieces_of_any_size, connections_signals_and_ticks_are_streams],
 }
@@ -93,5 +96,24 @@ async fn connections_signals_and_ticks_are_streams() -> Outcome {
     let start = now();
     let ticks: Vec<_> = interval(ms(1)).take(3).collect().await;
     assert!(ticks[0] >= start + ms(1) && ticks[0] < ticks[1] && ticks[1] < ticks[2]);
+    Ok(())
+}
+
+async fn a_dropped_flush_does_not_let_a_close_overtake_a_write<T: Transport>() -> Outcome
+where
+    for<'a> &'a T: AsyncWrite,
+{
+    let ((near, far), sent) = (T::connected(), numbered(12 << 20));
+    let mut first = Box::pin(near.write_all_owned(sent.clone()));
+    abandon(&mut first).await;
+    abandon(AsyncWriteExt::flush(&mut &near)).await;
+    let (written, read) = zip(first, far.read_exact(&mut vec![0; sent.len()])).await;
+    written.and(read)?;
+    pause(ms(1)).await;
+
+    let mut second = Box::pin(near.write_all_owned(sent.clone()));
+    abandon(&mut second).await;
+    let ((closed, written), got) = zip(zip((&near).close(), second), far.rest()).await;
+    assert_same_bytes(&closed.and(written).and(got)?, &sent);
     Ok(())
 }

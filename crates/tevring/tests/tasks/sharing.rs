@@ -219,7 +219,14 @@ async fn a_retried_read_exact_leaves_its_bytes_to_a_waiting_reader<T: Transport>
         }
         Err("the reader was not woken".into())
     };
-    or(async { Ok(assert_eq!(waiting.await??, [7])) }, gives_up).await
+    or(
+        async {
+            let _: () = assert_eq!(waiting.await??, [7]);
+            Ok(())
+        },
+        gives_up,
+    )
+    .await
 }
 
 async fn the_end_reaches_many_readers_in_a_few_polls_each() -> Outcome {

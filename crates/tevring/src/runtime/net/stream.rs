@@ -56,7 +56,7 @@ impl Stream {
     /// A trait's way to close. The peer may leave at any moment, and as in tokio that is no error here.
     #[cfg(any(feature = "futures-io", feature = "hyper"))]
     pub(crate) fn poll_close(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        std::task::ready!(self.poll_flush(cx))?;
+        std::task::ready!(self.output.poll_idle(&self.fd, cx))?;
         Poll::Ready(match self.shut_down_now(Shutdown::Write) {
             Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(()),
             result => result,

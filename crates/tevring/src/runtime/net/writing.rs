@@ -187,6 +187,17 @@ impl Output {
         self.poll_flush_by(&self.flushing, fd, cx)
     }
 
+    /// Like `poll_flush`, but it leaves no write under way, even one that began later.
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    pub(super) fn poll_idle(&self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            ready!(self.poll_flush(fd, cx))?;
+            if self.awaited_sends.get() == 0 || is_clear(fd, OpQueue::Output) {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+
     fn poll_flush_by(
         &self,
         turn: &SharedTurn,
