@@ -41,7 +41,7 @@ impl PollList {
     pub(super) fn news(&self) -> impl Iterator<Item = (Token, Option<Condition>)> {
         let pairs = self.tokens.iter().zip(&self.entries);
         pairs
-            .filter(|(_, entry)| entry.has_news())
+            .filter(|(_, entry)| entry.has_events())
             .map(|(token, entry)| (*token, entry.condition()))
     }
 }

@@ -15,7 +15,7 @@ use super::op_impl::{OpImpl, op_fields};
 use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
-use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::descriptor::Descriptor;
 use crate::sys::call::{address, listen_backlog};
 use crate::sys::ring::Sqe;
 
@@ -38,10 +38,6 @@ fn plan_accept(
     let request = Sqe { op_flags: flags, file_index, ..Sqe::of(name, 0, len) };
     let call = SystemCall::new(libc::SYS_accept4, [common.raw(), name, len, flags as usize]);
     unblocked(env.either(&ACCEPT, common, request, call), common)
-}
-
-fn kind_of(listener: &Common) -> Option<Kind> {
-    listener.fd.as_ref().map(|listener| listener.0.kind())
 }
 
 /// Notes the family of a connection that has no number to ask by.
@@ -110,8 +106,7 @@ unsafe impl OpImpl for Accept {
         }
         self.common.result = outcome.result;
         // SAFETY: a success is the new connection.
-        self.connection =
-            unsafe { self.destination.finish(&self.common, kind_of(&self.common), env) };
+        self.connection = unsafe { self.destination.finish(&self.common, self.common.kind(), env) };
         self.connection.iter().for_each(|connection| inherit_family(connection, &self.common));
         Progress::Done
     }
@@ -269,7 +264,7 @@ unsafe impl OpImpl for AcceptMany {
                 });
                 // SAFETY: a success is the new connection.
                 let connection =
-                    unsafe { self.destination.adopt(number, slot, kind_of(&self.common), env) };
+                    unsafe { self.destination.adopt(number, slot, self.common.kind(), env) };
                 inherit_family(&connection, &self.common);
                 self.shots.push(connection, env);
                 (self.backoff, self.common.result) = (Backoff::default(), Ok(0));

@@ -29,7 +29,7 @@ pub struct Close {
     common: Common,
     drained: bool,
     released: bool,
-    /// The file once its descriptor has let go of it, and whether only the pool will do.
+    /// The file once its descriptor has let go of it, and whether only a worker thread will do.
     taken: Option<(OwnedFd, bool)>,
     /// A failure to write back, which a dropped flush was told of.
     earlier: Option<Errno>,
@@ -79,27 +79,28 @@ unsafe impl OpImpl for Close {
             self.earlier = may_block.then(|| fd.unread.take_error()).flatten();
             // The ring's worker would let go of a file only after it had reported the close, and
             // the ring leaves any other to the loop's thread.
-            let needs_pool = match fd.kind() {
+            let needs_thread = match fd.kind() {
                 Kind::File => fd.is_writable(),
                 Kind::Device => true,
                 kind => kind.is_socket() && fd.lend(lingers) == Some(true),
             };
-            self.taken = fd.take_fd().map(|file| (file, needs_pool));
+            self.taken = fd.take_fd().map(|file| (file, needs_thread));
             // Its slot is released before anything is planned, so that our close is the last.
             return Plan::Again;
         }
-        let taken = self.taken.take().map(|(file, needs_pool)| (file.into_raw_fd(), needs_pool));
-        let Some((number, needs_pool)) = taken.or(unsent.map(|number| (number, false))) else {
+        let taken =
+            self.taken.take().map(|(file, needs_thread)| (file.into_raw_fd(), needs_thread));
+        let Some((number, needs_thread)) = taken.or(unsent.map(|number| (number, false))) else {
             self.common.result = self.earlier.map_or(Ok(0), Err);
             return Plan::Done;
         };
         let call = SystemCall::new(libc::SYS_close, [number as usize]);
-        match env.in_ring(&CLOSE, &self.common, Sqe::default()).filter(|_| !needs_pool) {
+        match env.in_ring(&CLOSE, &self.common, Sqe::default()).filter(|_| !needs_thread) {
             Some(request) => {
                 self.offered_to_ring = Some(number);
                 Plan::Ring(Sqe { fd: number, ..request })
             }
-            None if may_block || needs_pool => Plan::Thread(call),
+            None if may_block || needs_thread => Plan::Thread(call),
             None => Plan::Inline(call),
         }
     }

@@ -101,7 +101,8 @@ pub unsafe trait Definition: Send + 'static {
     /// The plain form. `fd` is the descriptor, or `AT_FDCWD` if the operation has none.
     fn system_call(&mut self, fd: RawFd) -> SystemCall;
 
-    /// With [`Interest::NONE`], the default, the plain form runs on the pool as the user who asked.
+    /// With [`Interest::NONE`], the default, the plain form runs on a worker thread as the user
+    /// who asked.
     ///
     /// With `READ` or `WRITE` it runs on the loop's thread, in order with the descriptor's other
     /// reads or writes. It must not block; after `EAGAIN` it is tried again on that readiness.
@@ -124,13 +125,13 @@ const CUSTOM_ON_FILE: Facts = CUSTOM.changing_files();
 const CUSTOM_WHEN_READY: Facts = Facts::without_opcode("Custom", Fallback::Readiness);
 
 /// The user's value, whose panics must not unwind through a half-changed engine.
-struct Contained<D> {
+struct PanicGuard<D> {
     /// Taken only to make the output.
     definition: Option<D>,
     panic: Option<Box<dyn Any + Send>>,
 }
 
-impl<D> Contained<D> {
+impl<D> PanicGuard<D> {
     /// `None` if `work` panics.
     fn with<T>(&mut self, work: impl FnOnce(&mut D) -> T) -> Option<T> {
         let definition = self.definition.as_mut()?;
@@ -147,7 +148,7 @@ impl<D> Contained<D> {
     }
 }
 
-impl<D> Drop for Contained<D> {
+impl<D> Drop for PanicGuard<D> {
     fn drop(&mut self) {
         let _ = catch_unwind(AssertUnwindSafe(|| drop(self.definition.take())));
     }
@@ -157,7 +158,7 @@ impl<D> Drop for Contained<D> {
 pub struct Custom<D> {
     common: Common,
     interest: Interest,
-    definition: Contained<D>,
+    definition: PanicGuard<D>,
 }
 
 impl<D: Definition> Custom<D> {
@@ -166,7 +167,7 @@ impl<D: Definition> Custom<D> {
         Self {
             common: Common::new(None),
             interest: definition.waits_for(),
-            definition: Contained { definition: Some(definition), panic: None },
+            definition: PanicGuard { definition: Some(definition), panic: None },
         }
     }
 

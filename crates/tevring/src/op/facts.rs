@@ -15,9 +15,9 @@ pub enum Fallback {
     Inline,
     /// On the loop's thread, once the descriptor is ready.
     Readiness,
-    /// On the thread pool.
+    /// On a worker thread.
     Pool,
-    /// On the pool for files and block devices, and otherwise on the loop's thread.
+    /// On a worker thread for files and block devices, and otherwise on the loop's thread.
     ReadinessOrPool,
 }
 

@@ -39,8 +39,8 @@ pub(super) struct Lookup {
     /// `None` if there is no such file, or for any error that the open itself will meet.
     pub(super) found: Option<FileType>,
     /// Whether to keep hold of a FIFO that may have to wait for a reader, and the `O_PATH` descriptor that does.
-    wants_pin: bool,
-    pub(super) pin: Option<PrivateFd>,
+    wants_path_fd: bool,
+    pub(super) path_fd: Option<PrivateFd>,
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ enum Step {
     /// A worker is opening the path alone, since `statx` takes no `RESOLVE_*` flags.
     ByOpen(How),
     /// `statx` has found a FIFO, which is yet to be opened in that way.
-    ToPin,
+    ToOpen,
     Done,
 }
 
@@ -71,8 +71,8 @@ impl Lookup {
         // SAFETY: the caller vouches that nothing else owns it. Closing an `O_PATH` one releases no lock.
         let file = unsafe { OwnedFd::from_raw_fd(opened? as RawFd) };
         let (file_type, _) = identify(file.as_fd())?;
-        if self.wants_pin && file_type == FileType::Fifo {
-            self.pin = PrivateFd::new(file).ok();
+        if self.wants_path_fd && file_type == FileType::Fifo {
+            self.path_fd = PrivateFd::new(file).ok();
         }
         Ok(file_type)
     }
@@ -90,7 +90,7 @@ impl Lookup {
         let no_follow = flags & libc::O_NOFOLLOW;
         let how = |resolve| [(libc::O_PATH | libc::O_CLOEXEC | no_follow) as u64, 0, resolve];
         if let Step::NotBegun = self.step {
-            self.wants_pin = flags & (libc::O_ACCMODE | libc::O_NONBLOCK) == libc::O_WRONLY;
+            self.wants_path_fd = flags & (libc::O_ACCMODE | libc::O_NONBLOCK) == libc::O_WRONLY;
             let cached = how(resolve.unwrap_or(0) | libc::RESOLVE_CACHED);
             let (_, call) = openat2(folder, path, &cached);
             // SAFETY: the path and the record outlive the call, which gives a new descriptor.
@@ -105,11 +105,11 @@ impl Lookup {
                 (_, None) => Step::by_statx(),
             };
         }
-        if let Step::ToPin = self.step {
+        if let Step::ToOpen = self.step {
             self.step = Step::ByOpen(how(resolve.unwrap_or(0)));
         }
         match &mut self.step {
-            Step::NotBegun | Step::ToPin | Step::Done => None,
+            Step::NotBegun | Step::ToOpen | Step::Done => None,
             Step::ByStatx(record) => {
                 let follow = if no_follow == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
                 let flags = follow | libc::AT_STATX_DONT_SYNC;
@@ -129,14 +129,14 @@ impl Lookup {
     /// `outcome` must be that of the last plan.
     pub(super) unsafe fn on_result(&mut self, outcome: Outcome) -> bool {
         let (found, next) = match std::mem::replace(&mut self.step, Step::Done) {
-            Step::NotBegun | Step::ToPin | Step::Done => return false,
+            Step::NotBegun | Step::ToOpen | Step::Done => return false,
             Step::ByStatx(record) => {
                 let found = outcome.result.map(|_| FileType::from_raw_mode(record.stx_mode.into()));
-                (found, (self.wants_pin && found == Ok(FileType::Fifo)).then_some(Step::ToPin))
+                (found, (self.wants_path_fd && found == Ok(FileType::Fifo)).then_some(Step::ToOpen))
             }
             // A direct open needs no number. The open itself still keeps to its `RESOLVE_*` flags.
             Step::ByOpen(_) if outcome.result == Err(Errno::MFILE) => {
-                (self.step, self.wants_pin) = (Step::by_statx(), false);
+                (self.step, self.wants_path_fd) = (Step::by_statx(), false);
                 return true;
             }
             // SAFETY: the caller vouches for the outcome.

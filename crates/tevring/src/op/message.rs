@@ -72,7 +72,7 @@ impl Header {
         let call =
             SystemCall::new(number, [common.raw(), place, (flags | libc::MSG_DONTWAIT) as usize]);
         // The oldest rings refuse control messages. Those with direct descriptors take them.
-        if self.control_len > 0 && common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
+        if self.control_len > 0 && common.has_number() {
             return Plan::Inline(call);
         }
         env.either(facts, common, Sqe::of(place, 1, 0).with_op_flags(flags as u32), call)

@@ -205,7 +205,7 @@ unsafe impl OpImpl for Shutdown {
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let call = SystemCall::new(libc::SYS_shutdown, [self.common.raw(), self.how as usize]);
         // The ring would hand it to a worker, although it never blocks.
-        if self.common.fd.as_ref().is_some_and(|fd| fd.0.raw() >= 0) {
+        if self.common.has_number() {
             return Plan::Inline(call);
         }
         env.either(&SHUTDOWN, &self.common, Sqe::of(0, self.how as usize, 0), call)
@@ -293,7 +293,7 @@ impl<B: Sink> Operation for Recv<B> {
 /// its peer's queue full, so the retry would send an empty one.
 #[inline]
 pub(super) fn send_flags(common: &Common) -> i32 {
-    match common.fd.as_ref().map(|fd| fd.0.kind()) {
+    match common.kind() {
         Some(Kind::Datagrams) => libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT,
         _ => libc::MSG_NOSIGNAL,
     }

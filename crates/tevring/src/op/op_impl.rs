@@ -62,7 +62,7 @@ pub unsafe trait OpImpl: Any {
         self.needs_identity()
     }
 
-    /// Whether it might use the pool although its facts say that the ring can run it.
+    /// Whether it might use a worker thread although its facts say that the ring can run it.
     fn may_leave_ring(&self) -> bool {
         false
     }

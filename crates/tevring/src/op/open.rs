@@ -136,16 +136,16 @@ impl Open {
     /// Tries a FIFO until it has a reader, without ever creating a file in its place.
     fn plan_for_reader(&mut self, path: usize) -> Plan {
         let flags = self.destination.flags(self.flags | libc::O_NONBLOCK) as i32;
-        let pin = self.lookup.pin.as_ref();
+        let path_fd = self.lookup.path_fd.as_ref();
         // Only an open by name heeds `fs.protected_fifos`, which is about those of other users.
         if self.creates()
             && !self.has_found_no_reader
-            && !pin.is_some_and(|pin| is_own(pin.as_fd()))
+            && !path_fd.is_some_and(|path_fd| is_own(path_fd.as_fd()))
         {
             return Plan::Thread(self.by_name(path, flags as u32).1);
         }
         let flags = flags & !(libc::O_CREAT | libc::O_TRUNC);
-        self.link = pin.map(|pin| Name::new(link_to(pin.as_fd())));
+        self.link = path_fd.map(|path_fd| Name::new(link_to(path_fd.as_fd())));
         // A reader may be blocking the loop's thread until we come.
         Plan::ThreadUntilReader(match self.link.as_ref().and_then(Name::address) {
             Some(link) => SystemCall::new(
@@ -264,10 +264,10 @@ unsafe impl OpImpl for Open {
             }
             // Without `/proc`, or a second number, only the name is left.
             Err(Errno::NOENT | Errno::MFILE) if was_by_link => {
-                self.lookup.pin = None;
+                self.lookup.path_fd = None;
                 return Progress::Again;
             }
-            _ => (self.common.result, self.lookup.pin) = (outcome.result, None),
+            _ => (self.common.result, self.lookup.path_fd) = (outcome.result, None),
         }
         // SAFETY: a success is the new file.
         self.file = unsafe { self.destination.finish(&self.common, None, env) };
@@ -295,7 +295,7 @@ unsafe impl OpImpl for Open {
     }
 
     fn release_descriptors(&mut self) {
-        (self.common.fd, self.file, self.lookup.pin) = (None, None, None);
+        (self.common.fd, self.file, self.lookup.path_fd) = (None, None, None);
     }
 }
 

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use crate::clock::Nanos;
 use crate::interest::Interest;
-use crate::resource::descriptor::Descriptor;
+use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::SysResult;
 use crate::sys::call::SystemCall;
 use crate::sys::ring::Sqe;
@@ -44,7 +44,7 @@ pub enum Plan {
     Polled(Sqe),
     Inline(SystemCall),
     Thread(SystemCall),
-    /// The pool opens a FIFO again and again while that gives `ENXIO`, and is free in between.
+    /// A worker thread opens a FIFO until that stops giving `ENXIO`, and is free in between.
     ThreadUntilReader(SystemCall),
     Wait(Wait),
     WaitAtMost(Wait, Nanos),
@@ -104,6 +104,17 @@ impl Common {
     #[inline]
     pub(super) fn raw(&self) -> usize {
         self.fd.as_ref().map_or(libc::AT_FDCWD, |fd| fd.0.raw()) as usize
+    }
+
+    #[inline]
+    pub(super) fn kind(&self) -> Option<Kind> {
+        self.fd.as_ref().map(|fd| fd.0.kind())
+    }
+
+    /// Whether a plain call can use the descriptor.
+    #[inline]
+    pub(super) fn has_number(&self) -> bool {
+        self.raw() as i32 >= 0
     }
 
     /// After a shutdown, a multishot request on a Unix listener or for datagrams would never end.

@@ -139,9 +139,10 @@ unsafe impl OpImpl for RecvMany {
                 socket.0.unread.take_data(self.pool.0.size, || socket.0.kind().has_messages())
         {
             match item {
-                Ok(received) => self
-                    .shots
-                    .push(Buffer::on_heap(received.bytes, Some(QuotaGuard::new(&self.quota))), env),
+                Ok(received) => {
+                    let held = Some(QuotaGuard::new(&self.quota));
+                    self.shots.push(Buffer::on_heap(received.bytes, held), env);
+                }
                 Err(errno) => return Plan::Fail(errno),
             }
         }
@@ -156,7 +157,7 @@ unsafe impl OpImpl for RecvMany {
         if let Some(group) = env.buffer_group(&self.pool.0) {
             // An idle socket must not be told that the pool is empty.
             let may_miss_end = self.common.fd.as_ref().is_some_and(|fd| may_miss_end(fd, env));
-            let has_number = self.common.raw() as i32 >= 0;
+            let has_number = self.common.has_number();
             let multishot = env.has(Feature::MultishotRecv)
                 && !self.common.input_is_shut()
                 && (has_number || !may_miss_end);

@@ -226,7 +226,7 @@ unsafe impl OpImpl for Splice {
 
     /// What was left on the source is written by a plain call.
     fn may_leave_ring(&self) -> bool {
-        self.common.fd.as_ref().is_some_and(|to| to.0.kind() == Kind::File)
+        self.common.kind() == Some(Kind::File)
     }
 
     fn put_back(&mut self) {

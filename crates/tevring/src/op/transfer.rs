@@ -1,4 +1,4 @@
-//! What reads and writes share: choosing among the rings, readiness and the pool.
+//! What reads and writes share: choosing among the rings, readiness and worker threads.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use rustix::io_uring::IoringOp;
 
 use super::env::Env;
 use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
-use super::unblocking::{self, Way};
+use super::unblocking::{self, Route};
 use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
@@ -54,8 +54,8 @@ pub(super) struct Transfer {
     start: Option<u64>,
     /// The start of a write, if not all of it may go at once.
     piece: Span,
-    /// The pool could start no thread, so the ring must do.
-    lacks_pool: bool,
+    /// No worker thread could be started, so the ring must do.
+    lacks_threads: bool,
     /// How many bytes from `start` the position has been moved past, ahead of a write.
     reserved: u32,
     /// The file's count of seeks when a read was made.
@@ -121,7 +121,7 @@ impl Transfer {
         let op_flags = if quiet { RWF_NOSIGNAL } else { 0 };
         let suits_ring = match kind {
             _ if !has_number => true,
-            Kind::File if self.lacks_pool => true,
+            Kind::File if self.lacks_threads => true,
             // The ring does not lock the position, so it could overwrite another process's write.
             Kind::File => !writes || self.offset.is_some(),
             // These may ignore the ring's request not to block, and the ring ignores their offsets.
@@ -151,7 +151,7 @@ impl Transfer {
             self.attempt = Attempt::Polled;
             return Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request });
         }
-        if self.lacks_pool && writes && has_number && self.offset.is_none() {
+        if self.lacks_threads && writes && has_number && self.offset.is_none() {
             let len = spans.iter().map(|span| span[1]).sum::<usize>().min(i32::MAX as usize);
             self.start = fd.reserve(len);
             if let Some(start) = self.start {
@@ -169,7 +169,7 @@ impl Transfer {
         }
     }
 
-    /// The system call: inline if it cannot block, and otherwise on the pool.
+    /// The system call: inline if it cannot block, and otherwise on a worker thread.
     #[inline]
     pub(super) fn plain_call(
         &mut self,
@@ -190,20 +190,20 @@ impl Transfer {
             SystemCall::new(direction.call, arguments)
         };
         let written = (direction.queue == OpQueue::Output).then_some(spans);
-        let way = match fd.kind() {
-            Kind::File => Way::Thread(usize::MAX),
-            _ if nowait => Way::Inline(fd.raw()),
+        let route = match fd.kind() {
+            Kind::File => Route::Thread(usize::MAX),
+            _ if nowait => Route::Inline(fd.raw()),
             _ => unblocking::choose(fd, written, self.offset.is_some()),
         };
-        match way {
-            Way::Inline(number) => Plan::Inline(call(number, spans)),
-            Way::NotReady => Plan::Fail(Errno::AGAIN),
-            Way::Thread(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
+        match route {
+            Route::Inline(number) => Plan::Inline(call(number, spans)),
+            Route::NotReady => Plan::Fail(Errno::AGAIN),
+            Route::Thread(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
                 let [start, len] = spans.iter().copied().find(|span| span[1] > 0).unwrap_or([0; 2]);
                 self.piece = [start, len.min(most)];
                 Plan::Thread(call(fd.raw(), std::slice::from_ref(&self.piece)))
             }
-            Way::Thread(_) => Plan::Thread(call(fd.raw(), spans)),
+            Route::Thread(_) => Plan::Thread(call(fd.raw(), spans)),
         }
     }
 
@@ -242,9 +242,9 @@ impl Transfer {
             (Attempt::NoWait, Err(Errno::OPNOTSUPP), Some(fd)) => fd.0.refuses_nowait.set(true),
             (Attempt::FileInRing, Err(Errno::AGAIN), _) => self.attempt = Attempt::FileOnWorker,
             (Attempt::Plain, Err(Errno::NOMEM), Some(fd))
-                if !self.lacks_pool && fd.0.kind() == Kind::File =>
+                if !self.lacks_threads && fd.0.kind() == Kind::File =>
             {
-                self.lacks_pool = true
+                self.lacks_threads = true
             }
             _ => return false,
         }

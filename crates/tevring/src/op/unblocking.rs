@@ -16,7 +16,7 @@ use crate::sys::poll::is_ready;
 /// What a terminal that polls as writable has room for, even if each byte becomes two.
 const TERMINAL_PIECE: usize = 128;
 
-pub(super) enum Way {
+pub(super) enum Route {
     /// The call does not block on this number.
     Inline(RawFd),
     NotReady,
@@ -25,7 +25,7 @@ pub(super) enum Way {
 }
 
 /// `spans` are the bytes of a write, which the operation owns, or `None` for a read.
-pub(super) fn choose(file: &Inner, spans: Option<&[Span]>, has_offset: bool) -> Way {
+pub(super) fn choose(file: &Inner, spans: Option<&[Span]>, has_offset: bool) -> Route {
     let choose = |fd: BorrowedFd<'_>| {
         let (flags, number) = (fcntl_getfl(fd).unwrap_or(OFlags::PATH), fd.as_raw_fd());
         let (refusing, interest) = match spans {
@@ -33,31 +33,31 @@ pub(super) fn choose(file: &Inner, spans: Option<&[Span]>, has_offset: bool) -> 
             None => (OFlags::WRONLY, Interest::READ),
         };
         if flags.intersects(OFlags::NONBLOCK | OFlags::PATH) || flags & OFlags::RWMODE == refusing {
-            return Way::Inline(number);
+            return Route::Inline(number);
         }
-        let twin = file.twin.take().filter(|twin| twin.is_ours());
-        let twin = twin.or_else(|| reopen(fd, flags).map(Box::new));
-        let twin_number = twin.as_ref().map(|twin| twin.as_raw_fd());
-        file.twin.set(twin);
-        let once_ready = |way| if is_ready(number, interest) { way } else { Way::NotReady };
-        match (twin_number, file.kind(), spans) {
-            (Some(twin), ..) => Way::Inline(twin),
-            _ if has_offset => Way::Thread(usize::MAX),
+        let reopened = file.reopened.take().filter(|reopened| reopened.is_ours());
+        let reopened = reopened.or_else(|| reopen(fd, flags).map(Box::new));
+        let reopened_number = reopened.as_ref().map(|reopened| reopened.as_raw_fd());
+        file.reopened.set(reopened);
+        let once_ready = |route| if is_ready(number, interest) { route } else { Route::NotReady };
+        match (reopened_number, file.kind(), spans) {
+            (Some(reopened), ..) => Route::Inline(reopened),
+            _ if has_offset => Route::Thread(usize::MAX),
             // On another thread, a signalfd would give that thread's signals.
-            (_, Kind::Anonymous, None) => once_ready(Way::Inline(number)),
-            (_, _, None) => once_ready(Way::Thread(usize::MAX)),
+            (_, Kind::Anonymous, None) => once_ready(Route::Inline(number)),
+            (_, _, None) => once_ready(Route::Thread(usize::MAX)),
             (_, Kind::Anonymous, Some(spans)) => add_to_eventfd(fd, spans),
-            (_, Kind::Pipe, _) => once_ready(Way::Thread(libc::PIPE_BUF)),
-            _ if is_terminal(fd) => once_ready(Way::Thread(TERMINAL_PIECE)),
+            (_, Kind::Pipe, _) => once_ready(Route::Thread(libc::PIPE_BUF)),
+            _ if is_terminal(fd) => once_ready(Route::Thread(TERMINAL_PIECE)),
             // Some devices take writes and never poll as writable.
-            _ => Way::Thread(usize::MAX),
+            _ => Route::Thread(usize::MAX),
         }
     };
-    file.lend(choose).unwrap_or(Way::Inline(-1))
+    file.lend(choose).unwrap_or(Route::Inline(-1))
 }
 
 /// An eventfd polls as writable while it has room for 1, so its count has to tell.
-fn add_to_eventfd(fd: BorrowedFd<'_>, spans: &[Span]) -> Way {
+fn add_to_eventfd(fd: BorrowedFd<'_>, spans: &[Span]) -> Route {
     const FAR_FROM_FULL: u64 = 1 << 62;
     let value = |&[start, len]: &Span| {
         // SAFETY: the span is readable, and long enough.
@@ -67,8 +67,8 @@ fn add_to_eventfd(fd: BorrowedFd<'_>, spans: &[Span]) -> Way {
     // The greatest value is refused, and adds nothing.
     let values = spans.iter().filter_map(value).take_while(|&value| value < u64::MAX);
     match eventfd_count(fd).map(|count| values.fold(count, u64::saturating_add)) {
-        Some(..FAR_FROM_FULL) => Way::Inline(fd.as_raw_fd()),
-        Some(u64::MAX) if spans.len() == 1 => Way::NotReady,
-        _ => Way::Thread(usize::MAX),
+        Some(..FAR_FROM_FULL) => Route::Inline(fd.as_raw_fd()),
+        Some(u64::MAX) if spans.len() == 1 => Route::NotReady,
+        _ => Route::Thread(usize::MAX),
     }
 }

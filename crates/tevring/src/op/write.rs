@@ -26,15 +26,10 @@ const WRITING: Direction = Direction {
     queue: OpQueue::Output,
 };
 
-#[inline]
-fn kind_of(common: &Common) -> Option<Kind> {
-    common.fd.as_ref().map(|fd| fd.0.kind())
-}
-
 /// Only a send can be told not to raise `SIGPIPE` on every kernel.
 #[inline]
 fn is_a_send(common: &Common, transfer: &Transfer) -> bool {
-    transfer.offset.is_none() && kind_of(common).is_some_and(Kind::is_socket)
+    transfer.offset.is_none() && common.kind().is_some_and(Kind::is_socket)
 }
 
 /// The parts of `OpImpl` and `Operation` that do not depend on how many buffers there are.
@@ -83,7 +78,7 @@ macro_rules! writing {
 
             /// Quotas, and whether a set-uid bit survives, depend on who writes.
             fn needs_identity(&self) -> bool {
-                kind_of(&self.common) == Some(Kind::File)
+                self.common.kind() == Some(Kind::File)
             }
 
             fn succeeded(&self) -> bool {

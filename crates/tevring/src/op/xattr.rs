@@ -41,9 +41,9 @@ const FIRST_GUESS: usize = 256;
 const LARGEST: usize = 64 << 10;
 
 /// The path, for the calls that take one in place of a descriptor.
-struct Subject(Option<Name>);
+struct Target(Option<Name>);
 
-impl Subject {
+impl Target {
     fn path(path: &Path) -> (Common, Self) {
         (Common::new(None), Self(Some(Name::new(path))))
     }
@@ -56,7 +56,7 @@ impl Subject {
         if self.0.is_some() { of_path } else { of_file }
     }
 
-    /// The plan for the call that takes the subject and then `rest`.
+    /// The plan for the call that takes the target and then `rest`.
     fn plan(
         &self,
         env: &Env<'_>,
@@ -113,24 +113,24 @@ unsafe fn finish_or_grow(common: &mut Common, buffer: &mut Vec<u8>, outcome: Out
 #[doc(alias("getxattr", "fgetxattr"))]
 pub struct GetXattr {
     common: Common,
-    subject: Subject,
+    target: Target,
     name: Name,
     value: Vec<u8>,
 }
 
 impl GetXattr {
-    fn new((common, subject): (Common, Subject), name: &OsStr) -> Self {
-        Self { common, subject, name: Name::new(name), value: Vec::new() }
+    fn new((common, target): (Common, Target), name: &OsStr) -> Self {
+        Self { common, target, name: Name::new(name), value: Vec::new() }
     }
 
     /// Reads `name` of the file at `path`.
     pub fn path(path: impl AsRef<Path>, name: impl AsRef<OsStr>) -> Self {
-        Self::new(Subject::path(path.as_ref()), name.as_ref())
+        Self::new(Target::path(path.as_ref()), name.as_ref())
     }
 
     /// Reads `name` of an open file.
     pub fn of(file: &Descriptor, name: impl AsRef<OsStr>) -> Self {
-        Self::new(Subject::file(file), name.as_ref())
+        Self::new(Target::file(file), name.as_ref())
     }
 
     /// Reads into `buffer` if the value fits, in place of a new one of 256 bytes.
@@ -142,12 +142,12 @@ impl GetXattr {
 
 // SAFETY: the plans point only to the names and the buffer, which the operation owns.
 unsafe impl OpImpl for GetXattr {
-    op_fields!(|this| this.subject.pick(&GET_OF_PATH, &GET_OF_FILE));
+    op_fields!(|this| this.target.pick(&GET_OF_PATH, &GET_OF_FILE));
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (name, (value, room)) = (name_address!(self.name), room_in(&mut self.value));
-        let number = self.subject.pick(libc::SYS_getxattr, libc::SYS_fgetxattr);
-        self.subject.plan(env, self.facts(), &self.common, number, [name, value, room, 0])
+        let number = self.target.pick(libc::SYS_getxattr, libc::SYS_fgetxattr);
+        self.target.plan(env, self.facts(), &self.common, number, [name, value, room, 0])
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -168,25 +168,25 @@ impl Operation for GetXattr {
 #[doc(alias("setxattr", "fsetxattr"))]
 pub struct SetXattr<B> {
     common: Common,
-    subject: Subject,
+    target: Target,
     name: Name,
     value: B,
     flags: i32,
 }
 
 impl<B: Source> SetXattr<B> {
-    fn new((common, subject): (Common, Subject), name: &OsStr, value: B) -> Self {
-        Self { common, subject, name: Name::new(name), value, flags: 0 }
+    fn new((common, target): (Common, Target), name: &OsStr, value: B) -> Self {
+        Self { common, target, name: Name::new(name), value, flags: 0 }
     }
 
     /// Sets `name` of the file at `path`.
     pub fn path(path: impl AsRef<Path>, name: impl AsRef<OsStr>, value: B) -> Self {
-        Self::new(Subject::path(path.as_ref()), name.as_ref(), value)
+        Self::new(Target::path(path.as_ref()), name.as_ref(), value)
     }
 
     /// Sets `name` of an open file.
     pub fn of(file: &Descriptor, name: impl AsRef<OsStr>, value: B) -> Self {
-        Self::new(Subject::file(file), name.as_ref(), value)
+        Self::new(Target::file(file), name.as_ref(), value)
     }
 
     /// Fails with `EEXIST` if the attribute is there already.
@@ -204,14 +204,14 @@ impl<B: Source> SetXattr<B> {
 
 // SAFETY: the plans point only to the names and the value, which the operation owns.
 unsafe impl<B: Source> OpImpl for SetXattr<B> {
-    op_fields!(|this| this.subject.pick(&SET_OF_PATH, &SET_OF_FILE));
+    op_fields!(|this| this.target.pick(&SET_OF_PATH, &SET_OF_FILE));
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (name, value) = (name_address!(self.name), self.value.bytes());
         // One byte over the limit is refused like any more, and fits the request's field.
         let rest = [name, address(value), value.len().min(LARGEST + 1), self.flags as usize];
-        let number = self.subject.pick(libc::SYS_setxattr, libc::SYS_fsetxattr);
-        self.subject.plan(env, self.facts(), &self.common, number, rest)
+        let number = self.target.pick(libc::SYS_setxattr, libc::SYS_fsetxattr);
+        self.target.plan(env, self.facts(), &self.common, number, rest)
     }
 }
 
@@ -227,21 +227,21 @@ impl<B: Source> Operation for SetXattr<B> {
 #[doc(alias("listxattr", "flistxattr"))]
 pub struct ListXattr {
     common: Common,
-    subject: Subject,
+    target: Target,
     names: Vec<u8>,
 }
 
 impl ListXattr {
     /// Lists those of the file at `path`.
     pub fn path(path: impl AsRef<Path>) -> Self {
-        let (common, subject) = Subject::path(path.as_ref());
-        Self { common, subject, names: Vec::new() }
+        let (common, target) = Target::path(path.as_ref());
+        Self { common, target, names: Vec::new() }
     }
 
     /// Lists those of an open file. A direct descriptor gives `EBADF`.
     pub fn of(file: &Descriptor) -> Self {
-        let (common, subject) = Subject::file(file);
-        Self { common, subject, names: Vec::new() }
+        let (common, target) = Target::file(file);
+        Self { common, target, names: Vec::new() }
     }
 }
 
@@ -251,8 +251,8 @@ unsafe impl OpImpl for ListXattr {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (names, room) = room_in(&mut self.names);
-        let number = self.subject.pick(libc::SYS_listxattr, libc::SYS_flistxattr);
-        self.subject.plan(env, &LIST, &self.common, number, [names, room, 0, 0])
+        let number = self.target.pick(libc::SYS_listxattr, libc::SYS_flistxattr);
+        self.target.plan(env, &LIST, &self.common, number, [names, room, 0, 0])
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
@@ -274,21 +274,21 @@ impl Operation for ListXattr {
 #[doc(alias("removexattr", "fremovexattr"))]
 pub struct RemoveXattr {
     common: Common,
-    subject: Subject,
+    target: Target,
     name: Name,
 }
 
 impl RemoveXattr {
     /// Removes `name` from the file at `path`.
     pub fn path(path: impl AsRef<Path>, name: impl AsRef<OsStr>) -> Self {
-        let (common, subject) = Subject::path(path.as_ref());
-        Self { common, subject, name: Name::new(name) }
+        let (common, target) = Target::path(path.as_ref());
+        Self { common, target, name: Name::new(name) }
     }
 
     /// Removes `name` from an open file. A direct descriptor gives `EBADF`.
     pub fn of(file: &Descriptor, name: impl AsRef<OsStr>) -> Self {
-        let (common, subject) = Subject::file(file);
-        Self { common, subject, name: Name::new(name) }
+        let (common, target) = Target::file(file);
+        Self { common, target, name: Name::new(name) }
     }
 }
 
@@ -298,8 +298,8 @@ unsafe impl OpImpl for RemoveXattr {
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let rest = [name_address!(self.name), 0, 0, 0];
-        let number = self.subject.pick(libc::SYS_removexattr, libc::SYS_fremovexattr);
-        self.subject.plan(env, &REMOVE, &self.common, number, rest)
+        let number = self.target.pick(libc::SYS_removexattr, libc::SYS_fremovexattr);
+        self.target.plan(env, &REMOVE, &self.common, number, rest)
     }
 }
 

@@ -107,7 +107,7 @@ pub(crate) struct Inner {
     mode: Cell<Option<(bool, bool)>>,
     pub(crate) refuses_nowait: Cell<bool>,
     /// The same pipe or terminal, opened anew so that it can be non-blocking for us alone.
-    pub(crate) twin: Cell<Option<Box<PrivateFd>>>,
+    pub(crate) reopened: Cell<Option<Box<PrivateFd>>>,
     pub(crate) unix: Cell<Option<bool>>,
     /// Stands in for the kernel's [position](super::position) while the file has no number.
     pub(super) own_position: Cell<u64>,
@@ -161,7 +161,7 @@ impl Descriptor {
             flags_before: Cell::new(None),
             mode: Cell::new(None),
             refuses_nowait: Cell::new(false),
-            twin: Cell::new(None),
+            reopened: Cell::new(None),
             unix: Cell::new(None),
             own_position: Cell::new(0),
             seeks: Cell::new(0),
@@ -382,7 +382,7 @@ impl Inner {
         self.flags_before.set(None);
         self.mode.set(None);
         self.refuses_nowait.set(false);
-        self.twin.take();
+        self.reopened.take();
         self.unix.set(None);
         self.input_shut.set(false);
         self.stranded_in.set(0);
@@ -441,7 +441,7 @@ impl Inner {
         let (registrations, epoch) = (&self.registrations, self.epoch.get());
         let had_number = fd.is_some() || self.raw() >= 0;
         self.unread.clear();
-        self.twin.take();
+        self.reopened.take();
         match (registrations.registered.take(), registrations.slot.take()) {
             (Some(slot), _) => self.releases.release(epoch, Release::RegisteredSlot(slot)),
             (None, Some(slot)) => {

@@ -1,7 +1,7 @@
 //! What operations act on: descriptors, table slots and buffers.
 //!
 //! Any of these may be dropped at any time, even while the engine is borrowed. So they never call
-//! the engine; they leave word for it at the [`ReleaseQueue`].
+//! the engine; they queue their release on the [`ReleaseQueue`].
 
 pub(crate) mod buffer;
 pub(crate) mod descriptor;

@@ -1,4 +1,4 @@
-//! A system call as plain data, so that an operation describes it once for the loop and the pool.
+//! A system call as plain data, so that an operation describes it once for any thread.
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::OnceLock;

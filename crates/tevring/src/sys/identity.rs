@@ -1,4 +1,4 @@
-//! The identity that file permissions are checked against, and lending it to a pool thread.
+//! The identity that file permissions are checked against, and lending it to a worker thread.
 
 use rustix::io::Errno;
 use rustix::process::{Gid, getegid, geteuid, getgroups};

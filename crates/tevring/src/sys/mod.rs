@@ -16,7 +16,7 @@ pub(crate) mod notifier;
 pub(crate) mod poll;
 pub(crate) mod ring;
 pub(crate) mod signal;
-pub(crate) mod thread_pool;
+pub(crate) mod worker_threads;
 
 use rustix::io::Errno;
 

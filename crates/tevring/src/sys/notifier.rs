@@ -13,26 +13,26 @@ const NOTIFIED: u8 = 2;
 /// Ends a loop's wait. Notifying costs a system call only while the loop sleeps.
 #[derive(Debug)]
 pub struct Notifier {
-    counter: PrivateFd,
+    eventfd: PrivateFd,
     state: AtomicU8,
 }
 
 impl Notifier {
     pub(crate) fn new() -> SysResult<Self> {
-        Ok(Self { counter: notice::counter()?, state: AtomicU8::new(AWAKE) })
+        Ok(Self { eventfd: notice::counter()?, state: AtomicU8::new(AWAKE) })
     }
 
     /// False in a forked child, where the notifier does nothing.
     #[inline]
     pub fn is_ours(&self) -> bool {
-        self.counter.is_ours()
+        self.eventfd.is_ours()
     }
 
     /// Makes the loop look at its sources again before it sleeps on. Safe in a signal handler.
     #[inline]
     pub fn notify(&self) {
         if self.state.swap(NOTIFIED, Ordering::AcqRel) == ASLEEP && self.is_ours() {
-            notice::raise(&self.counter);
+            notice::raise(&self.eventfd);
         }
     }
 
@@ -53,10 +53,10 @@ impl Notifier {
     }
 
     pub(crate) fn acknowledge(&self) {
-        notice::acknowledge(&self.counter);
+        notice::acknowledge(&self.eventfd);
     }
 
     pub(crate) fn raw_fd(&self) -> RawFd {
-        self.counter.as_raw_fd()
+        self.eventfd.as_raw_fd()
     }
 }

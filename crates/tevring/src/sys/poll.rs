@@ -18,7 +18,7 @@ impl PollEntry {
         Self(libc::pollfd { fd, events: mask as i16, revents: 0 })
     }
 
-    pub(crate) fn has_news(self) -> bool {
+    pub(crate) fn has_events(self) -> bool {
         self.0.revents != 0
     }
 
@@ -29,7 +29,7 @@ impl PollEntry {
     }
 }
 
-/// Returns how many entries have news.
+/// Returns how many entries have events.
 pub(crate) fn poll(entries: &mut [PollEntry], timeout: Nanos) -> SysResult<usize> {
     let (fds, count) = (entries.as_mut_ptr().cast(), entries.len() as libc::nfds_t);
     if timeout == 0 {

@@ -13,7 +13,7 @@ use crate::sys::identity::Identity;
 use crate::sys::job_queue::{JobId, JobQueue};
 use crate::sys::mailbox::Mailbox;
 use crate::sys::notifier::Notifier;
-use crate::sys::thread_pool::{self, Settings, ThreadPool};
+use crate::sys::worker_threads::{self, Settings, WorkerThreads};
 
 const SETTINGS: Settings = Settings {
     name: "tevring-worker",
@@ -50,7 +50,7 @@ struct Dispatched {
     answers: Arc<Mailbox<Answer>>,
 }
 
-impl thread_pool::Job for Dispatched {
+impl worker_threads::Job for Dispatched {
     fn run(&mut self) -> Option<Duration> {
         self.result = self.job.call();
         let pause = self.job.pause.filter(|_| self.result == Err(Errno::NXIO))?;
@@ -64,7 +64,7 @@ impl thread_pool::Job for Dispatched {
 }
 
 struct Threads {
-    pool: Arc<ThreadPool<Dispatched>>,
+    workers: Arc<WorkerThreads<Dispatched>>,
     answers: Arc<Mailbox<Answer>>,
 }
 
@@ -112,11 +112,11 @@ impl Workers {
     }
 
     fn submit(&mut self, notifier: Arc<Notifier>, most_threads: usize) -> SysResult<()> {
-        let Threads { pool, answers } = self.threads.get_or_insert_with(|| Threads {
-            pool: ThreadPool::new(SETTINGS, most_threads),
+        let Threads { workers, answers } = self.threads.get_or_insert_with(|| Threads {
+            workers: WorkerThreads::new(SETTINGS, most_threads),
             answers: Arc::new(Mailbox::new(notifier)),
         });
-        let submitted = pool.submit(self.staged.len(), |queue| {
+        let submitted = workers.submit(self.staged.len(), |queue| {
             while let Some((_, job)) = self.staged.pop() {
                 let place = &mut self.places[job.index as usize];
                 let job = Dispatched { job, result: Ok(0), answers: answers.clone() };
@@ -144,7 +144,7 @@ impl Workers {
     pub(super) fn withdraw(&mut self, index: u32) -> bool {
         match (self.places.get(index as usize), &self.threads) {
             (Some(&Some(Place::Staged(id))), _) => self.staged.remove(id).is_some(),
-            (Some(&Some(Place::Dispatched(id))), Some(it)) => it.pool.withdraw(id).is_some(),
+            (Some(&Some(Place::Dispatched(id))), Some(it)) => it.workers.withdraw(id).is_some(),
             _ => false,
         }
     }
@@ -166,7 +166,7 @@ impl Workers {
 
     /// Ends the threads, and waits for that unless one is stuck in a call.
     pub(super) fn dismiss(&mut self, wait: bool) {
-        self.threads.take().inspect(|threads| threads.pool.close(wait));
+        self.threads.take().inspect(|threads| threads.workers.close(wait));
         *self = Self::default();
     }
 

@@ -19,7 +19,7 @@ use rustix::net::{RecvFlags, recv};
 
 use crate::callback::{Deadline, current};
 use crate::runtime::net::{Target, TcpStream, UnixStream};
-use crate::runtime::task::{self, Owned};
+use crate::runtime::task::{self, AbortOnDrop};
 use crate::runtime::{time, with_current};
 
 impl Target for ReadBufCursor<'_> {
@@ -119,14 +119,14 @@ impl rt::Timer for Timer {
 /// hyper wants a sleep that is `Send`, which a timer is not and a task's handle is.
 struct Sleep {
     deadline: Deadline,
-    task: Owned<()>,
+    task: AbortOnDrop<()>,
     over: bool,
 }
 
 impl Sleep {
     fn until(deadline: Deadline) -> Pin<Box<dyn rt::Sleep>> {
         let deadline = current::with(|ctx| deadline.fixed(ctx)).unwrap_or(deadline);
-        Box::pin(Self { deadline, task: Owned(None), over: false })
+        Box::pin(Self { deadline, task: AbortOnDrop(None), over: false })
     }
 }
 

@@ -1,19 +1,19 @@
-//! Threads for work that would hold up the loop. They are apart from the operations' pool, since
-//! a closure may block for as long as it likes.
+//! Threads for work that would hold up the loop. They are apart from the operations' worker threads,
+//! since a closure may block for as long as it likes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::join::{Caught, JoinError, JoinHandle, Owned};
+use super::join::{AbortOnDrop, CatchUnwind, JoinError, JoinHandle};
 use crate::callback::scheduler::Runnable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::fork::{ForkSafe, Generation, generation};
-use crate::sys::thread_pool::{Job, Settings, ThreadPool};
+use crate::sys::worker_threads::{Job, Settings, WorkerThreads};
 
 const MOST_THREADS: usize = 64;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
-type Pool = Arc<ThreadPool<Option<Runnable>>>;
+type Threads = Arc<WorkerThreads<Option<Runnable>>>;
 
 impl Job for Option<Runnable> {
     fn run(&mut self) -> Option<Duration> {
@@ -25,7 +25,7 @@ impl Job for Option<Runnable> {
 /// A kind of work with threads of its own, so that it never waits behind another.
 struct Kind {
     settings: Settings,
-    pool: ForkSafe<Option<(Generation, Pool)>>,
+    threads: ForkSafe<Option<(Generation, Threads)>>,
 }
 
 static CLOSURES: Kind = Kind::new("tevring-blocking");
@@ -35,26 +35,26 @@ impl Kind {
     const fn new(name: &'static str) -> Self {
         let settings =
             Settings { name, stack_size: None, blocks_signals: false, idle_life: Some(IDLE_LIFE) };
-        Self { settings, pool: ForkSafe::new(None) }
+        Self { settings, threads: ForkSafe::new(None) }
     }
 
     /// This process's. Of a parent's, only the limit is kept.
-    fn pool(&self) -> Pool {
-        self.pool.with(|pool| {
-            let inherited = pool.take_if(|(owner, _)| *owner != generation());
-            let most = inherited.as_ref().map_or(MOST_THREADS, |(_, pool)| pool.most_threads());
+    fn threads(&self) -> Threads {
+        self.threads.with(|threads| {
+            let inherited = threads.take_if(|(owner, _)| *owner != generation());
+            let most =
+                inherited.as_ref().map_or(MOST_THREADS, |(_, threads)| threads.most_threads());
             std::mem::forget(inherited);
-            pool.get_or_insert_with(|| (generation(), ThreadPool::new(self.settings, most)))
-                .1
-                .clone()
+            let start = || (generation(), WorkerThreads::new(self.settings, most));
+            threads.get_or_insert_with(start).1.clone()
         })
     }
 
     fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
         // It finishes in one poll, so it is scheduled again only to be dropped.
         let builder = async_task::Builder::new().metadata(None);
-        let (runnable, task) = builder.spawn(|_| Caught::new(async { work() }, ()), drop);
-        match self.pool().submit(1, |queue| _ = queue.push(Some(runnable))) {
+        let (runnable, task) = builder.spawn(|_| CatchUnwind::new(async { work() }, ()), drop);
+        match self.threads().submit(1, |queue| _ = queue.push(Some(runnable))) {
             Ok(()) => JoinHandle::on_thread(task),
             Err(error) => JoinHandle::without_thread(error.raw_os_error().unwrap_or(libc::EAGAIN)),
         }
@@ -92,7 +92,7 @@ pub fn set_max_blocking_threads(count: usize) -> Result<()> {
         let error = Error::new(ErrorKind::InvalidInput, "blocking work cannot run on 0 threads");
         return Err(error.advise("allow at least 1"));
     }
-    CLOSURES.pool().set_most_threads(count);
+    CLOSURES.threads().set_most_threads(count);
     Ok(())
 }
 
@@ -100,6 +100,6 @@ pub fn set_max_blocking_threads(count: usize) -> Result<()> {
 pub(in crate::runtime) async fn look_up<T: Send + 'static>(
     lookup: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, JoinError> {
-    let mut job = Owned(None);
+    let mut job = AbortOnDrop(None);
     job.0.insert(LOOKUPS.spawn(lookup)).await
 }

@@ -32,13 +32,13 @@ impl<T> Drop for Outcome<T> {
 }
 
 /// A future whose panic becomes its output, and something to drop after it.
-pub(super) struct Caught<F, G> {
+pub(super) struct CatchUnwind<F, G> {
     future: ManuallyDrop<F>,
     /// Present while the future is. An `Option` of that would make every task a word larger.
     guard: Option<G>,
 }
 
-impl<F, G> Caught<F, G> {
+impl<F, G> CatchUnwind<F, G> {
     pub(super) fn new(future: F, guard: G) -> Self {
         Self { future: ManuallyDrop::new(future), guard: Some(guard) }
     }
@@ -53,7 +53,7 @@ impl<F, G> Caught<F, G> {
 }
 
 // An async block would do, but would hold the future twice.
-impl<F: Future, G> Future for Caught<F, G> {
+impl<F: Future, G> Future for CatchUnwind<F, G> {
     type Output = Outcome<F::Output>;
 
     #[allow(unsafe_code)]
@@ -82,7 +82,7 @@ impl<F: Future, G> Future for Caught<F, G> {
     }
 }
 
-impl<F, G> Drop for Caught<F, G> {
+impl<F, G> Drop for CatchUnwind<F, G> {
     fn drop(&mut self) {
         contain(|| self.drop_future());
     }
@@ -172,9 +172,9 @@ impl<T> fmt::Debug for JoinHandle<T> {
 }
 
 /// A task that is aborted when this is dropped.
-pub(in crate::runtime) struct Owned<T>(pub(in crate::runtime) Option<JoinHandle<T>>);
+pub(in crate::runtime) struct AbortOnDrop<T>(pub(in crate::runtime) Option<JoinHandle<T>>);
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for AbortOnDrop<T> {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(JoinHandle::abort);
     }

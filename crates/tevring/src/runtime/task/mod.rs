@@ -27,14 +27,14 @@ use std::task::{Poll, Waker};
 
 pub(super) use blocking::look_up;
 pub use blocking::{set_max_blocking_threads, spawn_blocking};
-pub(super) use join::Owned;
+pub(super) use join::AbortOnDrop;
 pub use join::{JoinError, JoinHandle};
 pub(super) use submit::run;
 pub use submit::submit;
 
 use crate::callback::{Context, current};
 use crate::error::Result;
-use join::Caught;
+use join::CatchUnwind;
 
 /// Runs `future` on a new [`Context`], which is dropped with any unfinished tasks when it is done.
 ///
@@ -114,7 +114,9 @@ impl Context {
     /// panics, the panic goes to its handle. If a destructor panics while an unfinished task or an
     /// unwanted result is dropped, only the panic hook hears of it.
     pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-        JoinHandle::new(self.scheduler().spawn(|registration| Caught::new(future, registration)))
+        JoinHandle::new(
+            self.scheduler().spawn(|registration| CatchUnwind::new(future, registration)),
+        )
     }
 
     /// Runs the context until `future` is done. Other tasks and callbacks run meanwhile, and stay
@@ -139,7 +141,7 @@ impl Context {
         let turn: Rc<Cell<Turn>> = Rc::default();
         let stand_in = || {
             let stand_in = StandIn(turn.clone());
-            Owned(Some(self.spawn(poll_fn(move |cx| {
+            AbortOnDrop(Some(self.spawn(poll_fn(move |cx| {
                 let stand_in = &stand_in;
                 stand_in.0.set(Turn::Due(cx.waker().clone()));
                 Poll::<()>::Pending

@@ -44,11 +44,11 @@ const STEP_DOWN: [Setup; 6] = [
 /// Older kernels have a file table, but hold a file that leaves it for as long as any request that
 /// was using the table is pending, so that a close would not really close.
 ///
-/// A direct descriptor can be used nowhere but in the ring, so it needs everything that the pool
-/// would otherwise stand in for.
+/// A direct descriptor can be used nowhere but in the ring, so it needs everything that worker
+/// threads would otherwise stand in for.
 const BY_OPCODE: [(Feature, u8, &[Feature]); 11] = [
     (Feature::EpollWait, abi::OP_EPOLL_WAIT, &[]),
-    (Feature::Personality, 0, &[]),
+    (Feature::Personality, IoringOp::Nop as u8, &[]),
     (Feature::SocketOp, IoringOp::Socket as u8, &[]),
     (Feature::XattrOps, IoringOp::Socket as u8, &[]),
     (Feature::MultishotAccept, IoringOp::Socket as u8, &[]),

@@ -1,6 +1,6 @@
-//! A pool of threads, which start only when there is work that no idle one can take.
+//! Worker threads, which start only when there is work that no idle one can take.
 //!
-//! A forked child has none of the threads, and may find the lock held, so it must forget the pool.
+//! A forked child has none of the threads, and may find the lock held, so it must forget them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -21,17 +21,17 @@ pub(crate) trait Job: Sized + Send + 'static {
     fn finish(self) {}
 }
 
-/// What a pool's threads are like.
+/// What the threads are like.
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub(crate) name: &'static str,
     pub(crate) stack_size: Option<usize>,
     pub(crate) blocks_signals: bool,
-    /// How long one stays with nothing to do. If `None`, until the pool is closed.
+    /// How long one stays with nothing to do. If `None`, until they are closed.
     pub(crate) idle_life: Option<Duration>,
 }
 
-pub(crate) struct ThreadPool<J> {
+pub(crate) struct WorkerThreads<J> {
     settings: Settings,
     /// Changed only under the lock, but a forked child may read it.
     most_threads: AtomicUsize,
@@ -49,7 +49,7 @@ struct State<J> {
     /// Whether the last job to start had been paused. The two kinds take turns.
     resumed_last: bool,
     threads: usize,
-    /// The threads that stay until the pool is closed.
+    /// The threads that stay until they are closed.
     handles: Vec<JoinHandle<()>>,
     closed: bool,
 }
@@ -83,7 +83,7 @@ impl<J> State<J> {
     }
 }
 
-impl<J: Job> ThreadPool<J> {
+impl<J: Job> WorkerThreads<J> {
     pub(crate) fn new(settings: Settings, most_threads: usize) -> Arc<Self> {
         let state = Mutex::new(State {
             queued: JobQueue::default(),
@@ -146,11 +146,11 @@ impl<J: Job> ThreadPool<J> {
     }
 
     fn start_thread(self: &Arc<Self>) -> io::Result<JoinHandle<()>> {
-        let (pool, mut builder) = (self.clone(), Builder::new().name(self.settings.name.into()));
+        let (workers, mut builder) = (self.clone(), Builder::new().name(self.settings.name.into()));
         if let Some(size) = self.settings.stack_size {
             builder = builder.stack_size(size);
         }
-        let spawn = || builder.spawn(move || pool.serve());
+        let spawn = || builder.spawn(move || workers.serve());
         // The thread inherits the mask, and keeps it.
         if self.settings.blocks_signals { with_catchable_signals_blocked(spawn) } else { spawn() }
     }
