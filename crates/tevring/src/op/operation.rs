@@ -14,7 +14,7 @@ use crate::resource::descriptor::Descriptor;
 /// How many bytes moved, and the buffer.
 pub type Done<B> = (io::Result<usize>, B);
 
-/// An operation with one result. To define your own, see [`Definition`].
+/// An operation with one result. To define your own, see [`Definition`](super::Definition).
 pub trait Operation: OpImpl + Sized {
     /// What its handler is given.
     type Output;
