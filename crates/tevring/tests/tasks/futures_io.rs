@@ -1,6 +1,6 @@
 //! The `futures-io` feature, as another crate's combinators use it.
 
-use std::io::{Seek, Write};
+use std::io::{IoSlice, Seek, Write};
 
 use futures_lite::future::zip;
 use futures_lite::io::{BufReader, copy};
@@ -54,7 +54,8 @@ where
     abandon(AsyncReadExt::read(&mut near, &mut [0; 64])).await;
     AsyncWriteExt::write_all(&mut far, b"head one\n").await?;
     Transport::write_all(&far, b"two\n").await?;
-    AsyncWriteExt::write_all(&mut far, b"three").await?;
+    let slices = [IoSlice::new(b"th"), IoSlice::new(b"ree")];
+    assert_eq!(AsyncWriteExt::write_vectored(&mut far, &slices).await?, 5);
     far.close().await?;
     assert_eq!(&Transport::take(&near).await?, b"head ");
     let lines: Vec<_> = BufReader::new(near).lines().try_collect().await?;

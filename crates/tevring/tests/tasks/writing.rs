@@ -1,6 +1,6 @@
 //! What a stream reports as written arrives, and its failures are std's.
 
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
 
 use futures_lite::future::{poll_once, zip};
@@ -16,6 +16,7 @@ tests! {
         calls_that_fail_at_once_still_let_a_timeout_end,
         dropping_a_stream_closes_it_although_a_write_was_dropped,
         dropped_writes_that_were_waiting_do_not_pile_up,
+        slices_of_any_number_and_size_arrive_in_order,
     ],
     tasks: [a_reset_ends_a_long_write_as_in_std, a_reset_that_reading_ahead_took_goes_to_a_write],
     on_every_setup: [
@@ -80,7 +81,7 @@ async fn a_reset_that_reading_ahead_took_goes_to_a_write() -> Outcome {
 
 async fn calls_that_fail_at_once_still_let_a_timeout_end<T: Transport>() -> Outcome {
     let (near, _) = T::with_std_peer();
-    for call in 0..8 {
+    for call in 0..9 {
         let for_ever = async {
             loop {
                 let _ = match call {
@@ -91,6 +92,7 @@ async fn calls_that_fail_at_once_still_let_a_timeout_end<T: Transport>() -> Outc
                     4 => near.flush().await,
                     5 => near.shutdown(Shutdown::Read).await,
                     6 => near.read(&mut []).await.map(drop),
+                    7 => near.write_vectored(&[IoSlice::new(b"x"); 2]).await.map(drop),
                     _ => near.read(&mut [0]).await.map(drop),
                 };
             }
@@ -123,4 +125,24 @@ async fn dropped_writes_that_were_waiting_do_not_pile_up<T: Transport>() -> Outc
     let (shut, got) = zip(near.shutdown(Shutdown::Write), far.rest()).await;
     assert!(got?.iter().all(|&byte| byte == 0));
     Ok(shut?)
+}
+
+async fn slices_of_any_number_and_size_arrive_in_order<T: Transport>() -> Outcome {
+    let ((near, far), sent) = (T::connected(), numbered(6 << 20));
+    let (small, large) = sent.split_at(9000);
+    let mut slices = vec![IoSlice::new(b""); 2000];
+    slices.extend(small.chunks(3).chain(large.chunks(700_001)).map(IoSlice::new));
+    let send = async {
+        assert_eq!(near.write_vectored(&[]).await?, 0);
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let count = near.write_vectored(rest).await?;
+            assert!((1..=256 << 10).contains(&count));
+            IoSlice::advance_slices(&mut rest, count);
+        }
+        near.shutdown(Shutdown::Write).await
+    };
+    let (sending, got) = zip(send, far.rest()).await;
+    assert_same_bytes(&sending.and(got)?, &sent);
+    Ok(())
 }

@@ -27,6 +27,10 @@ macro_rules! streams {
                 self.0.poll_write(cx, bytes)
             }
 
+            fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[io::IoSlice<'_>]) -> Poll<io::Result<usize>> {
+                self.0.poll_write_vectored(cx, slices)
+            }
+
             fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
                 self.0.poll_flush(cx)
             }

@@ -49,6 +49,16 @@ impl Stream {
 
     #[cfg(any(feature = "futures-io", feature = "hyper"))]
     #[inline]
+    pub(crate) fn poll_write_vectored(
+        &self,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.output.poll_write_vectored(&self.fd, cx, slices)
+    }
+
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    #[inline]
     pub(crate) fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.output.poll_flush(&self.fd, cx)
     }
@@ -153,6 +163,26 @@ macro_rules! stream_methods {
             /// If this is dropped, that piece is either not sent at all or sent whole.
             pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
                 self.0.output.write(&self.0.fd, bytes).await
+            }
+
+            /// Like `write`, but takes the bytes from up to 1,024 slices in turn, in one system call.
+            ///
+            /// ```
+            /// use std::io::IoSlice;
+            ///
+            /// tevring::block_on(async {
+            ///     let (client, _server) = tevring::net::UnixStream::pair()?;
+            ///     let mut rest = &mut [IoSlice::new(b"head"), IoSlice::new(b"body")][..];
+            ///     while !rest.is_empty() {
+            ///         let count = client.write_vectored(rest).await?;
+            ///         IoSlice::advance_slices(&mut rest, count);
+            ///     }
+            ///     std::io::Result::Ok(())
+            /// })??;
+            /// # Ok::<(), std::io::Error>(())
+            /// ```
+            pub async fn write_vectored(&self, slices: &[io::IoSlice<'_>]) -> io::Result<usize> {
+                self.0.output.write_vectored(&self.0.fd, slices).await
             }
 
             /// Hands all of `bytes` to the kernel, in pieces of 256 KiB that no other write splits.

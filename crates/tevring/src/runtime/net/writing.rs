@@ -1,12 +1,13 @@
 //! Writing to a stream. A byte is reported as written only once the kernel has it.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 
 use crate::callback::{Awaited, current};
 use crate::engine::Status;
@@ -15,7 +16,7 @@ use crate::op::plan::OpQueue;
 use crate::op::{Operation, Send, Source};
 use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::piece_of;
+use crate::runtime::buffers::{LARGEST_PIECE, piece_of};
 use crate::runtime::task::yield_now;
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
@@ -33,10 +34,36 @@ pub(super) struct Output {
     awaited_sends: Cell<u32>,
 }
 
+const AT_ONCE: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
 #[inline]
 fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
-    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-    fd.0.lend(|fd| rustix::net::send(fd, piece, flags)).unwrap_or(Err(Errno::BADF))
+    fd.0.lend(|fd| rustix::net::send(fd, piece, AT_ONCE)).unwrap_or(Err(Errno::BADF))
+}
+
+#[inline]
+fn send_slices_now(fd: &Descriptor, piece: &[IoSlice<'_>]) -> SysResult<usize> {
+    if let [only] = piece {
+        return send_now(fd, only);
+    }
+    fd.0.lend(|fd| sendmsg(fd, piece, &mut SendAncillaryBuffer::default(), AT_ONCE))
+        .unwrap_or(Err(Errno::BADF))
+}
+
+/// As much of `slices` as one call moves, and its length.
+#[inline]
+fn piece_of_slices<'a>(slices: &'a [IoSlice<'a>]) -> (Cow<'a, [IoSlice<'a>]>, usize) {
+    // A piece of only empty slices would pass for a stream that takes nothing.
+    let slices = &slices[slices.iter().take_while(|slice| slice.is_empty()).count()..];
+    let (slices, mut len) = (&slices[..slices.len().min(libc::UIO_MAXIOV as usize)], 0);
+    for (index, slice) in slices.iter().enumerate() {
+        if slice.len() > LARGEST_PIECE - len {
+            let last = IoSlice::new(&slice[..LARGEST_PIECE - len]);
+            return ([&slices[..index], &[last]].concat().into(), LARGEST_PIECE);
+        }
+        len += slice.len();
+    }
+    (slices.into(), len)
 }
 
 fn has_ended(send: &Awaited) -> bool {
@@ -62,14 +89,47 @@ impl Output {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(poll_allowance(cx, piece_of(bytes).len()));
-        self.poll_send(fd, cx, &self.room, piece_of(bytes))
+        self.poll_send(fd, cx, &self.room, || send_now(fd, piece_of(bytes)))
+    }
+
+    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    #[inline]
+    pub(super) fn poll_write_vectored(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let (piece, len) = piece_of_slices(slices);
+        ready!(poll_allowance(cx, len));
+        self.poll_send(fd, cx, &self.room, || send_slices_now(fd, &piece))
     }
 
     pub(super) async fn write(&self, fd: &Descriptor, bytes: &[u8]) -> io::Result<usize> {
-        let (room, piece) = (SharedTurn::default(), piece_of(bytes));
-        let count = poll_fn(|cx| self.poll_send(fd, cx, &room, piece)).await?;
+        let piece = piece_of(bytes);
+        self.write_piece(fd, piece.len(), || send_now(fd, piece)).await
+    }
+
+    pub(super) async fn write_vectored(
+        &self,
+        fd: &Descriptor,
+        slices: &[IoSlice<'_>],
+    ) -> io::Result<usize> {
+        let (piece, len) = piece_of_slices(slices);
+        self.write_piece(fd, len, || send_slices_now(fd, &piece)).await
+    }
+
+    /// Waits until `send`, which offers `len` bytes, may go and the socket takes some.
+    async fn write_piece(
+        &self,
+        fd: &Descriptor,
+        len: usize,
+        send: impl Fn() -> SysResult<usize>,
+    ) -> io::Result<usize> {
+        let room = SharedTurn::default();
+        let count = poll_fn(|cx| self.poll_send(fd, cx, &room, &send)).await?;
         // A caller that drops this while it yields must be able to count on the whole piece.
-        if count == piece.len() && current::with(|ctx| ctx.charge(count)) == Some(false) {
+        if count == len && current::with(|ctx| ctx.charge(count)) == Some(false) {
             yield_now().await;
         }
         Ok(count)
@@ -81,12 +141,12 @@ impl Output {
         fd: &Descriptor,
         cx: &mut Context<'_>,
         room: &SharedTurn,
-        piece: &[u8],
+        mut send: impl FnMut() -> SysResult<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
             let has_waited = ready!(room.poll(cx, || Turn::to_write(fd)))?;
             if has_waited || with_current(|ctx| ctx.owns(fd))? && self.is_clear(fd) {
-                match send_now(fd, piece) {
+                match send() {
                     Ok(count) => return Poll::Ready(Ok(count)),
                     Err(Errno::AGAIN | Errno::INTR) => {}
                     Err(errno) if has_waited => return Poll::Ready(Err(fd.cause_of(errno).into())),

@@ -1,6 +1,6 @@
 //! TCP and Unix streams behind one face, so that a test is written once for both.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::{self, Shutdown};
 use std::os::fd::AsFd;
 use std::os::unix::net as unix;
@@ -24,6 +24,7 @@ pub trait Transport: Sized + 'static {
     async fn read_exact(&self, buffer: &mut [u8]) -> io::Result<()>;
     async fn read_to_end(&self, bytes: &mut Vec<u8>) -> io::Result<usize>;
     async fn write(&self, bytes: &[u8]) -> io::Result<usize>;
+    async fn write_vectored(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
     async fn write_all(&self, bytes: &[u8]) -> io::Result<()>;
     async fn read_buffer(&self) -> io::Result<Option<Buffer>>;
     async fn write_all_owned<B: Source>(&self, buffer: B) -> io::Result<B>;
@@ -77,6 +78,9 @@ macro_rules! transport {
             }
             async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
                 self.write(bytes).await
+            }
+            async fn write_vectored(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+                self.write_vectored(slices).await
             }
             async fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
                 self.write_all(bytes).await
