@@ -5,10 +5,8 @@
 //! ```
 
 use std::io;
-use std::net::Shutdown;
 use std::time::Duration;
 
-use futures_lite::future::try_zip;
 use tevring::net::{TcpListener, TcpStream};
 use tevring::{task, time};
 
@@ -47,17 +45,5 @@ async fn relay(client: &TcpStream, upstream: &str) -> io::Result<()> {
     let server = time::timeout(CONNECT_TIMEOUT, TcpStream::connect(upstream)).await??;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    // Streams work through `&`, so there is nothing to split. An error ends both directions.
-    try_zip(forward(client, &server), forward(&server, client)).await?;
-    Ok(())
-}
-
-async fn forward(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
-    let mut buffer = vec![0; 16 * 1024];
-    loop {
-        match from.read(&mut buffer).await? {
-            0 => return to.shutdown(Shutdown::Write).await,
-            count => to.write_all(&buffer[..count]).await?,
-        }
-    }
+    tevring::io::copy_bidirectional(client, &server).await.map(drop)
 }

@@ -154,6 +154,18 @@ impl Awaited {
         self.0.with(Engine::operation_status).flatten()
     }
 
+    /// Makes an operation end with `ECANCELED`, after the results that it has.
+    pub(crate) fn cancel(&self) {
+        self.0.with(Engine::cancel_operation);
+    }
+
+    /// Removes the event, and wakes the tasks that wait for it.
+    pub(crate) fn dismiss(self) {
+        let waiting = self.with_wakers(Wakers::take_waiting);
+        drop(self);
+        waiting.unwrap_or_default().wake_all();
+    }
+
     /// Lets go of an event that is known to be gone, without asking the engine again.
     #[inline(always)]
     pub(crate) fn forget(self) {

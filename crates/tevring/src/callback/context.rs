@@ -8,6 +8,7 @@ use super::scheduler::Scheduler;
 use super::trace::Tracer;
 use crate::engine::{Host, Token};
 use crate::resource::pool::BufferPool;
+use crate::sys::splice::Pipe;
 
 pub(super) type Handler = super::handler::Handler<Context>;
 pub(super) type Engine = crate::engine::Engine<Handler>;
@@ -51,6 +52,8 @@ pub(super) struct Shared {
     pub(super) tracer: Tracer,
     pub(super) scheduler: Scheduler,
     pub(super) stream_pool: OnceCell<BufferPool>,
+    /// An empty pipe, for copies between streams.
+    pub(super) pipe: Cell<Option<Pipe>>,
     /// What the running task is charged with for calls that did not wait.
     pub(super) spent_in_poll: Cell<usize>,
     /// Events whose news woke one task, and may be enough for the next.
@@ -70,6 +73,7 @@ impl Context {
             tracer: Tracer::default(),
             scheduler: Scheduler::default(),
             stream_pool: OnceCell::new(),
+            pipe: Cell::new(None),
             spent_in_poll: Cell::new(0),
             follow_ups: RefCell::default(),
             allow_nesting,

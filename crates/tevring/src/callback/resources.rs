@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::pool::BufferPool;
+use crate::sys::splice::Pipe;
 
 impl Context {
     /// Takes over a file, socket or pipe for this context's [operations](crate::op).
@@ -100,6 +101,16 @@ impl Context {
             Some(pool_buf) => (Buffer::pooled(pool_buf, pool.size, None), !pool.is_running_low()),
             None => (Buffer::on_heap(vec![0; pool.size], None), false),
         })
+    }
+
+    /// An empty pipe, unless none can be had.
+    pub(crate) fn take_pipe(&self) -> Option<Pipe> {
+        self.shared.pipe.take().filter(Pipe::is_ours).or_else(|| Pipe::new().ok())
+    }
+
+    /// Keeps an empty pipe for the next taker.
+    pub(crate) fn keep_pipe(&self, pipe: Pipe) {
+        self.shared.pipe.set(Some(pipe));
     }
 
     /// Whether operations go to a ring, which this sets up if they may.

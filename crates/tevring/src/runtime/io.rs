@@ -1,6 +1,6 @@
-//! Waiting for any descriptor to be ready.
+//! Copying between streams, and waiting for any descriptor to be ready.
 //!
-//! Another task may get to the descriptor first, so make it non-blocking if it is shared.
+//! Another task may get to a ready descriptor first, so make it non-blocking if it is shared.
 //!
 //! ```
 //! use std::io::Write;
@@ -15,6 +15,7 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+pub use super::net::copying::{Connection, copy, copy_bidirectional};
 use super::turns::allowance;
 use super::with_current;
 use crate::callback::Awaited;

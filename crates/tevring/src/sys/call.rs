@@ -48,7 +48,7 @@ impl SystemCall {
 }
 
 #[inline(never)]
-fn without_sigpipe(write: impl FnOnce() -> SysResult<usize>) -> SysResult<usize> {
+pub(super) fn without_sigpipe(write: impl FnOnce() -> SysResult<usize>) -> SysResult<usize> {
     // SAFETY: all zeroes is an empty set and a zero timeout, and they outlive the calls.
     unsafe {
         let (mut pipe, mut earlier) = (mem::zeroed(), mem::zeroed());

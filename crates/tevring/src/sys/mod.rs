@@ -16,6 +16,7 @@ pub(crate) mod notifier;
 pub(crate) mod poll;
 pub(crate) mod ring;
 pub(crate) mod signal;
+pub(crate) mod splice;
 pub(crate) mod worker_threads;
 
 use rustix::io::Errno;

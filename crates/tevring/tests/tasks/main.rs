@@ -8,6 +8,7 @@ mod cancel_safety;
 mod clearing;
 #[cfg(feature = "futures-io")]
 mod conventions;
+mod copying;
 mod crowds;
 mod datagrams;
 mod destructors;
@@ -44,6 +45,7 @@ fn main() {
         clearing::tests(),
         #[cfg(feature = "futures-io")]
         conventions::tests(),
+        copying::tests(),
         datagrams::tests(),
         destructors::tests(),
         dropped_file_calls::tests(),

@@ -25,10 +25,12 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+pub(super) mod copying;
 mod datagram;
 mod listener;
 mod reading;
 mod resolve;
+mod send_file;
 mod stream;
 mod tcp;
 mod unix;

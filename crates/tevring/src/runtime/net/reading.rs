@@ -84,6 +84,8 @@ struct Socket {
     watch: Option<Awaited>,
     /// The last receive left nothing. If it did after all, the watch says so.
     is_drained: bool,
+    /// It is only in place of the ring for a while.
+    is_stand_in: bool,
     process: Process,
 }
 
@@ -113,7 +115,7 @@ impl Input {
             None => match source.decide(fd)? {
                 Source::Socket(socket) => {
                     ready!(socket.poll_ready(fd, cx))?;
-                    return socket.poll_receive(fd, cx, target);
+                    return socket.poll_receive(fd, cx, target.room(), |fd| target.receive(fd));
                 }
                 source => match ready!(source.poll_ring(fd, cx))? {
                     Some(buffer) => buffer,
@@ -185,7 +187,7 @@ impl Input {
     }
 
     /// Any other readers get their turn at what is unread.
-    fn put_back(&self, bytes: &[u8]) {
+    pub(super) fn put_back(&self, bytes: &[u8]) {
         let mut state = self.0.borrow_mut();
         if !bytes.is_empty() {
             let all = [bytes, state.unread.as_deref().unwrap_or_default()].concat();
@@ -194,6 +196,45 @@ impl Input {
         let wake = state.source.awaited().filter(|_| state.unread.is_some()).map(Awaited::notify);
         drop(state);
         wake.into_iter().for_each(|wake| wake());
+    }
+
+    /// Whether the next bytes are still in the socket. If not, they will be after some more reads.
+    pub(super) fn stop_reading_ahead(&self, ctx: &crate::Context, fd: &Descriptor) -> bool {
+        let State { unread, source } = &mut *self.0.borrow_mut();
+        match source {
+            _ if !fd.0.unread.is_empty() => return false,
+            Source::Ring(receiving) => receiving.cancel(),
+            Source::Undecided => {
+                *source = Source::Socket(Socket { is_stand_in: ctx.has_ring(), ..Socket::new() });
+            }
+            Source::Socket(_) => {}
+        }
+        unread.is_none() && matches!(source, Source::Socket(_))
+    }
+
+    pub(super) fn resume_reading_ahead(&self) {
+        let mut state = self.0.borrow_mut();
+        if let Source::Socket(Socket { is_stand_in: true, watch, .. }) = &mut state.source {
+            let watch = watch.take();
+            state.source = Source::Undecided;
+            drop(state);
+            watch.into_iter().for_each(Awaited::dismiss);
+        }
+    }
+
+    /// Reads by `receive`, which takes up to `room` bytes. Reading ahead must have stopped.
+    pub(super) fn poll_socket(
+        &self,
+        fd: &Descriptor,
+        cx: &mut Context<'_>,
+        room: usize,
+        receive: impl FnMut(BorrowedFd<'_>) -> SysResult<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let Source::Socket(socket) = &mut self.0.borrow_mut().source else {
+            unreachable!("the ring is still reading ahead")
+        };
+        ready!(socket.poll_ready(fd, cx))?;
+        socket.poll_receive(fd, cx, room, receive)
     }
 
     /// Lets go of the socket, and gives the bytes that had been received and not read.
@@ -249,7 +290,7 @@ impl Source {
         let Self::Socket(socket) = self.decide(fd)? else { return self.poll_ring(fd, cx) };
         ready!(socket.poll_ready(fd, cx))?;
         let (mut buffer, may_keep) = with_current(|ctx| ctx.stream_buffer())??;
-        let count = ready!(socket.poll_receive(fd, cx, &mut *buffer))?;
+        let count = ready!(socket.poll_receive(fd, cx, buffer.len(), |fd| buffer.receive(fd)))?;
         buffer.set_len(count);
         let buffer = if may_keep { buffer } else { Buffer::on_heap(buffer.to_vec(), None) };
         Poll::Ready(Ok((count > 0).then_some(buffer)))
@@ -271,6 +312,11 @@ impl Source {
             }
         };
         *self = Self::Undecided;
+        // Only reading ahead was stopped, and the next poll decides how to go on.
+        if end.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ECANCELED)) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         end?;
         // Whoever else is waiting can find the end there at once.
         *self = Self::Socket(Socket::new());
@@ -280,7 +326,7 @@ impl Source {
 
 impl Socket {
     fn new() -> Self {
-        Self { watch: None, is_drained: false, process: Process::current() }
+        Self { watch: None, is_drained: false, is_stand_in: false, process: Process::current() }
     }
 
     #[inline(always)]
@@ -314,12 +360,12 @@ impl Socket {
         &mut self,
         fd: &Descriptor,
         cx: &mut Context<'_>,
-        target: &mut (impl Target + ?Sized),
+        room: usize,
+        mut receive: impl FnMut(BorrowedFd<'_>) -> SysResult<usize>,
     ) -> Poll<io::Result<usize>> {
-        let room = target.room();
         loop {
             ready!(poll_allowance(cx, room.min(LARGEST_PIECE)));
-            match fd.0.lend(|socket| target.receive(socket)).unwrap_or(Err(Errno::BADF)) {
+            match fd.0.lend(&mut receive).unwrap_or(Err(Errno::BADF)) {
                 Err(Errno::AGAIN | Errno::INTR) => self.is_drained = true,
                 result => {
                     self.is_drained = result.is_ok_and(|count| (1..room).contains(&count));

@@ -12,7 +12,7 @@ use crate::resource::descriptor::Descriptor;
 use crate::runtime::turns::{allowance, poll_allowance};
 
 /// The socket is the last field, so that nothing watches it when it closes.
-pub(crate) struct Stream {
+pub struct Stream {
     pub(super) input: Input,
     pub(super) output: Output,
     pub(super) fd: Descriptor,
@@ -199,6 +199,34 @@ macro_rules! stream_methods {
             /// either not sent at all, or goes on for as long as the stream lives.
             pub async fn write_all_owned<B: crate::op::Source>(&self, buffer: B) -> io::Result<B> {
                 self.0.output.write_all_owned(&self.0.fd, buffer).await
+            }
+
+            /// Sends a range of a file, and returns how much that was: less only if the file ends first.
+            ///
+            /// It leaves the file's position alone, and the loop never waits for the disk. Another
+            /// task's write may come between its pieces, and if it is dropped, it may have sent the
+            /// start of the range. The kernel may send the file's cached pages themselves, so a
+            /// change to the file can show in bytes that the peer has yet to read.
+            ///
+            /// ```
+            /// use tevring::{fs::File, net::UnixStream};
+            ///
+            /// tevring::block_on(async {
+            ///     let (server, client) = UnixStream::pair()?;
+            ///     let program = File::open("/proc/self/exe").await?;
+            ///     assert_eq!(server.send_file(&program, 1..4).await?, 3);
+            ///     assert_eq!(client.read_buffer().await?.as_deref(), Some(&b"ELF"[..]));
+            ///     std::io::Result::Ok(())
+            /// })??;
+            /// # Ok::<(), std::io::Error>(())
+            /// ```
+            #[doc(alias = "sendfile")]
+            pub async fn send_file(
+                &self,
+                file: &crate::runtime::fs::File,
+                range: std::ops::Range<u64>,
+            ) -> io::Result<u64> {
+                super::send_file::send_file(&self.0.output, &self.0.fd, file, range).await
             }
 
             /// Waits for a piece that another `write_all`, perhaps a dropped one, has under way.

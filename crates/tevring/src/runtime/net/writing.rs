@@ -14,7 +14,7 @@ use crate::engine::Status;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
 use crate::op::{Operation, Send, Source};
-use crate::resource::buffer::BounceBuffer;
+use crate::resource::buffer::{BounceBuffer, Buffer};
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers::{LARGEST_PIECE, piece_of};
 use crate::runtime::task::yield_now;
@@ -66,6 +66,12 @@ fn piece_of_slices<'a>(slices: &'a [IoSlice<'a>]) -> (Cow<'a, [IoSlice<'a>]>, us
     (slices.into(), len)
 }
 
+/// Makes a socket non-blocking, since a splice has no flag for that. False if it must not be used.
+pub(super) fn may_splice(ctx: &crate::Context, socket: &Descriptor) -> bool {
+    socket.0.make_nonblocking();
+    socket.0.was_made_nonblocking() && ctx.owns(socket)
+}
+
 fn has_ended(send: &Awaited) -> bool {
     send.status().is_none_or(|status| status == Status::Finished)
 }
@@ -73,7 +79,7 @@ fn has_ended(send: &Awaited) -> bool {
 impl Output {
     /// Whether a direct send would overtake no other.
     #[inline]
-    fn is_clear(&self, fd: &Descriptor) -> bool {
+    pub(super) fn is_clear(&self, fd: &Descriptor) -> bool {
         let ended = self.unfinished.borrow_mut().take_if(|send| has_ended(send));
         drop(ended);
         is_clear(fd, OpQueue::Output)
@@ -226,6 +232,33 @@ impl Output {
         }
         let mut sending = self.submit(Send::new(fd, buffer).after(sent))?;
         poll_fn(|cx| sending.poll(fd, cx)).await
+    }
+
+    /// Like `write_all_owned`, but if it is dropped while behind another write, `put_back` gets the bytes.
+    #[inline]
+    pub(super) async fn pass_on(
+        &self,
+        fd: &Descriptor,
+        buffer: Buffer,
+        put_back: impl Fn(&[u8]),
+    ) -> io::Result<()> {
+        struct Passing<'a, F: Fn(&[u8])>(Sending<'a>, Option<Box<[u8]>>, F);
+        impl<F: Fn(&[u8])> Drop for Passing<'_, F> {
+            fn drop(&mut self) {
+                if let (Some(send), Some(bytes)) = (&self.0.send, &self.1)
+                    && send.status() == Some(Status::Waiting)
+                {
+                    self.2(bytes);
+                }
+            }
+        }
+        let sent = self.try_at_once(fd, &buffer, 0)?;
+        if sent == buffer.len() {
+            return Ok(());
+        }
+        let spare = (!self.is_clear(fd)).then(|| buffer[sent..].into());
+        let mut passing = Passing(self.submit(Send::new(fd, buffer).after(sent))?, spare, put_back);
+        poll_fn(|cx| passing.0.poll::<Buffer>(fd, cx)).await.map(drop)
     }
 
     #[inline(always)]

@@ -154,6 +154,20 @@ pub fn limit_descriptors(count: u64) {
     }
 }
 
+/// How many of this process's descriptors have a name that starts with `prefix`.
+pub fn open_descriptors(prefix: &str) -> usize {
+    let names = std::fs::read_dir("/proc/self/fd").unwrap();
+    let names = names.filter_map(|entry| entry.unwrap().path().read_link().ok());
+    names.filter(|name| name.to_string_lossy().starts_with(prefix)).count()
+}
+
+/// Lets `SIGPIPE` end the process, as it would a C program.
+#[allow(unsafe_code)]
+pub fn fear_sigpipe() {
+    // SAFETY: the default action is no code of ours.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+}
+
 /// A count that tasks and handlers share.
 #[derive(Clone, Default)]
 pub struct Count(Rc<Cell<usize>>);

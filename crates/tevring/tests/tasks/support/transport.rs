@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net as unix;
 
 use tevring::Buffer;
+use tevring::io::Connection;
 use tevring::net::{TcpStream, UnixStream};
 use tevring::op::Source;
 
@@ -14,7 +15,7 @@ use super::LOOPBACK;
 pub type Tcp = TcpStream;
 pub type Unix = UnixStream;
 
-pub trait Transport: Sized + 'static {
+pub trait Transport: Connection + Sized + 'static {
     type Std: Read + Write + AsFd + Send + 'static;
 
     fn std_pair() -> (Self::Std, Self::Std);
