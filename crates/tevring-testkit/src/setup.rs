@@ -131,7 +131,7 @@ impl Setup {
 /// The back end that has to find another way when `feature` is off.
 fn backend_that_uses(feature: Feature) -> Backend {
     match feature {
-        Feature::IoUring => Backend::Auto,
+        Feature::IoUring | Feature::UdpSegment => Backend::Auto,
         Feature::EpollPwait2 => Backend::Epoll,
         _ => Backend::IoUring,
     }

@@ -3,6 +3,7 @@
 use crate::callback::Context;
 use crate::config::{Backend, Config, Feature, FeatureSet, environment};
 use crate::error::{Error, Result};
+use crate::sys::datagrams::has_udp_segment;
 use crate::sys::epoll::has_pwait2;
 use crate::sys::ring::Ring;
 
@@ -66,6 +67,7 @@ fn try_features(disabled: FeatureSet) -> (FeatureSet, Option<Error>) {
     for &feature in Feature::ALL {
         let works = match feature {
             Feature::EpollPwait2 => config.allows(feature) && has_pwait2(),
+            Feature::UdpSegment => config.allows(feature) && has_udp_segment(),
             _ => ring.as_ref().is_ok_and(|ring| ring.has(feature)),
         };
         if works {
@@ -93,8 +95,8 @@ impl Probe {
 
     /// Whether one feature can be used.
     pub fn support(&self, feature: Feature) -> Support {
-        let ring_disabled =
-            self.disabled.contains(Feature::IoUring) && feature != Feature::EpollPwait2;
+        let ring_disabled = self.disabled.contains(Feature::IoUring)
+            && !matches!(feature, Feature::EpollPwait2 | Feature::UdpSegment);
         if self.usable.contains(feature) {
             Support::Present
         } else if self.offered.contains(feature) || self.disabled.contains(feature) || ring_disabled

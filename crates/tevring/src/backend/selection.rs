@@ -6,6 +6,7 @@ use super::poller::Poller;
 use super::ring_driver::RingDriver;
 use crate::config::{Backend, Feature};
 use crate::error::{Error, Result};
+use crate::sys::datagrams::has_udp_segment;
 use crate::sys::epoll::{Epoll, has_pwait2};
 use crate::sys::fork::Process;
 use crate::sys::ring::{Ring, can_start_a_thread, no_workers};
@@ -135,11 +136,17 @@ impl Poller {
         }
     }
 
+    #[inline]
+    pub(crate) fn allows(&self, feature: Feature) -> bool {
+        self.config.allows(feature)
+    }
+
     pub(crate) fn uses(&self, feature: Feature) -> bool {
         match feature {
             Feature::EpollPwait2 => {
                 self.backend() == Backend::Epoll && self.config.allows(feature) && has_pwait2()
             }
+            Feature::UdpSegment => self.config.allows(feature) && has_udp_segment(),
             _ => self.driver.as_ref().is_some_and(|driver| driver.ring.has(feature)),
         }
     }

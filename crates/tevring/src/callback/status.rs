@@ -69,6 +69,12 @@ impl Context {
         self.engine().try_everything();
         self.engine().uses(feature)
     }
+
+    /// Whether a feature has been left switched on. This asks the kernel nothing.
+    #[inline]
+    pub(crate) fn allows(&self, feature: Feature) -> bool {
+        self.engine().allows(feature)
+    }
 }
 
 impl Context {

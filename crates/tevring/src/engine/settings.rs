@@ -79,6 +79,12 @@ impl<P: Payload> Engine<P> {
         core.poller.lack_of_workers().or_else(|| core.operations.lack_of_threads())
     }
 
+    /// Whether a feature has been left switched on.
+    #[inline]
+    pub(crate) fn allows(&self, feature: Feature) -> bool {
+        self.0.borrow().poller.allows(feature)
+    }
+
     /// Whether a feature is in use.
     pub fn uses(&self, feature: Feature) -> bool {
         self.0.borrow().poller.uses(feature)

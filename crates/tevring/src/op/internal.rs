@@ -8,8 +8,9 @@ use super::Fallback::{Pool, Readiness};
 use super::env::Env;
 use super::op_impl::{OpImpl, op_fields};
 use super::operation::without_output;
-use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
+use super::plan::{Common, MILLISECOND, OpQueue, Outcome, Plan, Progress, Wait, pause_after};
 use super::{Facts, Operation, SystemCall};
+use crate::clock::Nanos;
 use crate::resource::descriptor::Descriptor;
 
 const TURN: Facts = Facts::without_opcode("Turn", Readiness);
@@ -62,14 +63,21 @@ unsafe impl OpImpl for Turn {
     }
 }
 
-/// Waits for a millisecond of real time, whatever clock the context has.
+/// Waits for a span of real time, whatever clock the context has.
 pub(crate) struct Pause {
     common: Common,
+    span: Nanos,
 }
 
 impl Pause {
+    /// For a millisecond.
     pub(crate) fn new() -> Self {
-        Self { common: Common::new(None) }
+        Self { common: Common::new(None), span: MILLISECOND }
+    }
+
+    /// For a caller that has been told of readiness this often in vain, if that is too often.
+    pub(crate) fn after(blockings: u8) -> Option<Self> {
+        pause_after(blockings).map(|span| Self { span, ..Self::new() })
     }
 }
 
@@ -80,7 +88,7 @@ unsafe impl OpImpl for Pause {
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
         match std::mem::replace(&mut self.common.result, Ok(0)) {
             Ok(_) => Plan::Done,
-            Err(_) => Plan::Sleep(1_000_000),
+            Err(_) => Plan::Sleep(self.span),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::unread::Received;
-use crate::sys::call::{Span, address};
+use crate::sys::call::{Header, Span, address};
 use crate::sys::ring::Sqe;
 
 pub(super) const SEND_MSG: Facts = Facts::new("SendMsg", IoringOp::Sendmsg, "5.11", Readiness);
@@ -27,24 +27,7 @@ pub(super) const RECV_MSG: Facts = Facts::new("RecvMsg", IoringOp::Recvmsg, "5.1
 /// The kernel's limit on descriptors in one message.
 const MOST_FDS: usize = 253;
 
-/// The kernel's `struct user_msghdr`.
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct Header {
-    name: usize,
-    name_len: u32,
-    spans: usize,
-    span_count: usize,
-    control: usize,
-    control_len: usize,
-    flags: i32,
-}
-
 impl Header {
-    pub(super) fn of(spans: &[Span]) -> Self {
-        Self { spans: address(spans), span_count: spans.len(), ..Self::default() }
-    }
-
     /// The header must stay in place until the plan's outcome.
     pub(super) fn plan_send(&self, env: &Env<'_>, common: &Common) -> Plan {
         if let Some(errno) = common.fd.as_ref().and_then(Descriptor::error_before_send) {
@@ -238,7 +221,6 @@ pub struct RecvMsg<B> {
     control: Vec<u8>,
     span: [Span; 1],
     header: Header,
-    gives_way: bool,
 }
 
 impl<B: Sink> RecvMsg<B> {
@@ -252,14 +234,7 @@ impl<B: Sink> RecvMsg<B> {
             control: Vec::new(),
             span: [[0; 2]],
             header: Header::default(),
-            gives_way: false,
         }
-    }
-
-    /// Leaves a message that its owner does not take to the next receive, and then gives `EAGAIN`.
-    pub(crate) fn giving_way(mut self) -> Self {
-        self.gives_way = true;
-        self
     }
 
     /// Makes room for this many descriptors, up to 253. By default there is none.
@@ -355,13 +330,6 @@ unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
                     taken: 0,
                 }),
             _ => self.common.keep_receive_error(),
-        }
-    }
-
-    fn give_way(&mut self) {
-        if self.gives_way {
-            self.put_back();
-            self.common.result = Err(Errno::AGAIN);
         }
     }
 }

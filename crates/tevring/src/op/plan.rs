@@ -173,3 +173,12 @@ impl Backoff {
         std::mem::take(&mut self.due).then_some(Plan::Sleep(self.next))
     }
 }
+
+pub(super) const MILLISECOND: Nanos = 1_000_000;
+
+/// How long to sleep after this many `EAGAIN`s in a row, if the file still polls as ready.
+#[inline]
+pub(crate) fn pause_after(blockings: u8) -> Option<Nanos> {
+    const INNOCENT: u8 = 4;
+    blockings.checked_sub(INNOCENT).map(|doublings| MILLISECOND << doublings.min(7))
+}

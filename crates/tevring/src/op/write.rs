@@ -4,14 +4,13 @@ use rustix::io_uring::IoringOp;
 
 use super::Fallback::ReadinessOrPool;
 use super::env::Env;
-use super::message::Header;
 use super::net::{SEND, plan_send};
 use super::op_impl::{OpImpl, op_fields};
 use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::transfer::{Direction, Spans, Transfer, Written};
 use super::{Done, Facts, Operation, Source};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::{Span, address};
+use crate::sys::call::{Header, Span, address};
 
 pub(super) const WRITE: Facts =
     Facts::new("Write", IoringOp::Write, "5.11", ReadinessOrPool).changing_files();

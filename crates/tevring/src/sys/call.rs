@@ -13,6 +13,25 @@ pub(crate) const RWF_NOSIGNAL: u32 = 0x100;
 /// `struct iovec`.
 pub(crate) type Span = [usize; 2];
 
+/// The kernel's `struct user_msghdr`.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub(crate) name: usize,
+    pub(crate) name_len: u32,
+    pub(crate) spans: usize,
+    pub(crate) span_count: usize,
+    pub(crate) control: usize,
+    pub(crate) control_len: usize,
+    pub(crate) flags: i32,
+}
+
+impl Header {
+    pub(crate) fn of(spans: &[Span]) -> Self {
+        Self { spans: address(spans), span_count: spans.len(), ..Self::default() }
+    }
+}
+
 /// A system call's number and arguments.
 #[derive(Clone, Copy, Debug)]
 pub struct SystemCall {

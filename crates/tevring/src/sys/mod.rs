@@ -4,6 +4,7 @@
 
 pub(crate) mod address;
 pub(crate) mod call;
+pub(crate) mod datagrams;
 pub(crate) mod epoll;
 pub(crate) mod file;
 pub(crate) mod fork;

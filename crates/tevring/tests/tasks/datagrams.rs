@@ -3,22 +3,25 @@
 use std::io::ErrorKind;
 use std::net;
 use std::os::unix::net as unix;
+use std::rc::Rc;
 
 use futures_lite::future::{poll_once, zip};
-use tevring::net::{UdpSocket, UnixDatagram};
+use tevring::net::{Batch, UdpSocket, UnixDatagram};
 use tevring::op;
-use tevring::task::{submit, with_context};
+use tevring::task::{spawn, submit, with_context};
+use tevring::time::timeout;
+use tevring_testkit::{Setup, in_child};
 
 use crate::support::{
     LOOPBACK, Outcome, abandon, assert_fails_alike, assert_same_bytes, ms, numbered, pause,
-    private_loopback,
+    private_loopback, settle,
 };
 
 tests! {
     tasks: [
         udp_keeps_boundaries_and_names_the_sender,
         udp_fails_as_std_does,
-        converting_keeps_what_a_dropped_receive_had_taken,
+        converting_keeps_what_came_for_a_dropped_receive,
         sending_to_a_full_stranger_does_not_spin,
         a_connected_udp_socket_hears_only_its_peer,
         udp_converts_both_ways,
@@ -28,7 +31,13 @@ tests! {
         unix_datagrams_fail_as_std_does,
         a_unix_sender_waits_for_room,
         unix_datagrams_convert_both_ways,
+        a_dropped_receive_does_not_cut_the_largest_unix_datagram,
+        a_shutdown_ends_a_receive,
+        an_unread_error_queue_does_not_spin,
+        waiting_receivers_are_served_in_order,
+        a_flood_starves_no_timer,
     ],
+    on_every_setup: [a_receive_that_waits_at_the_fork_is_the_parents, another_context_is_refused],
 }
 
 async fn udp_keeps_boundaries_and_names_the_sender() -> Outcome {
@@ -187,15 +196,20 @@ async fn unix_datagrams_convert_both_ways() -> Outcome {
     Ok(())
 }
 
-async fn converting_keeps_what_a_dropped_receive_had_taken() -> Outcome {
+async fn converting_keeps_what_came_for_a_dropped_receive() -> Outcome {
     let (near, far) = (UdpSocket::bind(LOOPBACK).await?, net::UdpSocket::bind(LOOPBACK)?);
-    far.send_to(b"kept", near.local_addr()?)?;
     let mut buffer = [0; 8];
     let mut receive = Box::pin(near.recv(&mut buffer));
     assert!(poll_once(&mut receive).await.is_none());
+    far.send_to(b"kept", near.local_addr()?)?;
     pause(ms(20)).await;
     drop(receive);
-    assert_eq!(near.into_std()?.1, [(b"kept".to_vec(), far.local_addr()?.into())]);
+    let (near, mut all) = near.into_std()?;
+    near.set_nonblocking(true)?;
+    while let Ok((count, sender)) = near.recv_from(&mut buffer) {
+        all.push((buffer[..count].to_vec(), sender.into()));
+    }
+    assert_eq!(all, [(b"kept".to_vec(), far.local_addr()?.into())]);
     Ok(())
 }
 
@@ -219,4 +233,120 @@ async fn sending_to_a_full_stranger_does_not_spin() -> Outcome {
     drained?;
     assert_eq!((sent?, full.recv(&mut [0; 8])?), (4, 4));
     Ok(())
+}
+
+async fn a_dropped_receive_does_not_cut_the_largest_unix_datagram() -> Outcome {
+    let ((near, far), mut small) = (UnixDatagram::pair()?, [0; 4]);
+    far.with_fd(|fd| rustix::net::sockopt::set_socket_send_buffer_size(fd, 400_000))??;
+    let (sent, mut buffer) = (numbered(400_000), vec![0; 500_000]);
+    let mut dropped = Box::pin(near.recv(&mut small));
+    abandon(&mut dropped).await;
+    far.send(&sent).await?;
+    pause(ms(1)).await;
+    drop(dropped);
+    let count = near.recv(&mut buffer).await?;
+    assert_same_bytes(&buffer[..count], &sent);
+    Ok(())
+}
+
+async fn a_shutdown_ends_a_receive() -> Outcome {
+    let near = UdpSocket::bind(LOOPBACK).await?;
+    near.connect(near.local_addr()?).await?;
+    let shut_down = async {
+        pause(ms(1)).await;
+        near.with_fd(|fd| rustix::net::shutdown(fd, rustix::net::Shutdown::Read))
+    };
+    let (received, shut) = zip(near.recv(&mut [0]), shut_down).await;
+    assert_eq!((received?, shut?), (0, Ok(())));
+    assert_eq!(near.recv_from(&mut [0]).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+    let error = near.recv_batch(&mut Batch::new(1, 1)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    Ok(())
+}
+
+#[allow(unsafe_code)]
+async fn an_unread_error_queue_does_not_spin() -> Outcome {
+    let (near, far) = (net::UdpSocket::bind(LOOPBACK)?, net::UdpSocket::bind(LOOPBACK)?);
+    let (fd, on) = (std::os::fd::AsRawFd::as_raw_fd(&near), 1_i32);
+    let value = (&raw const on).cast();
+    // SAFETY: the value is an int, and outlives the call.
+    assert_eq!(unsafe { libc::setsockopt(fd, libc::SOL_IP, libc::IP_RECVERR, value, 4) }, 0);
+    let near = UdpSocket::from_std(near)?;
+    far.connect(far.local_addr()?)?;
+    near.send_to(b"refused", far.local_addr()?).await?;
+    assert_eq!(near.recv(&mut [0]).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    let waits = || with_context(|ctx| ctx.counters().waits).unwrap();
+    let before = waits();
+    let send = async {
+        pause(ms(50)).await;
+        assert!(waits() - before < 100, "{} waits", waits() - before);
+        far.send_to(b"x", near.local_addr()?)
+    };
+    let (received, sent) = zip(near.recv(&mut [0]), send).await;
+    assert_eq!(received?, sent?);
+    Ok(())
+}
+
+async fn waiting_receivers_are_served_in_order() -> Outcome {
+    let (near, far) = unix::UnixDatagram::pair()?;
+    let near = Rc::new(UnixDatagram::from_std(near)?);
+    let receive = async |near: Rc<UnixDatagram>| near.recv(&mut [0; 8]).await.unwrap();
+    let [first, second] = [(); 2].map(|()| spawn(receive(near.clone())));
+    pause(ms(1)).await;
+    (1..=3).try_for_each(|length| far.send(&[0; 3][..length]).map(drop))?;
+    assert_eq!([receive(near).await, second.await?, first.await?], [3, 2, 1]);
+    Ok(())
+}
+
+async fn a_flood_starves_no_timer() -> Outcome {
+    let (near, mut batch) = (UdpSocket::bind(LOOPBACK).await?, Batch::new(4, 8));
+    near.connect(near.local_addr()?).await?;
+    for call in 0..4 {
+        near.send(b"x").await?;
+        let for_ever = async {
+            loop {
+                _ = match call {
+                    0 => near.send(&[0; 70_000]).await.map(drop),
+                    1 => near.send_batch(&mut batch).await,
+                    2 => near.send(b"x").await.and(near.recv(&mut [0]).await).map(drop),
+                    _ => near.recv_batch(&mut batch).await.and(near.send_batch(&mut batch).await),
+                };
+            }
+        };
+        assert!(timeout(ms(1), for_ever).await.is_err());
+    }
+    Ok(())
+}
+
+fn a_receive_that_waits_at_the_fork_is_the_parents(setup: &Setup) {
+    let (ctx, (near, far)) = (setup.context(), unix::UnixDatagram::pair().unwrap());
+    let near = Rc::new(ctx.block_on(async { UnixDatagram::from_std(near) }).unwrap().unwrap());
+    let receive = async |near: Rc<UnixDatagram>| near.recv(&mut [0; 8]).await;
+    let mut waiting = ctx.spawn(receive(near.clone()));
+    settle(&ctx);
+    in_child(|| {
+        far.send(b"child").unwrap();
+        let error = ctx.block_on(&mut waiting).unwrap().unwrap().unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(libc::ECHILD));
+        assert_eq!(ctx.block_on(receive(near.clone())).unwrap().unwrap(), 5);
+    });
+    far.send(b"parent").unwrap();
+    assert_eq!(ctx.block_on(waiting).unwrap().unwrap().unwrap(), 6);
+}
+
+fn another_context_is_refused(setup: &Setup) {
+    let (home, other, mut batch) = (setup.context(), setup.context(), Batch::new(1, 1));
+    let near = home.block_on(UdpSocket::bind(LOOPBACK)).unwrap().unwrap();
+    let address = near.local_addr().unwrap();
+    home.block_on(near.send_to(b"x", address)).unwrap().unwrap();
+    assert!(batch.push(b"y", address));
+    let results = other.block_on(async {
+        [
+            near.send_to(b"z", address).await.err(),
+            near.recv(&mut [0]).await.err(),
+            near.send_batch(&mut batch).await.err(),
+            near.recv_batch(&mut batch).await.err(),
+        ]
+    });
+    assert_eq!(results.unwrap().map(|error| error?.raw_os_error()), [Some(libc::EBADF); 4]);
 }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod batches;
 mod blocking;
 mod cancel_safety;
 mod clearing;
@@ -40,6 +41,7 @@ mod writing;
 
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        batches::tests(),
         blocking::tests(),
         cancel_safety::tests(),
         clearing::tests(),

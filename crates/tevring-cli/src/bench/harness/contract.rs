@@ -129,6 +129,8 @@ impl Setting {
     /// Everything that a ring can do without.
     pub fn optional_ring_features() -> impl Iterator<Item = Feature> {
         let all = Feature::ALL.iter().copied();
-        all.filter(|feature| !matches!(feature, Feature::IoUring | Feature::EpollPwait2))
+        all.filter(|feature| {
+            !matches!(feature, Feature::IoUring | Feature::EpollPwait2 | Feature::UdpSegment)
+        })
     }
 }

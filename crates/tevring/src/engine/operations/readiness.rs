@@ -2,11 +2,10 @@
 
 use rustix::io::Errno;
 
-use crate::clock::Nanos;
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
 use crate::interest::Interest;
-use crate::op::plan::{Plan, Wait};
+use crate::op::plan::{Plan, Wait, pause_after};
 use crate::resource::descriptor::Descriptor;
 use crate::sys::SysResult;
 use crate::sys::poll::is_ready;
@@ -19,15 +18,11 @@ impl Record {
     /// too little room or a terminal whose other end has gone, and waiting on those would spin.
     #[inline]
     pub(super) fn plan_wait(&mut self, wait: Wait) -> Plan {
-        const INNOCENT: u8 = 4;
-        const MILLISECOND: Nanos = 1_000_000;
         self.blockings = self.blockings.saturating_add(1);
         let seems_ready = |fd: &Descriptor| fd.0.raw() < 0 || is_ready(fd.0.raw(), wait.interest);
         let fd = if wait.on_second { &self.second } else { &self.target };
-        match self.blockings.checked_sub(INNOCENT) {
-            Some(doublings) if fd.as_ref().is_some_and(seems_ready) => {
-                Plan::Sleep(MILLISECOND << doublings.min(7))
-            }
+        match pause_after(self.blockings) {
+            Some(span) if fd.as_ref().is_some_and(seems_ready) => Plan::Sleep(span),
             _ => Plan::Wait(wait),
         }
     }

@@ -39,7 +39,7 @@ mod writing;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-pub use datagram::{UdpSocket, UnixDatagram};
+pub use datagram::{Batch, UdpSocket, UnixDatagram};
 pub use listener::Incoming;
 #[cfg(feature = "hyper")]
 pub(super) use reading::Target;

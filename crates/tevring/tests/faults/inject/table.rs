@@ -51,9 +51,10 @@ pub const ROWS: &[Row] = rows! {
     SYS_io_uring_register, registers => Shortage(ENOMEM);
 
     SYS_sendto SYS_sendmsg, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOBUFS);
-    SYS_recvfrom SYS_recvmsg, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOMEM);
-    SYS_sendto SYS_recvfrom, any => Short(Shortening::Count(2));
-    SYS_sendmsg SYS_recvmsg, any => Short(Shortening::Message);
+    SYS_recvfrom SYS_recvmsg SYS_recvmmsg, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOMEM);
+    SYS_sendto SYS_recvfrom, is_on_a_stream => Short(Shortening::Count(2));
+    SYS_recvmmsg, any => Short(Shortening::Count(2));
+    SYS_sendmsg SYS_recvmsg, is_on_a_stream => Short(Shortening::Message);
     SYS_preadv2 SYS_pwritev2, moves_data => Spurious(EINTR), Shortage(ENOMEM), Short(Shortening::Vectors);
     SYS_preadv2 SYS_pwritev2, |call| call.target() == Target::Stream => Spurious(EAGAIN);
     SYS_read, |call| call.target() == Target::Counter => Spurious(EAGAIN);
@@ -120,4 +121,9 @@ fn registers(call: &Call) -> bool {
 
 fn moves_data(call: &Call) -> bool {
     call.target() != Target::Counter
+}
+
+/// A datagram moves whole or not at all.
+fn is_on_a_stream(call: &Call) -> bool {
+    !call.is_on_udp()
 }

@@ -47,6 +47,14 @@ impl Call {
             _ => Target::File,
         }
     }
+
+    /// Whether the first argument is a UDP socket.
+    pub fn is_on_udp(&self) -> bool {
+        let path = format!("/proc/{}/fd/{}", self.thread.0, self.args[0] as i32);
+        let mut name = [0; 32];
+        _ = rustix::fs::getxattr(path, "system.sockprotoname", &mut name);
+        name.starts_with(b"UDP")
+    }
 }
 
 /// Where a call says how much to do.

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use tevring::net::{TcpListener, TcpStream};
+use tevring::net::{Batch, TcpListener, TcpStream, UdpSocket};
 use tevring::{fs, process, task, time};
 use tevring_testkit::Setup;
 
@@ -59,6 +59,31 @@ async fn read_all(stream: &TcpStream) -> Vec<u8> {
     let mut all = Vec::new();
     retry_async(async || stream.read_to_end(&mut all).await).await;
     all
+}
+
+pub fn datagrams(setup: &Setup) {
+    let (ctx, sent) = (context(setup), [(1, 50), (2, 50), (3, 50), (4, 90), (5, 20)]);
+    let sent = sent.map(|(seed, length)| pattern(seed, length));
+    block_on(&ctx, async {
+        let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+        let socket = retry_async(async || UdpSocket::bind(any_port).await).await;
+        let (address, mut batch) = (retry(|| socket.local_addr()), Batch::new(4, 100));
+        if let Ok(early) = time::timeout(Duration::ZERO, socket.recv(&mut [0])).await {
+            assert_eq!(checked(early), None, "nothing was sent");
+        }
+        assert!(sent[..4].iter().all(|bytes| batch.push(bytes, address)));
+        retry_async(async || socket.send_batch(&mut batch).await).await;
+        retry_async(async || socket.send_to(&sent[4], address).await).await;
+
+        let mut first = [0; 100];
+        let (count, sender) = retry_async(async || socket.recv_from(&mut first).await).await;
+        let mut got = vec![(first[..count].to_vec(), sender)];
+        while got.len() < sent.len() {
+            retry_async(async || socket.recv_batch(&mut batch).await).await;
+            got.extend(batch.iter().map(|(bytes, sender)| (bytes.to_vec(), sender)));
+        }
+        assert_eq!(got, sent.map(|bytes| (bytes, address)));
+    });
 }
 
 pub fn async_files(setup: &Setup) {

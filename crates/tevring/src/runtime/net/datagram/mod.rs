@@ -1,69 +1,41 @@
 //! UDP and Unix datagram sockets.
 
+mod batch;
+mod calls;
+
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net;
 use std::path::Path;
 
+pub use batch::Batch;
+use batch::SegmentLimit;
+use calls::{receive, send};
+
 use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
-use crate::op::{Address, Connect, RecvMsg, SendMsg};
-use crate::resource::buffer::{BounceBuffer, Bytes};
+use crate::op::{Address, Connect};
 use crate::resource::descriptor::Descriptor;
-use crate::resource::unread::Received;
-use crate::runtime::buffers;
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
 use crate::sys::address::as_std_socket;
 
-/// Room for any UDP datagram, and for any Unix one that a default send buffer allows. A receive that
-/// is dropped must not have cut one down to the size of its own buffer: the next call's may be larger.
-const LEAST_ROOM: usize = 256 << 10;
-
-async fn send(socket: &Descriptor, bytes: &[u8], peer: Address) -> io::Result<usize> {
-    run(SendMsg::new(socket, BounceBuffer::copy_of(bytes)).to(peer)).await?.0
-}
-
-async fn receive(socket: &Descriptor, target: &mut [u8]) -> io::Result<(usize, Address)> {
-    loop {
-        let receive = RecvMsg::new(socket, BounceBuffer::with_room(target.len().max(LEAST_ROOM)));
-        let (message, buffer) = run(receive.giving_way()).await?;
-        match message {
-            Ok(message) => return Ok((buffers::deliver(buffer.bytes(), target), message.from)),
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            // This future was not polled, so its datagram was left for others. Taking what is
-            // left at once keeps one that is seldom polled from missing its turn each time.
-            Err(_) => {
-                if let Some(kept) = socket.0.unread.take_data(target.len(), || true) {
-                    let Received { bytes, from, .. } = kept?;
-                    return Ok((buffers::deliver(&bytes, target), *from.unwrap_or_default()));
-                }
-            }
-        }
-    }
-}
-
-fn received_ahead(socket: &Descriptor) -> Vec<(Vec<u8>, Address)> {
-    let kept = std::iter::from_fn(|| socket.0.unread.take_data(usize::MAX, || true)).flatten();
-    kept.map(|datagram| (datagram.bytes, datagram.from.map(|from| *from).unwrap_or_default()))
-        .collect()
-}
-
 macro_rules! datagram_methods {
-    ($socket:ident, $std:ty) => {
+    ($socket:ident, $std:ty $(, $more:expr)?) => {
         socket_methods!($socket, |this| &this.0);
 
         impl $socket {
             /// Takes over a socket of std's, blocking or not.
             pub fn from_std(socket: $std) -> io::Result<Self> {
-                super::adopt(socket).map(|fd| Self(fd, Unbinding))
+                super::adopt(socket).map(|fd| Self(fd, Unbinding $(, $more)?))
             }
 
-            /// Gives the socket back to std. It comes with any datagram that a dropped receive had
-            /// taken, and its sender.
+            /// Gives the socket back to std, with any datagrams that had been received ahead and
+            /// their senders. At present there are none: unread datagrams stay in the socket.
             pub fn into_std(self) -> io::Result<($std, Vec<(Vec<u8>, Address)>)> {
                 drop(self.1);
-                let ahead = received_ahead(&self.0);
-                Ok((super::release(self.0)?, ahead))
+                // An error that a dropped send had taken must not keep the socket from std.
+                self.0.0.unread.clear();
+                Ok((super::release(self.0)?, Vec::new()))
             }
 
             /// Sends a datagram to the connected peer.
@@ -80,9 +52,9 @@ macro_rules! datagram_methods {
 }
 
 /// A UDP socket.
-pub struct UdpSocket(Descriptor, Unbinding);
+pub struct UdpSocket(Descriptor, Unbinding, SegmentLimit);
 
-datagram_methods!(UdpSocket, std::net::UdpSocket);
+datagram_methods!(UdpSocket, std::net::UdpSocket, SegmentLimit::default());
 
 impl UdpSocket {
     /// Binds to the first of the addresses that works.
@@ -106,6 +78,52 @@ impl UdpSocket {
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         let (count, from) = receive(&self.0, buffer).await?;
         Ok((count, from.as_inet().ok_or(io::ErrorKind::InvalidInput)?))
+    }
+
+    /// Empties `batch`, waits for a datagram, and fills the batch with as many as have come, with
+    /// their senders. Returns how many that is. What does not fit the batch's size is discarded.
+    ///
+    /// ```
+    /// use tevring::net::{Batch, UdpSocket};
+    ///
+    /// tevring::block_on(async {
+    ///     let socket = UdpSocket::bind("127.0.0.1:0").await?;
+    ///     socket.send_to(b"ping", socket.local_addr()?).await?;
+    ///     let mut batch = Batch::new(64, 2048);
+    ///     assert_eq!(socket.recv_batch(&mut batch).await?, 1);
+    ///     assert_eq!(batch.pop(), Some((&b"ping"[..], socket.local_addr()?)));
+    ///     std::io::Result::Ok(())
+    /// })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub async fn recv_batch(&self, batch: &mut Batch) -> io::Result<usize> {
+        batch.receive(&self.0).await
+    }
+
+    /// Sends the datagrams of `batch` in order, and removes each once the kernel has it.
+    ///
+    /// So if the future is dropped, the batch holds exactly those that were not sent. After an error
+    /// it starts with the one that met it: send again, or [`pop`](Batch::pop) that one first.
+    ///
+    /// Neighbours of one size for one peer cross the network stack together, where the kernel has
+    /// [`UdpSegment`](crate::Feature::UdpSegment). They arrive as separate datagrams.
+    ///
+    /// ```
+    /// use tevring::net::{Batch, UdpSocket};
+    ///
+    /// tevring::block_on(async {
+    ///     let socket = UdpSocket::bind("127.0.0.1:0").await?;
+    ///     let mut batch = Batch::new(8, 1200);
+    ///     while batch.push(&[7; 1200], socket.local_addr()?) {}
+    ///     socket.send_batch(&mut batch).await?;
+    ///     assert!(batch.is_empty());
+    ///     assert_eq!(socket.recv(&mut [0; 9600]).await?, 1200);
+    ///     std::io::Result::Ok(())
+    /// })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub async fn send_batch(&self, batch: &mut Batch) -> io::Result<()> {
+        batch.send(&self.0, &self.2).await
     }
 
     /// This socket's address.
