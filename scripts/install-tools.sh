@@ -61,6 +61,22 @@ install_semver_checks() {
         "cargo-semver-checks@$semver_checks_version"
 }
 
+# Installing Debian's package would enable its service, so it is only unpacked.
+unpack_nginx() {
+    local root home
+    root=$(cd "$(dirname "$0")/.." && pwd)
+    home=$root/target/peers/nginx
+    succeeds "$home/usr/sbin/nginx" -v && return
+    succeeds command -v apt-get || fail "there is no apt-get here; please provide $home/usr/sbin/nginx"
+    echo "Unpacking under target/peers, not installing: nginx"
+    # shellcheck source=scripts/private-apt.sh
+    source "$root/scripts/private-apt.sh"
+    start_private_apt "$home/download" || fail "cannot fetch the package lists"
+    unpack_packages "$home" nginx || fail "cannot download nginx"
+    rm -rf "$home/download"
+    "$home/usr/sbin/nginx" -v || fail "nginx does not run; install the libraries that it names"
+}
+
 succeeds cargo --version || fail "cargo is missing; install Rust from https://rustup.rs"
 
 need_package build-essential cc --version
@@ -95,6 +111,7 @@ compatibility)
     ;;
 bench)
     need_package fio fio --version
+    unpack_nginx
     ;;
 old-kernel)
     need_package e2fsprogs env PATH="$PATH:/usr/sbin:/sbin" mke2fs -V

@@ -7,14 +7,17 @@ PEERS_C_LIBRARIES := libuv libev libevent
 # libev's own macros break the aliasing rules.
 PEERS_CFLAGS := -std=gnu2x -O2 -g -Wall -Wextra -Werror -fno-strict-aliasing
 
-.PHONY: bench-page peers peers-rust lint-peers test-peers
+.PHONY: bench-page peers peers-rust http-example lint-peers test-peers
 
 bench-page: peers $(if $(filter tevent,$(or $(ONLY),tevent)),dropin samba $(TEVENT_BENCH))
 	@scripts/install-tools.sh bench
 	$(PEERS_DIR)/peers page $(BENCH_ARGS) $(ONLY)
 
 # The harness and every contender.
-peers: command peers-rust $(PEERS_C_LIBRARIES:%=$(PEERS_DIR)/with-%) target/samba/refuse-io-uring
+peers: command http-example peers-rust $(PEERS_C_LIBRARIES:%=$(PEERS_DIR)/with-%) target/samba/refuse-io-uring
+
+http-example:
+	$(RELEASE_BUILD) --package tevring --features futures-io,hyper --example http_files
 
 peers-rust:
 	$(PEERS_CARGO) build --locked --release --workspace

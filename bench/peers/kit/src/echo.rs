@@ -14,6 +14,6 @@ pub struct Buffers {
 /// `TCP_NODELAY` from it.
 pub fn listen() -> io::Result<TcpListener> {
     let listener = crate::listener::group((Ipv4Addr::LOCALHOST, 0).into(), 1)?.remove(0);
-    println!("listening on {}", listener.local_addr()?);
+    crate::serving::announce(listener.local_addr()?);
     Ok(listener)
 }

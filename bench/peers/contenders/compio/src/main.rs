@@ -1,6 +1,7 @@
 //! compio on io_uring: with plain reads and writes, or, given `--multishot` first, with multishot
 //! accept and receive and its buffer pool.
 
+mod files;
 mod pages;
 
 use std::io;
@@ -15,18 +16,23 @@ use compio::net::{TcpListener, TcpStream};
 use compio::runtime::{Runtime, spawn};
 use futures_util::StreamExt;
 use kit::Task;
+use kit::files::Access;
 
 fn main() -> Result<()> {
-    let mut words = std::env::args().skip(1).peekable();
-    let multishot = words.next_if_eq("--multishot").is_some();
-    let Task::Echo(buffers) = Task::parse(&words.collect::<Vec<_>>())? else {
-        return kit::not_entered();
-    };
+    let (task, flag) = Task::with_flag()?;
+    let multishot = flag.as_deref() == Some("--multishot");
     // The flags that its documentation offers a single thread, and room for a completion from each
     // connection. `taskrun_flag` is left off: compio does not sleep while the kernel has it raised.
     let mut ring = ProactorBuilder::new();
     ring.single_issuer(true).coop_taskrun(true).defer_taskrun(true);
     ring.capacity(4096).cqsize(16_384);
+    let buffers = match task {
+        Task::Echo(buffers) => buffers,
+        Task::Files(job) if job.access == Access::Whole => {
+            return files::compete(job, &Runtime::builder().with_proactor(ring).build()?);
+        }
+        _ => return kit::not_entered(),
+    };
     ring.buffer_pool_size(NonZero::new(buffers.count).context("a pool needs buffers")?);
     ring.buffer_pool_buffer_len(buffers.size).buffer_pool_allocator::<pages::Pages>();
 

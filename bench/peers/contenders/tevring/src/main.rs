@@ -1,6 +1,8 @@
 //! tevring's entries, apart from the callback echo server, which is `tevring echo`.
 
+mod files;
 mod reads;
+mod relays;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -13,10 +15,10 @@ use tevring::net::{TcpListener, TcpStream};
 use tevring::{Context, Interest, Readiness, Timer, task};
 
 fn main() -> Result<()> {
-    let mut words: Vec<String> = std::env::args().skip(1).collect();
-    let owned = words.extract_if(.., |word| word == "--owned").count() > 0;
-    match Task::parse(&words)? {
-        Task::Echo(_) if owned => Ok(tevring::block_on(serve(echo_owned))??),
+    let (task, flag) = Task::with_flag()?;
+    let flag = flag.as_deref();
+    match task {
+        Task::Echo(_) if flag == Some("--owned") => Ok(tevring::block_on(serve(echo_owned))??),
         Task::Echo(buffers) => {
             Ok(tevring::block_on(serve(|stream| echo(stream, vec![0; buffers.size])))??)
         }
@@ -25,7 +27,12 @@ fn main() -> Result<()> {
             let handles = Vec::with_capacity(count);
             Ok(Queue { context: Context::new()?, start: Instant::now(), handles })
         }),
-        Task::Reads(file) => reads::compete(&file),
+        Task::Reads(file) => reads::cached(&file),
+        Task::Files(job) if flag == Some("--registered") => reads::direct(job),
+        Task::Files(job) => files::compete(job),
+        Task::Proxy(upstream) => Ok(tevring::block_on(relays::proxy(upstream))??),
+        Task::Udp if flag == Some("--batch") => Ok(tevring::block_on(relays::udp_in_batches())??),
+        Task::Udp => Ok(tevring::block_on(relays::udp())??),
     }
 }
 

@@ -1,5 +1,7 @@
 //! tokio on its current-thread scheduler, with only the driver that each task needs.
 
+mod files;
+mod relays;
 mod wheel;
 
 use std::io;
@@ -12,9 +14,16 @@ use tokio::runtime::Builder;
 
 fn main() -> Result<()> {
     let mut builder = Builder::new_current_thread();
-    match Task::from_command_line()? {
+    let (task, flag) = Task::with_flag()?;
+    match task {
         Task::Echo(buffers) => Ok(builder.enable_io().build()?.block_on(serve(buffers.size))?),
         Task::Timers(count) => wheel::compete(count, &builder.enable_time().build()?),
+        Task::Files(job) => files::compete(job, &builder.build()?),
+        Task::Proxy(upstream) => {
+            let proxy = relays::proxy(upstream, flag.as_deref() == Some("--64k"));
+            Ok(builder.enable_io().build()?.block_on(proxy)?)
+        }
+        Task::Udp => Ok(builder.enable_io().build()?.block_on(relays::udp())?),
         _ => kit::not_entered(),
     }
 }

@@ -92,5 +92,6 @@ fn extra(also: &str, roster: &[Contender]) -> Result<Contender> {
             (program.into(), arguments)
         }
     };
-    Ok(Contender { name: name.into(), role: Role::Yardstick, program, arguments: arguments.into() })
+    let ring_refused = model.is_some_and(|(model, _)| model.ring_refused);
+    Ok(Contender { ring_refused, ..Contender::new(name, Role::Yardstick, program, arguments) })
 }

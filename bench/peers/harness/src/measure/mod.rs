@@ -2,19 +2,28 @@
 
 pub mod echo;
 mod fio;
+mod fixtures;
 pub mod growth;
+mod load;
+pub mod nginx;
+mod server;
+mod serving;
 pub mod tevent;
 mod workers;
 
 use anyhow::Result;
 
-pub use self::fio::cached_file;
+pub use self::fixtures::cached_file;
 use crate::contest::{Choice, Contest};
 use crate::host::{self, Cpus};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Subject {
     Echo,
+    Fs,
+    Http,
+    Proxy,
+    Udp,
     Watches,
     Timers,
     Reads,
@@ -27,6 +36,10 @@ impl Subject {
         let cpus = Cpus::find()?;
         let measure = match self {
             Self::Echo => echo::measure,
+            Self::Fs => workers::fs,
+            Self::Http => serving::http,
+            Self::Proxy => serving::proxy,
+            Self::Udp => serving::udp,
             Self::Watches => workers::watches,
             Self::Timers => workers::timers,
             Self::Reads => fio::reads,

@@ -103,7 +103,7 @@ impl Options {
         let system = system.parent().context("libtevent.so is in no folder")?;
         let library = |name: &str, role, given: &Option<PathBuf>, usual| {
             let program = given.clone().unwrap_or(usual);
-            Contender { name: name.into(), role, program, arguments: String::new() }
+            Contender::new(name, role, program, "")
         };
         let roster = vec![
             library("stock", Role::Peer, &self.stock, system.into()),

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::contest::{self, Choice, Contender, Contest, Figures, Player, Workload};
+use super::fixtures;
+use crate::contest::{self, Choice, Contender, Contest, Figures, Player, Role, Workload};
 use crate::host::Process;
 
 /// The terms are the task's words.
@@ -17,6 +18,31 @@ const TIMERS: &[Workload<&str>] = &[
     Workload::new(["100000", "100,000 timers"], [3, 7], "timers 100000"),
     Workload::new(["1000000", "1,000,000 timers"], [2, 4], "timers 1000000"),
 ];
+
+/// The terms are the task's name, and how many tasks share the reads.
+const FS: &[Workload<[&str; 2]>] = &[
+    Workload::new(["read", "fs::read"], [6, 8], ["read-whole", "1"]),
+    Workload::new(["read-32", "fs::read, 32 tasks"], [5, 6], ["read-whole", "32"]),
+    Workload::new(["read-at", "read_at"], [6, 8], ["read-cached", "1"]),
+    Workload::new(["read-at-32", "read_at, 32 tasks"], [5, 6], ["read-cached", "32"]),
+];
+
+pub fn fs(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+    let (folder, file) = (fixtures::cached_folder()?, fixtures::cached_file()?);
+    let roster = |&[task, _]: &[&str; 2]| {
+        let mut roster = Contender::both_ways_beside(&["tokio"]);
+        roster.extend(
+            (task == "read-whole").then(|| Contender::built("compio", Role::Peer, "compio")),
+        );
+        roster.push(Contender::built("std", Role::Yardstick, "std"));
+        roster
+    };
+    contest::hold(choice, FS, roster, |&[task, tasks], contenders| {
+        let path = if task == "read-whole" { &folder } else { &file };
+        let task = [task, path, tasks].map(String::from);
+        contenders.iter().map(|contender| Process::start(cpu, &contender.command(&task))).collect()
+    })
+}
 
 pub fn watches(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
     hold(

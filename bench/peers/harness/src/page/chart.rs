@@ -7,20 +7,29 @@ use tevring_harness::{Summary, amount};
 use crate::contest::{Contest, Role};
 
 const PANEL_WIDTH: usize = 420;
-const NAME_WIDTH: usize = 135;
-const LONGEST_BAR: f64 = 220.0;
+const NAME_WIDTH: usize = 150;
+const LONGEST_BAR: f64 = 210.0;
 const LINE: usize = 20;
 const MARGIN: usize = 16;
 
 pub struct Chart {
     pub title: &'static str,
+    pub key: &'static str,
     /// They are laid out two abreast, each on a scale of its own that starts at zero.
     pub panels: Vec<Panel>,
 }
 
 pub struct Panel {
-    title: String,
-    bars: Vec<(String, Role, Summary)>,
+    pub title: String,
+    pub bars: Vec<(String, Role, Summary)>,
+}
+
+impl Chart {
+    pub fn of_costs(title: &'static str, panels: Vec<Panel>) -> Self {
+        let key =
+            "Shorter is better. Blue is tevring, and yellow a yardstick. Lines span the quartiles.";
+        Self { title, key, panels }
+    }
 }
 
 impl Panel {
@@ -74,14 +83,14 @@ impl fmt::Display for Chart {
         let height_of = |row: &[Panel]| row.iter().map(Panel::height).max().unwrap_or(0);
         let mut top = MARGIN + 5 * LINE / 2;
         let height = top + self.panels.chunks(2).map(height_of).sum::<usize>();
-        let (width, title) = (self.panels.len().min(2) * PANEL_WIDTH, self.title);
+        let (width, Self { title, key, .. }) = (self.panels.len().min(2) * PANEL_WIDTH, self);
         writeln!(
             out,
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="#1f2328">
 <title>{title}</title>
 <rect width="{width}" height="{height}" rx="8" fill="#f6f8fa"/>
 <text x="{MARGIN}" y="28" font-size="15" font-weight="bold">{title}</text>
-<text x="{MARGIN}" y="46">Shorter is better. Blue is tevring, and yellow a yardstick. Lines span the quartiles.</text>"##
+<text x="{MARGIN}" y="46">{key}</text>"##
         )?;
         for row in self.panels.chunks(2) {
             for (column, panel) in row.iter().enumerate() {

@@ -8,8 +8,9 @@ use kit::meter::cpu_each;
 use tevring_harness::{Summary, amount};
 
 use crate::host::output_of;
+use crate::measure::nginx;
 
-const CRATES: [&str; 4] = ["tokio", "monoio", "compio", "calloop"];
+const CRATES: [&str; 5] = ["tokio", "monoio", "compio", "calloop", "hyper"];
 const PACKAGES: [&str; 5] = ["libuv1-dev", "libev-dev", "libevent-dev", "libtevent-dev", "fio"];
 const UNKNOWN: &str = "(unknown)";
 
@@ -23,10 +24,11 @@ pub fn describe() -> Result<String> {
     let kernel = kernel.split('-').next().unwrap_or(UNKNOWN);
     Ok(format!(
         "Linux {kernel} on {cores} {kind} of {model}, where an empty system call costs {} ns.\n\
-         Crates: {}.\nDebian packages: {}.",
+         Crates: {}.\nDebian packages: {}, nginx {}.",
         amount(empty_call()?),
         CRATES.map(crate_version).join(", "),
         PACKAGES.map(package_version).join(", "),
+        nginx::version().as_deref().unwrap_or(UNKNOWN),
     ))
 }
 

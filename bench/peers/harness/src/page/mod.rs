@@ -1,7 +1,9 @@
-//! docs/performance.md: measures its sections, and rewrites what stands between its markers.
+//! docs/performance.md: measures its sections, and rewrites what stands between its markers and
+//! the README's.
 
 mod chart;
 mod findings;
+mod headlines;
 mod machine;
 mod markers;
 mod sections;
@@ -18,6 +20,8 @@ use self::findings::Findings;
 use self::sections::Section;
 use crate::contest::{Contest, in_repository};
 
+const PAGE: &str = "performance.md";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The others are kept as they are [default: all]
@@ -27,7 +31,7 @@ pub struct Options {
     #[arg(long, requires = "docs")]
     quick: bool,
 
-    /// The folder that holds performance.md [default: the repository's docs]
+    /// The folder that holds performance.md, and may hold a README.md [default: the repository's]
     #[arg(long, value_name = "DIR")]
     docs: Option<PathBuf>,
 }
@@ -35,13 +39,15 @@ pub struct Options {
 impl Options {
     /// Each section is saved as soon as it is measured, and one that fails does not stop the rest.
     pub fn run(self) -> Result<()> {
+        let readme =
+            self.docs.as_ref().map_or(in_repository("README.md"), |docs| docs.join("README.md"));
         let docs = self.docs.unwrap_or_else(|| in_repository("docs"));
         let sections = match self.sections[..] {
             [] => Section::value_variants(),
             _ => &self.sections,
         };
         // A missing marker should show now, and not after minutes of measuring.
-        let page = read(&docs)?;
+        let page = read(&docs.join(PAGE))?;
         let names = sections.iter().map(|section| section.name());
         for name in names.chain(["machine".into(), "targets".into()]) {
             markers::find(&page, &name)?;
@@ -58,6 +64,7 @@ impl Options {
                 }
             }
         }
+        save_headlines(&docs, &readme)?;
         ensure!(failed.is_empty(), "these sections failed: {}", failed.join(", "));
         Ok(())
     }
@@ -71,9 +78,22 @@ pub fn print_tevent_targets(contests: &[Contest]) {
     }
 }
 
-fn read(docs: &Path) -> Result<String> {
-    let path = docs.join("performance.md");
-    fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+fn read(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn save_headlines(docs: &Path, readme: &Path) -> Result<()> {
+    let Some((block, chart)) = headlines::from_targets(&read(&docs.join(PAGE))?) else {
+        return Ok(());
+    };
+    fs::create_dir_all(docs.join("charts"))?;
+    fs::write(docs.join(headlines::CHART), chart.to_string())?;
+    if readme.exists() {
+        let mut text = read(readme)?;
+        markers::replace(&mut text, "headlines", &block)?;
+        fs::write(readme, text)?;
+    }
+    Ok(())
 }
 
 fn save(docs: &Path, section: Section, findings: &Findings) -> Result<()> {
@@ -84,7 +104,7 @@ fn save(docs: &Path, section: Section, findings: &Findings) -> Result<()> {
         fs::write(docs.join(format!("charts/{name}.svg")), chart.to_string())?;
         blocks.insert(0, format!("![{}](charts/{name}.svg)\n", chart.title));
     }
-    let mut page = read(docs)?;
+    let mut page = read(&docs.join(PAGE))?;
     let order: Vec<String> = Section::value_variants().iter().map(|each| each.name()).collect();
     let old_targets = &page[markers::find(&page, "targets")?];
     let targets = targets::table(old_targets, &order, &name, &findings.targets);
@@ -92,5 +112,5 @@ fn save(docs: &Path, section: Section, findings: &Findings) -> Result<()> {
     markers::replace(&mut page, "machine", &machine::describe()?)?;
     markers::replace(&mut page, &name, &blocks.join("\n"))?;
     findings.targets.iter().for_each(|target| println!("{}", target.row(&name)));
-    Ok(fs::write(docs.join("performance.md"), page)?)
+    Ok(fs::write(docs.join(PAGE), page)?)
 }

@@ -79,6 +79,17 @@ pub fn table(old: &str, order: &[String], section: &str, targets: &[Target]) -> 
     order.iter().flat_map(rows_of).fold(heading.markdown(), |table, row| table + &row + "\n")
 }
 
+/// Reads a speed back from the table.
+pub fn speed(table: &str, work: &str, against: &str) -> Option<Summary> {
+    let (_, rest) = table.split_once(&format!("| {work} | {against} | "))?;
+    let numbers =
+        rest.split('|').next()?.split([' ', '(', '-', ')']).filter_map(|word| word.parse().ok());
+    let [median, lower_quartile, upper_quartile] = numbers.collect::<Vec<f64>>()[..] else {
+        return None;
+    };
+    Some(Summary { median, lower_quartile, upper_quartile })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

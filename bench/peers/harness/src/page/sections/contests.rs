@@ -79,7 +79,7 @@ pub fn timers(contests: &[Contest]) -> Result<Findings> {
     }
     targets.push(size_target("Each further timer", sizes));
     let tables = vec![table, two_sizes(sizes, &TIMER_STEPS.map(|(step, _)| step))];
-    Ok(Findings { tables, targets, chart: Some(Chart { title: "CPU for each timer, ns", panels }) })
+    Ok(Findings { tables, targets, chart: Some(Chart::of_costs("CPU for each timer, ns", panels)) })
 }
 
 /// The target is twice the factor between the sizes, on the ring or without it, whichever is worse.
@@ -106,11 +106,6 @@ pub fn growth(contests: &[Contest]) -> Result<Findings> {
         targets.push(Target { work, against, measured: Some(factor), goal });
     }
     Ok(Findings { tables: vec![table], targets, chart: None })
-}
-
-pub fn reads(contests: &[Contest]) -> Result<Findings> {
-    let tables = vec![medians("CPU for each read, ns", contests, CPU)];
-    Ok(Findings { tables, targets: vec![not_behind(named(contests, "4k")?)?], chart: None })
 }
 
 pub fn tevent(contests: &[Contest]) -> Findings {
@@ -153,9 +148,9 @@ fn further_bytes(sizes: [&Contest; 2], name: &str) -> Option<f64> {
     Some((many? * SCALE - few?) / (SCALE - 1.0))
 }
 
-fn cpu_chart(title: &'static str, contests: &[Contest]) -> Option<Chart> {
+pub(super) fn cpu_chart(title: &'static str, contests: &[Contest]) -> Option<Chart> {
     let panels = contests.iter().map(|contest| Panel::new(&contest.title, contest, CPU, 1e3));
-    Some(Chart { title, panels: panels.collect() })
+    Some(Chart::of_costs(title, panels.collect()))
 }
 
 fn speed(entry: &Entry, baseline: &Entry, cost: &str) -> Option<String> {
@@ -182,11 +177,11 @@ fn matrix(
     table
 }
 
-fn speeds(contests: &[Contest]) -> Table {
+pub(super) fn speeds(contests: &[Contest]) -> Table {
     matrix("Speed", contests, |contest, entry| speed(entry, &contest.entries[0], CPU))
 }
 
-fn medians(corner: &str, contests: &[Contest], figure: &str) -> Table {
+pub(super) fn medians(corner: &str, contests: &[Contest], figure: &str) -> Table {
     matrix(corner, contests, |_, entry| entry.median(figure).map(amount))
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod contests;
+mod serving;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -13,6 +14,10 @@ use crate::measure::Subject;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Section {
+    Fs,
+    Http,
+    Proxy,
+    Udp,
     Echo,
     Watches,
     Timers,
@@ -35,11 +40,15 @@ impl Section {
     pub fn measure(self, quick: bool) -> Result<Findings> {
         let results = |subject: Subject| subject.measure(&Choice::everything(quick));
         match self {
+            Self::Fs => serving::fs(&results(Subject::Fs)?),
+            Self::Http => serving::http(&results(Subject::Http)?),
+            Self::Proxy => serving::proxy(&results(Subject::Proxy)?),
+            Self::Udp => serving::udp(&results(Subject::Udp)?),
             Self::Echo => contests::echo(&results(Subject::Echo)?),
             Self::Watches => contests::watches(&results(Subject::Watches)?),
             Self::Timers => contests::timers(&results(Subject::Timers)?),
             Self::Growth => contests::growth(&results(Subject::Growth)?),
-            Self::Reads => contests::reads(&results(Subject::Reads)?),
+            Self::Reads => serving::reads(&results(Subject::Reads)?),
             Self::Backends => command::backends(quick),
             Self::Tevent => Ok(tevent(&results(Subject::Tevent)?)),
             Self::Accept => command::accept(quick),

@@ -4,8 +4,10 @@
 //! the descriptor limit. The load spins instead of sleeping, so that no server pays for waking it.
 #![allow(unsafe_code)]
 
-use std::net::{SocketAddrV4, TcpStream};
-use std::os::fd::AsRawFd;
+mod messages;
+
+use std::net::{SocketAddrV4, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{hint, io, slice};
 
@@ -15,9 +17,10 @@ use io_uring::types::{CancelBuilder, DestinationSlot, Fixed};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use kit::buffer_ring::{BufferRing, GROUP};
 use kit::echo::Buffers;
-use rustix::net::sockopt;
+use kit::serving::FREE_PORT;
+use rustix::net::sockopt::{self, Timeout};
 
-use super::messages::Exchange;
+use self::messages::Exchange;
 
 const OLD_KERNEL: &str = "the load needs the io_uring of Linux 6.7 or later";
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,13 +29,50 @@ const SILENT: u64 = u64::MAX;
 /// With this `TCP_LINGER2`, a closed client sends its FIN as usual, but answers the server's with a
 /// reset. That leaves nothing in TIME_WAIT to use up the ports.
 static NO_FIN_WAIT: libc::c_int = -1;
+const LARGEST_BUFFER: usize = 64 * 1024;
+pub const DATAGRAM: usize = 1200;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Echo,
+    /// Each message has a connection of its own.
+    EchoOnce,
+    /// The load is also the proxy's upstream, which checks each whole message and sends it back.
+    /// The upstream's sockets follow the clients' in the file table.
+    Proxied,
+    /// A message goes as datagrams of [`DATAGRAM`] bytes, back to back.
+    Udp,
+    HttpGreeting,
+    HttpFiles,
+}
 
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub connections: u32,
+    /// Of a message, or of an HTTP body.
     pub size: usize,
-    /// Each message has a connection of its own.
-    pub reconnect: bool,
+    pub protocol: Protocol,
+}
+
+impl Shape {
+    fn reconnects(self) -> bool {
+        self.protocol == Protocol::EchoOnce
+    }
+
+    fn sockets(self) -> u32 {
+        self.connections * if self.protocol == Protocol::Proxied { 2 } else { 1 }
+    }
+
+    fn buffers(self) -> Buffers {
+        // The spare room is for a head, or to notice that a datagram is too long.
+        let (size, each) = match self.protocol {
+            Protocol::Echo | Protocol::EchoOnce | Protocol::Proxied => (self.size, 1),
+            Protocol::HttpGreeting | Protocol::HttpFiles => (self.size + 512, 1),
+            Protocol::Udp => (DATAGRAM + 512, (self.size / DATAGRAM) as u32),
+        };
+        let count = (2 * each * self.sockets()).next_power_of_two().clamp(16, 1024) as u16;
+        Buffers { size: size.min(LARGEST_BUFFER), count }
+    }
 }
 
 pub struct Run {
@@ -53,7 +93,10 @@ pub struct Load {
     shape: Shape,
     server: SocketAddrV4,
     raw_server: Box<libc::sockaddr_in>,
+    upstream: Option<TcpListener>,
+    /// One for each socket.
     exchanges: Vec<Exchange>,
+    connected: u32,
 }
 
 impl Load {
@@ -66,40 +109,78 @@ impl Load {
         let mut probe = io_uring::Probe::new();
         ring.submitter().register_probe(&mut probe)?;
         ensure!(probe.is_supported(opcode::WaitId::CODE), OLD_KERNEL);
-        let slots = ring.submitter().register_files_sparse(shape.connections);
+        let slots = ring.submitter().register_files_sparse(shape.sockets());
         slots.context("cannot make the load's file table; raise `ulimit -Hn`")?;
-        let count = (2 * shape.connections).next_power_of_two().clamp(16, 1024) as u16;
         // SAFETY: the two are dropped together.
-        let buffers = unsafe {
-            BufferRing::register(&ring.submitter(), Buffers { size: shape.size, count })?
-        };
+        let buffers = unsafe { BufferRing::register(&ring.submitter(), shape.buffers())? };
         let raw_server = Box::new(libc::sockaddr_in {
             sin_family: libc::AF_INET as libc::sa_family_t,
             sin_port: server.port().to_be(),
             sin_addr: libc::in_addr { s_addr: server.ip().to_bits().to_be() },
             sin_zero: [0; 8],
         });
-        Ok(Self { ring, buffers, shape, server, raw_server, exchanges: Vec::new() })
+        let exchanges = (0..shape.sockets()).map(Exchange::new).collect();
+        Ok(Self {
+            ring,
+            buffers,
+            shape,
+            server,
+            raw_server,
+            upstream: None,
+            exchanges,
+            connected: 0,
+        })
+    }
+
+    /// Gives the listener that a proxy connects to.
+    pub fn with_upstream(mut self, listener: TcpListener) -> Result<Self> {
+        sockopt::set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE))?;
+        self.upstream = Some(listener);
+        Ok(self)
+    }
+
+    pub fn connections(&self) -> u32 {
+        self.connected
     }
 
     /// Opens up to `count` more of the connections.
     pub fn connect(&mut self, count: u32) -> Result<()> {
-        for slot in (self.exchanges.len() as u32..self.shape.connections).take(count as usize) {
-            self.exchanges.push(Exchange::new(slot));
-            if !self.shape.reconnect {
-                let socket = TcpStream::connect(self.server).context("cannot connect")?;
-                socket.set_nodelay(true)?;
-                sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
-                self.ring.submitter().register_files_update(slot, &[socket.as_raw_fd()])?;
-                self.push(&[self.receive(slot)])?;
+        for slot in (self.connected..self.shape.connections).take(count as usize) {
+            self.connected += 1;
+            match self.shape.protocol {
+                Protocol::EchoOnce => {}
+                Protocol::Udp => {
+                    let socket = UdpSocket::bind(FREE_PORT)?;
+                    socket.connect(self.server)?;
+                    self.adopt(slot, socket.into())?;
+                }
+                _ => self.adopt_stream(
+                    slot,
+                    TcpStream::connect(self.server).context("cannot connect")?,
+                )?,
+            }
+            if let Some(upstream) = &self.upstream {
+                let (stream, _) = upstream.accept().context("the proxy did not connect")?;
+                self.adopt_stream(self.shape.connections + slot, stream)?;
             }
         }
         Ok(self.enter()?)
     }
 
+    fn adopt_stream(&mut self, slot: u32, stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        sockopt::set_socket_linger(&stream, Some(Duration::ZERO))?;
+        self.adopt(slot, stream.into())
+    }
+
+    fn adopt(&mut self, slot: u32, socket: OwnedFd) -> io::Result<()> {
+        self.ring.submitter().register_files_update(slot, &[socket.as_raw_fd()])?;
+        self.push(&[self.receive(slot)])
+    }
+
     /// Sends for `length`, and at least `laps` messages for each connection; then awaits the rest.
     pub fn run(&mut self, length: Duration, laps: usize) -> Result<Run> {
-        let (start, mut sent) = (Instant::now(), self.exchanges.len());
+        let (start, mut sent) = (Instant::now(), self.connected as usize);
         (0..sent as u32).try_for_each(|slot| self.send(slot, Instant::now()))?;
         let (mut latencies, mut batch) = (Vec::with_capacity(1 << 16), Vec::new());
         while latencies.len() < sent {
@@ -108,7 +189,7 @@ impl Load {
             for completion in batch.drain(..) {
                 let Some(slot) = self.complete(&completion)? else { continue };
                 latencies.push(now - self.exchanges[slot as usize].sent_at);
-                if now - start < length || sent < laps * self.exchanges.len() {
+                if now - start < length || sent < laps * self.connected as usize {
                     self.send(slot, now)?;
                     sent += 1;
                 }
@@ -124,10 +205,21 @@ impl Load {
     }
 
     fn send(&mut self, slot: u32, now: Instant) -> io::Result<()> {
-        let message = self.exchanges[slot as usize].next_message(self.shape.size, now);
-        let send = opcode::Send::new(Fixed(slot), message.as_ptr(), message.len() as u32);
-        let send = silent(send.flags(libc::MSG_WAITALL | libc::MSG_NOSIGNAL).build());
-        if !self.shape.reconnect {
+        let (exchange, size) = (&mut self.exchanges[slot as usize], self.shape.size);
+        exchange.sent_at = now;
+        let message = match self.shape.protocol {
+            Protocol::HttpGreeting => exchange.get_greeting(),
+            Protocol::HttpFiles => exchange.get_file(size),
+            _ => exchange.next_message(size),
+        };
+        if self.upstream.is_some() {
+            self.exchanges[(self.shape.connections + slot) as usize].expect(message);
+        }
+        if self.shape.protocol == Protocol::Udp {
+            return message.chunks(DATAGRAM).try_for_each(|one| self.push(&[sending(slot, one)]));
+        }
+        let send = sending(slot, message);
+        if !self.shape.reconnects() {
             return self.push(&[send]);
         }
         let socket = opcode::Socket::new(libc::AF_INET, libc::SOCK_STREAM, 0)
@@ -144,7 +236,7 @@ impl Load {
     }
 
     fn receive(&self, slot: u32) -> squeue::Entry {
-        let receive = if self.shape.reconnect {
+        let receive = if self.shape.reconnects() {
             let once = opcode::Recv::new(Fixed(slot), std::ptr::null_mut(), 0);
             once.buf_group(GROUP).build().flags(Flags::BUFFER_SELECT)
         } else {
@@ -163,6 +255,8 @@ impl Load {
                 let bytes =
                     unsafe { slice::from_raw_parts(self.buffers.address(id), result as usize) };
                 let finished = self.exchanges[slot as usize].receive(bytes)?;
+                let in_one_piece = self.shape.protocol != Protocol::Udp || bytes.len() == DATAGRAM;
+                ensure!(in_one_piece, "a datagram came back with {result} bytes");
                 self.buffers.give_back(id);
                 finished
             }
@@ -170,10 +264,15 @@ impl Load {
             _ if result == 0 => bail!("the server closed a connection"),
             _ => return Err(io::Error::from_raw_os_error(-result).into()),
         };
-        if finished && self.shape.reconnect {
+        if finished && self.shape.reconnects() {
             self.push(&[silent(opcode::Close::new(Fixed(slot)).build())])?;
         } else if !cqueue::more(completion.flags()) {
             self.push(&[self.receive(slot)])?;
+        }
+        if finished && let Some(client) = slot.checked_sub(self.shape.connections) {
+            let message = self.exchanges[client as usize].last_message(self.shape.size);
+            self.push(&[sending(slot, message)])?;
+            return Ok(None);
         }
         Ok(finished.then_some(slot))
     }
@@ -198,7 +297,7 @@ impl Load {
         let start = Instant::now();
         self.enter()?;
         while self.ring.completion().is_empty() {
-            ensure!(start.elapsed() < PATIENCE, "no echo came for {PATIENCE:?}");
+            ensure!(start.elapsed() < PATIENCE, "no answer came for {PATIENCE:?}");
             if self.ring.submission().taskrun() {
                 self.enter()?;
             }
@@ -207,6 +306,11 @@ impl Load {
         batch.extend(self.ring.completion());
         Ok(())
     }
+}
+
+fn sending(slot: u32, message: &'static [u8]) -> squeue::Entry {
+    let send = opcode::Send::new(Fixed(slot), message.as_ptr(), message.len() as u32);
+    silent(send.flags(libc::MSG_WAITALL | libc::MSG_NOSIGNAL).build())
 }
 
 fn silent(request: squeue::Entry) -> squeue::Entry {
@@ -229,13 +333,13 @@ impl Drop for Load {
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};
-    use std::net::{SocketAddr, TcpListener};
+    use std::net::SocketAddr;
     use std::thread;
 
     use super::*;
 
     /// Runs five round trips against a server that lets `meddle` change its third answer.
-    fn run_against(reconnect: bool, meddle: fn(&mut [u8; 128], &[u8; 128])) -> Result<Run> {
+    fn run_against(protocol: Protocol, meddle: fn(&mut [u8; 128], &[u8; 128])) -> Result<Run> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let SocketAddr::V4(address) = listener.local_addr()? else { unreachable!() };
         thread::spawn(move || {
@@ -252,25 +356,25 @@ mod tests {
                 }
             }
         });
-        let mut load = Load::new(address, Shape { connections: 1, size: 128, reconnect })?;
+        let mut load = Load::new(address, Shape { connections: 1, size: 128, protocol })?;
         load.connect(1)?;
         load.run(Duration::ZERO, 5)
     }
 
     #[test]
     fn the_load_notices_a_changed_bit_and_a_stale_answer() {
-        for reconnect in [false, true] {
-            let honest = run_against(reconnect, |_, _| ());
+        for protocol in [Protocol::Echo, Protocol::EchoOnce] {
+            let honest = run_against(protocol, |_, _| ());
             if honest.as_ref().is_err_and(|error| error.to_string() == OLD_KERNEL) {
                 // Unlike `eprintln!`, this is shown for a test that does not fail.
                 return writeln!(io::stderr(), "skipped: {OLD_KERNEL}").unwrap();
             }
             assert_eq!(honest.unwrap().round_trips, 5);
-            let flipped = run_against(reconnect, |message, _| message[127] ^= 1);
-            let stale = run_against(reconnect, |message, previous| *message = *previous);
+            let flipped = run_against(protocol, |message, _| message[127] ^= 1);
+            let stale = run_against(protocol, |message, previous| *message = *previous);
             for outcome in [flipped, stale] {
                 let error = outcome.err().expect("it went unnoticed");
-                assert_eq!(error.to_string(), "the echo differs from what was sent");
+                assert_eq!(error.to_string(), "the answer differs from what was expected");
             }
         }
     }

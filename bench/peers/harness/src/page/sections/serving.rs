@@ -1,0 +1,91 @@
+//! The sections on reading files and serving clients, each with the ring and with it refused.
+
+use anyhow::Result;
+
+use super::contests::{cpu_chart, medians, speeds};
+use crate::contest::{CPU, Contest};
+use crate::page::findings::{Findings, entry, named};
+use crate::page::targets::{Goal, Target};
+
+/// A workload, our contender, its rival, and the least speeds with the ring and with it refused.
+type Aim = (&'static str, &'static str, &'static str, [f64; 2]);
+
+const FS: &[Aim] = &[
+    ("read", "tevring", "std", [0.5; 2]),
+    ("read", "tevring", "tokio", [5.0; 2]),
+    ("read", "tevring", "compio", [2.0; 2]),
+    ("read-at", "tevring", "tokio", [10.0; 2]),
+];
+
+const HTTP: &[Aim] = &[
+    ("4k", "tevring", "tokio", [2.0; 2]),
+    ("4k", "tevring-whole", "tokio-whole", [2.0; 2]),
+    ("4k", "http_files", "nginx", [1.0; 2]),
+    ("1m", "tevring", "tokio", [1.5; 2]),
+    ("1m", "tevring-whole", "tokio-whole", [1.5; 2]),
+    ("1m", "http_files", "nginx", [1.0; 2]),
+    ("fixed-64", "tevring", "tokio", [1.1, 1.0]),
+    ("fixed-1000", "tevring", "tokio", [1.1, 1.0]),
+];
+
+const PROXY: &[Aim] = &[
+    ("128", "tevring", "tokio", [1.1; 2]),
+    ("bulk", "tevring", "tokio", [1.5; 2]),
+    ("bulk", "tevring", "tokio-64k", [1.5; 2]),
+];
+
+const UDP: &[Aim] = &[
+    ("single", "tevring", "tokio", [1.3; 2]),
+    ("single", "tevring-batch", "tokio", [1.3; 2]),
+    ("bursts", "tevring-batch", "tokio", [1.3; 2]),
+];
+
+pub fn fs(contests: &[Contest]) -> Result<Findings> {
+    let tables = vec![speeds(contests), medians("CPU for each read, ns", contests, CPU)];
+    Ok(Findings { tables, targets: targets(contests, FS)?, chart: None })
+}
+
+pub fn reads(contests: &[Contest]) -> Result<Findings> {
+    let against_fio = |workload| target(named(contests, workload)?, ["tevring", "fio"], 1.0);
+    let mut all = vec![against_fio("4k")?, against_fio("uncached")?];
+    all.extend(targets(contests, &[("uncached", "async", "fio", [1.0; 2])])?);
+    let tables = vec![medians("CPU for each read, ns", contests, CPU)];
+    Ok(Findings { tables, targets: all, chart: None })
+}
+
+pub fn http(contests: &[Contest]) -> Result<Findings> {
+    let chart = cpu_chart("Server CPU for each request, µs", contests);
+    Ok(Findings { chart, ..servers(contests, HTTP)? })
+}
+
+pub fn proxy(contests: &[Contest]) -> Result<Findings> {
+    servers(contests, PROXY)
+}
+
+pub fn udp(contests: &[Contest]) -> Result<Findings> {
+    servers(contests, UDP)
+}
+
+fn servers(contests: &[Contest], aims: &[Aim]) -> Result<Findings> {
+    let tables = vec![
+        speeds(contests),
+        medians("CPU for each round trip, ns", contests, CPU),
+        medians("Round trips a second", contests, "rate"),
+    ];
+    Ok(Findings { tables, targets: targets(contests, aims)?, chart: None })
+}
+
+fn targets(contests: &[Contest], aims: &[Aim]) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    for &(workload, ours, rival, [with_ring, refused]) in aims {
+        let contest = named(contests, workload)?;
+        targets.push(target(contest, [ours, rival], with_ring)?);
+        targets.push(target(contest, [&format!("{ours}-refused"), rival], refused)?);
+    }
+    Ok(targets)
+}
+
+fn target(contest: &Contest, [ours, rival]: [&str; 2], least: f64) -> Result<Target> {
+    let pair = [entry(contest, ours)?, entry(contest, rival)?];
+    Ok(Target::speed(&format!("{}: {ours}", contest.title), pair, CPU, Goal::AtLeast(least)))
+}
