@@ -5,7 +5,7 @@ pub const BLOCKS: u64 = 65_536;
 pub const DEPTH: usize = 64;
 pub const READS_IN_A_TURN: u64 = 100_000;
 pub const DIRECT_DEPTH: usize = 32;
-pub const DIRECT_READS_IN_A_TURN: u64 = 8192;
+pub const DIRECT_READS_IN_A_TURN: u64 = 32_768;
 
 /// What a block of the file is filled with.
 pub fn stamp(block: u64) -> [u8; 8] {
