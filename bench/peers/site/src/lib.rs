@@ -31,13 +31,18 @@ pub struct Site {
     whole: bool,
 }
 
+pub fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|word| word == flag)
+}
+
 impl Site {
     pub fn from_command_line() -> Result<Self> {
         let words = std::env::args().skip(1).map(|word| &*word.leak()).collect::<Vec<_>>();
         match words[..] {
-            ["http", folder] => Ok(Self { folder: Path::new(folder), whole: false }),
-            ["--whole", "http", folder] => Ok(Self { folder: Path::new(folder), whole: true }),
-            _ => bail!("expected: [--whole] http FOLDER"),
+            [.., "http", folder] => {
+                Ok(Self { folder: Path::new(folder), whole: has_flag("--whole") })
+            }
+            _ => bail!("expected: [FLAG...] http FOLDER"),
         }
     }
 

@@ -12,7 +12,11 @@ use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 
 fn main() -> Result<()> {
-    Builder::new_current_thread().enable_io().build()?.block_on(serve(Site::from_command_line()?))
+    let mut builder = Builder::new_current_thread();
+    if site::has_flag("--capped") {
+        builder.max_blocking_threads(1);
+    }
+    builder.enable_io().build()?.block_on(serve(Site::from_command_line()?))
 }
 
 async fn serve(site: Site) -> Result<()> {

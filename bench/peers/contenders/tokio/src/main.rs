@@ -15,6 +15,9 @@ use tokio::runtime::Builder;
 fn main() -> Result<()> {
     let mut builder = Builder::new_current_thread();
     let (task, flag) = Task::with_flag()?;
+    if flag.as_deref() == Some("--capped") {
+        builder.max_blocking_threads(1);
+    }
     match task {
         Task::Echo(buffers) => Ok(builder.enable_io().build()?.block_on(serve(buffers.size))?),
         Task::Timers(count) => wheel::compete(count, &builder.enable_time().build()?),

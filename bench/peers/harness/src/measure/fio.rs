@@ -18,7 +18,7 @@ const DIRECT: Terms = Terms { direct: true, depth: DIRECT_DEPTH, reads: DIRECT_R
 
 const WORKLOADS: &[Workload<Terms>] = &[
     Workload::new(["4k", "Cached 4 KiB reads"], [3, 8], CACHED),
-    Workload::new(["uncached", "Uncached 4 KiB reads"], [4, 7], DIRECT),
+    Workload::new(["uncached", "Uncached 4 KiB reads"], [3, 7], DIRECT),
 ];
 
 /// Submitting and reaping in batches, with none of fio's own bookkeeping that can be left out.

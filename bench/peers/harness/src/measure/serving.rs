@@ -49,7 +49,9 @@ fn http_roster(shape: &Shape) -> Vec<Contender> {
         let example = Contender::new("http_files", Role::Ours, program, "127.0.0.1:0 {file}");
         let nginx = Contender::new("nginx", Role::Peer, in_repository(nginx::PROGRAM), "");
         let whole = ours.with_flag("whole");
-        roster.extend([whole.clone(), whole.refused(), tokio.with_flag("whole")]);
+        let capped = tokio.with_flag("capped");
+        let tokio_whole = Contender { name: "tokio-whole".into(), ..capped.with_flag("whole") };
+        roster.extend([capped, whole.clone(), whole.refused(), tokio_whole]);
         roster.extend([example.clone(), example.refused(), nginx]);
     }
     roster

@@ -31,6 +31,7 @@ pub fn fs(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
     let (folder, file) = (fixtures::cached_folder()?, fixtures::cached_file()?);
     let roster = |&[task, _]: &[&str; 2]| {
         let mut roster = Contender::both_ways_beside(&["tokio"]);
+        roster.push(roster[2].with_flag("capped"));
         roster.extend(
             (task == "read-whole").then(|| Contender::built("compio", Role::Peer, "compio")),
         );

@@ -9,15 +9,15 @@ use crate::contest::Role;
 
 /// The README's words for the work and for the rival, then the target's work and rival.
 const HEADLINES: &[[&str; 4]] = &[
-    ["`fs::read` of cached 4 KiB files", "tokio", "fs::read: tevring", "tokio"],
+    ["`fs::read` of cached 4 KiB files", "tokio", "fs::read: tevring", "tokio-capped"],
     ["hyper, a small fixed reply", "tokio", "Fixed reply, 64 connections: tevring", "tokio"],
-    ["hyper, 4 KiB files, streamed", "tokio", "4 KiB files: tevring", "tokio"],
-    ["hyper, 1 MiB files, streamed", "tokio", "1 MiB files: tevring", "tokio"],
+    ["hyper, 4 KiB files, streamed", "tokio", "4 KiB files: tevring", "tokio-capped"],
+    ["hyper, 1 MiB files, streamed", "tokio", "1 MiB files: tevring", "tokio-capped"],
     ["hyper, 4 KiB files, read whole", "tokio", "4 KiB files: tevring-whole", "tokio-whole"],
     ["hyper, 1 MiB files, read whole", "tokio", "1 MiB files: tevring-whole", "tokio-whole"],
     ["`http_files` example, 4 KiB", "nginx", "4 KiB files: http_files", "nginx"],
     ["`http_files` example, 1 MiB", "nginx", "1 MiB files: http_files", "nginx"],
-    ["TCP proxy, bulk", "tokio, 64 KiB buffers", "1 MiB messages: tevring", "tokio-64k"],
+    ["TCP proxy, bulk", "tokio", "1 MiB messages: tevring", "tokio-64k"],
     ["UDP echo, 128 senders", "tokio", "128 senders: tevring", "tokio"],
 ];
 
@@ -35,7 +35,7 @@ pub fn from_targets(targets: &str) -> Option<(String, Chart)> {
         let bars = vec![
             ("tevring".into(), Role::Ours, ring),
             ("io_uring refused".into(), Role::Ours, refused),
-            (against.into(), Role::Peer, Summary::of([1.0])?),
+            (rival.into(), Role::Peer, Summary::of([1.0])?),
         ];
         panels.push(Panel { title: label.replace('`', ""), bars });
     }
@@ -57,9 +57,9 @@ mod tests {
             Target { work: work.into(), against: against.into(), measured, goal }.row("fs") + "\n"
         };
         let mut targets =
-            row("fs::read: tevring", "std", 0.5) + &row("fs::read: tevring", "tokio", 6.0);
+            row("fs::read: tevring", "std", 0.5) + &row("fs::read: tevring", "tokio-capped", 6.0);
         assert!(from_targets(&targets).is_none());
-        targets += &row("fs::read: tevring-refused", "tokio", 12.25);
+        targets += &row("fs::read: tevring-refused", "tokio-capped", 12.25);
         let (block, chart) = from_targets(&targets).unwrap();
         assert!(block.contains("4 KiB files | tokio | × 6.00 | × 12.25 |\n\n!["), "{block}");
         assert_eq!(chart.panels.len(), 1);

@@ -13,15 +13,19 @@ type Aim = (&'static str, &'static str, &'static str, [f64; 2]);
 const FS: &[Aim] = &[
     ("read", "tevring", "std", [0.5; 2]),
     ("read", "tevring", "tokio", [5.0; 2]),
+    ("read", "tevring", "tokio-capped", [5.0; 2]),
     ("read", "tevring", "compio", [2.0; 2]),
     ("read-at", "tevring", "tokio", [10.0; 2]),
+    ("read-at", "tevring", "tokio-capped", [10.0; 2]),
 ];
 
 const HTTP: &[Aim] = &[
     ("4k", "tevring", "tokio", [2.0; 2]),
+    ("4k", "tevring", "tokio-capped", [2.0; 2]),
     ("4k", "tevring-whole", "tokio-whole", [2.0; 2]),
     ("4k", "http_files", "nginx", [1.0; 2]),
     ("1m", "tevring", "tokio", [1.5; 2]),
+    ("1m", "tevring", "tokio-capped", [1.5; 2]),
     ("1m", "tevring-whole", "tokio-whole", [1.5; 2]),
     ("1m", "http_files", "nginx", [1.0; 2]),
     ("fixed-64", "tevring", "tokio", [1.1, 1.0]),
