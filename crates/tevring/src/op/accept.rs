@@ -15,7 +15,7 @@ use super::op_impl::{OpImpl, op_fields};
 use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::{Address, Facts, Multishot, Operation, Shot, SystemCall};
 use crate::config::Feature;
-use crate::resource::descriptor::Descriptor;
+use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::{address, listen_backlog};
 use crate::sys::ring::Sqe;
 
@@ -38,6 +38,12 @@ fn plan_accept(
     let request = Sqe { op_flags: flags, file_index, ..Sqe::of(name, 0, len) };
     let call = SystemCall::new(libc::SYS_accept4, [common.raw(), name, len, flags as usize]);
     unblocked(env.either(&ACCEPT, common, request, call), common)
+}
+
+fn direct_destination(listener: &Common) -> Destination {
+    let mut destination = Destination::for_socket(listener.kind().unwrap_or(Kind::Stream));
+    destination.direct = true;
+    destination
 }
 
 /// Notes the family of a connection that has no number to ask by.
@@ -70,7 +76,7 @@ impl Accept {
 
     /// Makes it a direct descriptor. A full file table gives `ENFILE`, and leaves the client waiting.
     pub fn direct(mut self) -> Self {
-        self.destination.direct = true;
+        self.destination = direct_destination(&self.common);
         self
     }
 }
@@ -180,7 +186,7 @@ impl AcceptMany {
     /// It takes one request for each connection unless the ring has `DEFER_TASKRUN` and the table
     /// has three backlogs' worth of free slots.
     pub fn direct(mut self) -> Self {
-        self.destination.direct = true;
+        self.destination = direct_destination(&self.common);
         self
     }
 

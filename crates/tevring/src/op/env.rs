@@ -119,6 +119,11 @@ pub(super) struct Destination {
 }
 
 impl Destination {
+    /// Only calls that take a number can tell an empty message from the end of the input.
+    pub(super) fn for_socket(kind: Kind) -> Self {
+        Self { needs_number: kind.has_messages(), ..Self::default() }
+    }
+
     /// Reserves a slot if one is needed. False if the table is full.
     pub(super) fn prepare(&mut self, env: &mut Env<'_>) -> bool {
         if self.direct && self.reservation.is_none() {

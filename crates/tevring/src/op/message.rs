@@ -12,7 +12,6 @@ use super::env::{Env, made};
 use super::net::send_flags;
 use super::op_impl::{OpImpl, op_fields};
 use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
-use super::read::was_empty_message;
 use super::transfer::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
@@ -55,7 +54,9 @@ impl Header {
         let call =
             SystemCall::new(number, [common.raw(), place, (flags | libc::MSG_DONTWAIT) as usize]);
         // The oldest rings refuse control messages. Those with direct descriptors take them.
-        if self.control_len > 0 && common.has_number() {
+        if self.control_len > 0 && common.has_number()
+            || number == libc::SYS_recvmsg && common.has_shut_datagrams()
+        {
             return Plan::Inline(call);
         }
         env.either(facts, common, Sqe::of(place, 1, 0).with_op_flags(flags as u32), call)
@@ -320,15 +321,18 @@ unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
 
     fn put_back(&mut self) {
         let Some(socket) = &self.common.fd else { return };
+        let has_sender = socket.0.kind().has_messages() && self.from.family() != libc::AF_UNSPEC;
+        let has_more = has_sender || !self.fds.is_empty();
         match self.common.result {
-            Ok(len) if len > 0 || !self.fds.is_empty() || was_empty_message(socket) => socket
-                .put_back(Received {
+            Ok(len) if len > 0 || has_more || self.common.was_empty_message() => {
+                socket.put_back(Received {
                     bytes: self.buffer.bytes().to_vec(),
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
                     cut: self.header.flags,
                     taken: 0,
-                }),
+                })
+            }
             _ => self.common.keep_receive_error(),
         }
     }

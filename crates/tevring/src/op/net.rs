@@ -41,7 +41,7 @@ impl Socket {
         Self {
             common: Common::new(None),
             arguments: [domain, kind, protocol],
-            destination: Destination::default(),
+            destination: Destination::for_socket(Kind::of_socket(kind)),
             socket: None,
         }
     }
@@ -238,7 +238,11 @@ pub(super) fn plan_recv(
     let (start, room) = (address(start), room.min(i32::MAX as usize));
     let request = Sqe::of(start, room, 0).with_op_flags(flags as u32);
     let arguments = [common.raw(), start, room, libc::MSG_DONTWAIT as usize];
-    env.either(&RECV, common, request, SystemCall::new(libc::SYS_recvfrom, arguments))
+    let call = SystemCall::new(libc::SYS_recvfrom, arguments);
+    if common.has_shut_datagrams() {
+        return Plan::Inline(call);
+    }
+    env.either(&RECV, common, request, call)
 }
 
 /// Receives from a socket, as `recv(2)` does. A count of 0 on a stream is its end.

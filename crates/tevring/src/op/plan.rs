@@ -88,11 +88,13 @@ pub struct Common {
     pub(crate) result: SysResult<usize>,
     /// Its error is a cancel's or a deadline's, and not the descriptor's.
     pub(crate) was_stopped: bool,
+    /// Its count of 0 is the end of a datagram socket's input, and not an empty datagram.
+    pub(crate) is_end: bool,
 }
 
 impl Common {
     pub(super) fn new(fd: Option<&Descriptor>) -> Self {
-        Self { fd: fd.cloned(), result: Err(Errno::CANCELED), was_stopped: false }
+        Self { fd: fd.cloned(), result: Err(Errno::CANCELED), was_stopped: false, is_end: false }
     }
 
     #[inline]
@@ -121,6 +123,29 @@ impl Common {
     #[inline]
     pub(super) fn input_is_shut(&self) -> bool {
         self.fd.as_ref().is_some_and(|fd| fd.0.input_shut.get())
+    }
+
+    /// After a shutdown, the ring may give 0 both for an empty datagram and for the end. A call that
+    /// cannot block gives `EAGAIN` for the end.
+    #[inline]
+    pub(super) fn has_shut_datagrams(&self) -> bool {
+        self.input_is_shut() && self.kind() == Some(Kind::Datagrams)
+    }
+
+    /// Whether a count of 0 was a message, rather than the end, which the kernel will give again.
+    pub(super) fn was_empty_message(&self) -> bool {
+        self.fd.as_ref().is_some_and(|fd| match fd.0.kind() {
+            Kind::Datagrams => !self.is_end,
+            Kind::Packets => !fd.0.is_drained(),
+            _ => false,
+        })
+    }
+
+    /// Notes what a 0 meant, if it came from a ring request that the kernel may have let block.
+    #[cold]
+    pub(crate) fn note_blocking_zero(&mut self) {
+        let socket = self.fd.as_ref().filter(|fd| fd.0.kind() == Kind::Datagrams);
+        self.is_end |= socket.is_some_and(|fd| fd.0.is_drained());
     }
 
     /// The descriptor, if it is a socket. The kernel is left to refuse any other.

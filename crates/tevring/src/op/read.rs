@@ -68,16 +68,11 @@ pub(super) unsafe fn on_bytes_read(
     Progress::Done
 }
 
-/// Whether a count of 0 was a message, rather than the end, which the kernel will give again.
-pub(super) fn was_empty_message(fd: &Descriptor) -> bool {
-    fd.0.kind().has_messages() && !fd.0.is_drained()
-}
-
 /// Keeps what an abandoned read took, for the next one.
 pub(super) fn keep_unread(common: &Common, buffers: &[impl Sink]) {
     let Some(fd) = &common.fd else { return };
     match common.result {
-        Ok(len) if len > 0 || was_empty_message(fd) => {
+        Ok(len) if len > 0 || common.was_empty_message() => {
             let bytes = buffers.iter().flat_map(|buffer| buffer.bytes()).copied().collect();
             fd.put_back_bytes(bytes);
         }

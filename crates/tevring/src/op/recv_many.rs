@@ -63,6 +63,8 @@ pub struct RecvMany {
     delivered: bool,
     /// It has made its first attempt, which it does without waiting.
     begun: bool,
+    /// The kernel may let the current request block.
+    may_block: bool,
 }
 
 impl RecvMany {
@@ -83,6 +85,7 @@ impl RecvMany {
             starved: false,
             delivered: false,
             begun: false,
+            may_block: false,
         }
     }
 
@@ -117,8 +120,7 @@ impl RecvMany {
 /// Whether a multishot request on `socket` might wait for ever after its input has been shut down.
 fn may_miss_end(socket: &Descriptor, env: &Env<'_>) -> bool {
     match socket.0.kind() {
-        // With no number, only an operation can shut it down, and that says so.
-        Kind::Datagrams => socket.0.raw() >= 0,
+        Kind::Datagrams => true,
         // Before Linux 7.0, a Unix socket's data and end could count as one wake-up. Nothing shows
         // that fix, but `SqRewind` came with it.
         _ => !env.has(Feature::SqRewind) && socket.0.is_unix(),
@@ -130,7 +132,7 @@ unsafe impl OpImpl for RecvMany {
     op_fields!(RECV_MANY);
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
-        (self.picked, self.delivered) = (None, false);
+        (self.picked, self.delivered, self.may_block) = (None, false, false);
         if !Rc::ptr_eq(&self.pool.0.releases, env.releases) {
             return Plan::Fail(Errno::INVAL);
         }
@@ -161,9 +163,16 @@ unsafe impl OpImpl for RecvMany {
             let multishot = env.has(Feature::MultishotRecv)
                 && !self.common.input_is_shut()
                 && (has_number || !may_miss_end);
-            let ioprio = u16::from(empty) * POLL_FIRST + u16::from(multishot) * MULTISHOT;
-            let request =
-                Sqe { flags: Sqe::BUFFER_SELECT, ioprio, buf_index: group, ..Sqe::default() };
+            let at_once = self.common.has_shut_datagrams();
+            self.may_block = !multishot && !at_once;
+            let request = Sqe {
+                flags: Sqe::BUFFER_SELECT,
+                ioprio: u16::from(empty && !at_once) * POLL_FIRST
+                    + u16::from(multishot) * MULTISHOT,
+                op_flags: if at_once { libc::MSG_DONTWAIT as u32 } else { 0 },
+                buf_index: group,
+                ..Sqe::default()
+            };
             return match env.in_ring(&RECV, &self.common, request) {
                 Some(request) if multishot && may_miss_end => Plan::RingUntilShut(request),
                 Some(request) => Plan::Ring(request),
@@ -188,12 +197,11 @@ unsafe impl OpImpl for RecvMany {
             0 => self.picked.take(),
             _ => self.pool.0.claim((outcome.flags >> BUFFER_ID_SHIFT) as u16),
         };
-        let is_empty_datagram = || {
-            let socket = self.common.fd.as_ref();
-            socket.is_some_and(|fd| fd.0.kind() == Kind::Datagrams && !fd.0.input_has_ended())
-        };
+        if outcome.result == Ok(0) && self.may_block {
+            self.common.note_blocking_zero();
+        }
         match outcome.result {
-            Ok(len) if len > 0 || is_empty_datagram() => {
+            Ok(len) if len > 0 || self.common.was_empty_message() => {
                 let over_quota =
                     self.is_over_quota() || self.reads_ahead && self.pool.0.is_running_low();
                 let held = || Some(QuotaGuard::new(&self.quota));

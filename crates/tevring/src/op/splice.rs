@@ -95,10 +95,12 @@ impl Splice {
 
     /// What earlier calls left on either end, if anything.
     fn take_unread(&self) -> Option<SysResult<Box<Unread>>> {
-        // The kernel refuses any other pair.
+        // A call that the kernel refuses outright takes nothing.
         let has_pipe = self.ends().into_iter().flatten().any(|fd| fd.0.kind() == Kind::Pipe);
         let [Some(from), Some(to)] = self.ends() else { return None };
-        if !has_pipe || self.len == 0 || self.offsets[0].is_some() {
+        let refuses_offset = to.0.kind() == Kind::Pipe || to.0.kind().is_socket();
+        let has_bad_offset = self.offsets[1].is_some() && refuses_offset;
+        if !has_pipe || has_bad_offset || self.len == 0 || self.offsets[0].is_some() {
             return None;
         }
         let taken = to.error_before_send().map(Err).or_else(|| {
@@ -113,9 +115,9 @@ impl Splice {
 
     /// A datagram socket that has been shut down gives `EAGAIN` where a blocking call would give 0.
     fn source_has_ended(&self) -> bool {
-        self.from
-            .as_ref()
-            .is_some_and(|from| from.0.kind() == Kind::Datagrams && from.0.is_drained())
+        self.from.as_ref().is_some_and(|from| {
+            from.0.kind() == Kind::Datagrams && from.0.is_drained() && from.0.unread.is_empty()
+        })
     }
 
     fn put_back(&mut self, written: usize) {

@@ -127,6 +127,7 @@ impl Transfer {
             // These may ignore the ring's request not to block, and the ring ignores their offsets.
             Kind::Device => false,
             Kind::Anonymous => !writes && self.offset.is_none(),
+            Kind::Datagrams => writes || !common.has_shut_datagrams(),
             _ => quiet || !may_signal,
         };
         let at_position = self.offset.is_none() && !(writes && has_number);

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 use rustix::net::sockopt::{socket_acceptconn, socket_domain, socket_type};
-use rustix::net::{AddressFamily, Shutdown, SocketType, shutdown};
+use rustix::net::{AddressFamily, RecvFlags, Shutdown, SocketType, recv, shutdown};
 use rustix::pipe::fcntl_getpipe_size;
 
 use super::table::Reservation;
@@ -351,8 +351,25 @@ impl Inner {
 
     /// Whether its input has ended, and nothing is left to read.
     pub(crate) fn is_drained(&self) -> bool {
-        let has_data = || self.lend(|fd| ioctl_fionread(fd).is_ok_and(|count| count > 0));
-        self.input_has_ended() && self.unread.is_empty() && has_data() != Some(true)
+        let has_data = |fd: BorrowedFd<'_>| match self.kind() {
+            // `FIONREAD` gives only the next one's length, which may be 0.
+            Kind::Datagrams => self.has_datagram(fd),
+            _ => ioctl_fionread(fd).is_ok_and(|count| count > 0),
+        };
+        self.input_has_ended() && !self.unread.has_data() && self.lend(has_data) != Some(true)
+    }
+
+    fn has_datagram(&self, fd: BorrowedFd<'_>) -> bool {
+        let peek = || recv(fd, &mut [0_u8; 0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        match peek() {
+            Ok(_) => true,
+            Err(Errno::AGAIN) => false,
+            // Even a peek takes the socket's error.
+            Err(errno) => {
+                self.unread.put_back_error(errno);
+                peek().is_ok()
+            }
+        }
     }
 
     /// What a blocking call for input would give, where a non-blocking one gave `EAGAIN`.

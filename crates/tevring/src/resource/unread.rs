@@ -72,6 +72,10 @@ impl Unread {
         _ = self.0.borrow_mut().as_deref_mut().map(add);
     }
 
+    pub(super) fn has_data(&self) -> bool {
+        self.with(|kept| kept.data.front().map(drop)).is_some()
+    }
+
     pub(super) fn discard_data(&self) {
         self.0.borrow_mut().iter_mut().for_each(|kept| kept.data.clear());
     }

@@ -16,6 +16,7 @@ mod control;
 mod equivalence;
 mod handlers;
 mod limits;
+mod messages;
 mod multishot;
 mod process;
 mod scheduling;
@@ -32,6 +33,7 @@ fn main() {
         equivalence::tests(),
         handlers::tests(),
         limits::tests(),
+        messages::tests(),
         multishot::tests(),
         process::tests(),
         scheduling::tests(),

@@ -7,7 +7,7 @@ use super::stopping::CANCEL;
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
 use crate::error::Result;
-use crate::op::plan::{Outcome, Progress};
+use crate::op::plan::{OpQueue, Outcome, Progress};
 use crate::resource::descriptor::Kind;
 use crate::sys::SysResult;
 use crate::sys::ring::Cqe;
@@ -107,9 +107,8 @@ impl<P: Payload> Core<P> {
             }
             return;
         }
-        let result = if result == Err(Errno::AGAIN) { request.blocking_result() } else { result };
-        let outcome = Outcome { result, flags: cqe.flags };
         if more && request.facts.multishot {
+            let outcome = Outcome { result, flags: cqe.flags };
             if self.ask(index, |op, env| op.on_result(outcome, env)) != Progress::Again {
                 self.interrupt(index);
             }
@@ -125,8 +124,15 @@ impl<P: Payload> Core<P> {
             return self.restart(index, was_waiting);
         }
         request.orphanings = 0;
-        let result =
-            if result == Err(Errno::CANCELED) { Err(request.without_worker()) } else { result };
-        self.go_on(index, Outcome { result, ..outcome });
+        let result = match result {
+            Err(Errno::CANCELED) => Err(request.without_worker()),
+            Err(Errno::AGAIN) => request.blocking_result(),
+            Ok(0) if request.queues[0] == OpQueue::Input && !request.facts.multishot => {
+                request.op().common_mut().note_blocking_zero();
+                result
+            }
+            _ => result,
+        };
+        self.go_on(index, Outcome { result, flags: cqe.flags });
     }
 }

@@ -14,7 +14,7 @@ use crate::op::plan::{OpQueue, Outcome, Plan, Progress, Wait};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::SysResult;
 use crate::sys::ring::{OPERATION, Ring, Sqe};
-use crate::table::{Record, Stage};
+use crate::table::{Record, Request, Stage};
 
 /// Marks the completion of a no-op that is linked behind a request.
 ///
@@ -41,12 +41,6 @@ impl Record {
             Fallback::ReadinessOrPool => fd.0.kind() == Kind::File,
             Fallback::Pool | Fallback::Inline => true,
         }
-    }
-
-    /// What to make of an `EAGAIN` that came although the descriptor may be ready.
-    pub(super) fn blocking_result(&self) -> SysResult<usize> {
-        let source = self.target.as_ref().filter(|_| self.queues[0] == OpQueue::Input);
-        source.map_or(Err(Errno::AGAIN), |fd| fd.0.blocking_result())
     }
 
     /// The step that it must take whatever it would plan, if there is one.
@@ -83,6 +77,17 @@ impl Record {
         self.stage = Stage::Parked;
         self.target.iter().for_each(|fd| fd.0.end_io());
         self.second.iter().for_each(|fd| fd.0.end_io());
+    }
+}
+
+impl Request {
+    /// What to make of an `EAGAIN` that came although the descriptor may be ready.
+    #[cold]
+    pub(super) fn blocking_result(&mut self) -> SysResult<usize> {
+        let source = self.target.as_ref().filter(|_| self.queues[0] == OpQueue::Input);
+        let result = source.map_or(Err(Errno::AGAIN), |fd| fd.0.blocking_result());
+        self.op().common_mut().is_end = result.is_ok();
+        result
     }
 }
 
@@ -169,7 +174,9 @@ impl<P: Payload> Core<P> {
                 }
                 // SAFETY: the operation vouches for its plan, and its descriptor is open.
                 Plan::Inline(call) => Some(match unsafe { call.make() } {
-                    Err(Errno::AGAIN) if was_woken => self.table.request(index).blocking_result(),
+                    Err(Errno::AGAIN) if was_woken => {
+                        self.table.request_mut(index).blocking_result()
+                    }
                     result => result,
                 }),
                 Plan::Wait(_) | Plan::WaitAtMost(..) | Plan::Sleep(_) if stopping => None,
