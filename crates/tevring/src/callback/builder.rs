@@ -90,7 +90,7 @@ impl Builder {
         self
     }
 
-    /// Caps the threads that wait for disks: the pool's, and each kind of the ring's. It is 1 to
+    /// Caps the threads that wait for disks: the context's own, and each kind of the ring's. It is 1 to
     /// 1,024, and 8 by default. The kernel's cap is shared by the rings of one thread.
     pub fn max_workers(mut self, most: u32) -> Self {
         self.config.max_workers = most;

@@ -136,6 +136,18 @@ impl Context {
         self.engine().owns(fd)
     }
 
+    /// Whether a task may make a call on a file itself, as far as abandoned changes go.
+    #[inline]
+    pub(crate) fn may_use_files_at_once(&self) -> bool {
+        !self.engine().has_abandoned_changes()
+    }
+
+    /// The same, for an open one.
+    #[inline]
+    pub(crate) fn may_use_at_once(&self, fd: &Descriptor) -> bool {
+        self.owns(fd) && !fd.is_closed() && !fd.is_direct() && self.may_use_files_at_once()
+    }
+
     /// Counts a call of the running task's that need not wait, and moves `len` bytes. False if the
     /// task must first give others a turn: one that never waits would keep the loop to itself.
     #[inline]

@@ -74,13 +74,13 @@ unsafe impl OpImpl for Close {
         if !std::mem::replace(&mut self.drained, true) || fd.is_in_flight() {
             return Plan::Drain;
         }
-        let may_block = fd.kind() == Kind::File;
+        let is_file = fd.kind() == Kind::File;
         if !std::mem::replace(&mut self.released, true) {
-            self.earlier = may_block.then(|| fd.unread.take_error()).flatten();
+            self.earlier = is_file.then(|| fd.unread.take_error()).flatten();
             // The ring's worker would let go of a file only after it had reported the close, and
             // the ring leaves any other to the loop's thread.
             let needs_thread = match fd.kind() {
-                Kind::File => fd.is_writable(),
+                Kind::File => fd.is_writable() || fd.medium().is_local() && !fd.closes_at_once(),
                 Kind::Device => true,
                 kind => kind.is_socket() && fd.lend(lingers) == Some(true),
             };
@@ -100,7 +100,7 @@ unsafe impl OpImpl for Close {
                 self.offered_to_ring = Some(number);
                 Plan::Ring(Sqe { fd: number, ..request })
             }
-            None if may_block || needs_thread => Plan::Thread(call),
+            None if needs_thread || is_file && !fd.medium().is_local() => Plan::Thread(call),
             None => Plan::Inline(call),
         }
     }

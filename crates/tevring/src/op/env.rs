@@ -13,6 +13,7 @@ use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::pool::Pool;
 use crate::resource::table::{Reservation, Table};
 use crate::sys::call::SystemCall;
+use crate::sys::identity::Identity;
 use crate::sys::ring::{Ring, Sqe};
 use crate::token::Token;
 
@@ -45,6 +46,8 @@ pub struct Env<'a> {
     pub(crate) key: Token,
     /// The ring could not be told who asked, so it must do without.
     pub(crate) bypasses_ring: bool,
+    /// Who asked, if the program may have changed user since and the ring was not told.
+    pub(crate) requester: Option<&'a Identity>,
     /// It has just waited for readiness.
     pub(crate) woken: bool,
     /// How many items a multishot operation has queued during this call.
@@ -52,6 +55,12 @@ pub struct Env<'a> {
 }
 
 impl Env<'_> {
+    /// Whether there is no ring, and a call on this thread would run as whoever asked.
+    pub(super) fn may_call_inline(&self) -> bool {
+        self.ring.is_none()
+            && (!self.bypasses_ring || self.requester.is_some_and(Identity::is_current))
+    }
+
     #[inline]
     pub(super) fn has(&self, feature: Feature) -> bool {
         self.ring.is_some_and(|ring| ring.has(feature))

@@ -1,8 +1,6 @@
 //! Finding out what sort of file a path leads to, before it is opened.
 
-use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use rustix::fs::{FileType, Statx, StatxFlags};
 use rustix::io::Errno;
@@ -13,16 +11,14 @@ use super::env::Env;
 use super::plan::{Common, Outcome, Plan};
 use super::stat::plan_statx;
 use super::{Facts, SystemCall};
-use crate::sys::SysResult;
 use crate::sys::call::address;
-use crate::sys::file::identify;
 use crate::sys::fork::PrivateFd;
+use crate::sys::lookup::{Found, Location};
+use crate::sys::medium::Medium;
 use crate::sys::ring::Sqe;
 
 pub(super) const OPEN_RESOLVING: Facts =
     Facts::new("Open::resolve", IoringOp::Openat2, "5.11", Pool).refusing_direct();
-
-static HAS_OPENAT2: AtomicBool = AtomicBool::new(true);
 
 /// `struct open_how`.
 pub(super) type How = [u64; 3];
@@ -38,6 +34,8 @@ pub(super) struct Lookup {
     step: Step,
     /// `None` if there is no such file, or for any error that the open itself will meet.
     pub(super) found: Option<FileType>,
+    /// What it is on, if that was found out too.
+    pub(super) medium: Option<Medium>,
     /// Whether to keep hold of a FIFO that may have to wait for a reader, and the `O_PATH` descriptor that does.
     wants_path_fd: bool,
     pub(super) path_fd: Option<PrivateFd>,
@@ -64,43 +62,38 @@ impl Step {
 }
 
 impl Lookup {
-    /// # Safety
-    ///
-    /// A success must be a new descriptor.
-    unsafe fn type_of(&mut self, opened: SysResult<usize>) -> SysResult<FileType> {
-        // SAFETY: the caller vouches that nothing else owns it. Closing an `O_PATH` one releases no lock.
-        let file = unsafe { OwnedFd::from_raw_fd(opened? as RawFd) };
-        let (file_type, _) = identify(file.as_fd())?;
-        if self.wants_path_fd && file_type == FileType::Fifo {
-            self.path_fd = PrivateFd::new(file).ok();
-        }
-        Ok(file_type)
+    pub(super) fn has_begun(&self) -> bool {
+        !matches!(self.step, Step::NotBegun)
     }
 
-    /// The step for a worker, or `None` once it is done. `path` must be the address of a C string,
-    /// and `flags` and `resolve` those of the open.
+    fn type_of(&mut self, found: Found) -> FileType {
+        let file_type = found.file_type();
+        self.medium = Some(found.medium);
+        if self.wants_path_fd && file_type == FileType::Fifo {
+            self.path_fd = PrivateFd::new(found.fd).ok();
+        }
+        file_type
+    }
+
+    /// The step for a worker, or `None` once it is done. `flags` and `resolve` are those of the
+    /// open. Unless it `must_know`, it settles for what is cached.
     pub(super) fn plan(
         &mut self,
         env: &Env<'_>,
         folder: &Common,
-        path: usize,
-        flags: i32,
-        resolve: Option<u64>,
+        location: Location<'_>,
+        (flags, resolve): (i32, Option<u64>),
+        must_know: bool,
     ) -> Option<Plan> {
-        let no_follow = flags & libc::O_NOFOLLOW;
+        let (path, no_follow) = (address(location.path), flags & libc::O_NOFOLLOW);
         let how = |resolve| [(libc::O_PATH | libc::O_CLOEXEC | no_follow) as u64, 0, resolve];
         if let Step::NotBegun = self.step {
             self.wants_path_fd = flags & (libc::O_ACCMODE | libc::O_NONBLOCK) == libc::O_WRONLY;
-            let cached = how(resolve.unwrap_or(0) | libc::RESOLVE_CACHED);
-            let (_, call) = openat2(folder, path, &cached);
-            // SAFETY: the path and the record outlive the call, which gives a new descriptor.
-            let found = HAS_OPENAT2.load(Relaxed).then(|| unsafe { self.type_of(call.make()) });
-            if found == Some(Err(Errno::NOSYS)) {
-                HAS_OPENAT2.store(false, Relaxed);
-            }
-            self.found = found.and_then(Result::ok);
+            let found = location.look_up(flags).map(|found| self.type_of(found));
+            self.found = found.ok();
             self.step = match (found, resolve) {
-                (Some(Ok(_) | Err(Errno::NOENT)), _) => Step::Done,
+                _ if !must_know => Step::Done,
+                (Ok(_) | Err(Errno::NOENT), _) => Step::Done,
                 (_, Some(resolve)) => Step::ByOpen(how(resolve)),
                 (_, None) => Step::by_statx(),
             };
@@ -131,6 +124,7 @@ impl Lookup {
         let (found, next) = match std::mem::replace(&mut self.step, Step::Done) {
             Step::NotBegun | Step::ToOpen | Step::Done => return false,
             Step::ByStatx(record) => {
+                self.medium = outcome.result.ok().map(|_| Medium::of_status(&record));
                 let found = outcome.result.map(|_| FileType::from_raw_mode(record.stx_mode.into()));
                 (found, (self.wants_path_fd && found == Ok(FileType::Fifo)).then_some(Step::ToOpen))
             }
@@ -139,8 +133,11 @@ impl Lookup {
                 (self.step, self.wants_path_fd) = (Step::by_statx(), false);
                 return true;
             }
-            // SAFETY: the caller vouches for the outcome.
-            Step::ByOpen(_) => (unsafe { self.type_of(outcome.result) }, None),
+            Step::ByOpen(_) => {
+                // SAFETY: the caller vouches for the outcome, so a success is a new descriptor.
+                let opened = outcome.result.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
+                (opened.and_then(Found::new).map(|found| self.type_of(found)), None)
+            }
         };
         self.step = next.unwrap_or(Step::Done);
         self.found = found.ok().or(self.found.filter(|_| found != Err(Errno::NOENT)));

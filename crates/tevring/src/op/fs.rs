@@ -63,6 +63,10 @@ impl Fsync {
 unsafe impl OpImpl for Fsync {
     op_fields!(FSYNC);
 
+    fn expected_result(&self) -> Option<usize> {
+        Some(0)
+    }
+
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let number = if self.data_only { libc::SYS_fdatasync } else { libc::SYS_fsync };
         let request = Sqe::default().with_op_flags(self.data_only.into());
@@ -111,6 +115,10 @@ impl Fallocate {
 unsafe impl OpImpl for Fallocate {
     op_fields!(FALLOCATE);
 
+    fn expected_result(&self) -> Option<usize> {
+        Some(0)
+    }
+
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (mode, offset, len) = (self.mode as usize, self.offset as usize, self.len as usize);
         let call = SystemCall::new(libc::SYS_fallocate, [self.common.raw(), mode, offset, len]);
@@ -148,6 +156,10 @@ impl Rename {
 unsafe impl OpImpl for Rename {
     op_fields!(RENAME);
 
+    fn expected_result(&self) -> Option<usize> {
+        Some(0)
+    }
+
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (from, to) = (name_address!(self.from), name_address!(self.to));
         let (folder, flags) = (self.common.raw(), self.flags);
@@ -181,6 +193,10 @@ impl Unlink {
 unsafe impl OpImpl for Unlink {
     op_fields!(UNLINK);
 
+    fn expected_result(&self) -> Option<usize> {
+        Some(0)
+    }
+
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (path, flags) = (name_address!(self.path), self.flags);
         let call = SystemCall::new(libc::SYS_unlinkat, [self.common.raw(), path, flags as usize]);
@@ -205,6 +221,10 @@ impl Mkdir {
 // SAFETY: the plans point only to the path, which the operation owns.
 unsafe impl OpImpl for Mkdir {
     op_fields!(MKDIR);
+
+    fn expected_result(&self) -> Option<usize> {
+        Some(0)
+    }
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (path, mode) = (name_address!(self.path), self.mode as usize);

@@ -41,6 +41,7 @@ mod splice;
 mod stat;
 mod transfer;
 mod unblocking;
+pub(crate) mod whole_file;
 mod write;
 mod xattr;
 

@@ -67,6 +67,16 @@ pub unsafe trait OpImpl: Any {
         false
     }
 
+    /// The result with which its next call on a worker thread would be its last, and a success.
+    /// One that has such a result may be planned before its turn, and again.
+    fn expected_result(&self) -> Option<usize> {
+        None
+    }
+
+    /// Shows `visit` the present link of a chain and those after it, for as long as it returns
+    /// true. Returns whether it always did.
+    fn visit_links(&mut self, visit: &mut dyn FnMut(&mut dyn OpImpl) -> bool) -> bool;
+
     /// Whether a soft chain goes on after it.
     fn succeeded(&self) -> bool {
         self.common().result.is_ok()
@@ -106,6 +116,10 @@ macro_rules! op_fields {
         fn common_mut(&mut self) -> &mut super::plan::Common {
             &mut self.common
         }
+
+        fn visit_links(&mut self, visit: &mut dyn FnMut(&mut dyn OpImpl) -> bool) -> bool {
+            visit(self)
+        }
     };
     ($facts:ident) => {
         op_fields!(|_this| &$facts);
@@ -119,6 +133,10 @@ pub(super) struct Name(Option<CString>);
 impl Name {
     pub(super) fn new(name: impl AsRef<OsStr>) -> Self {
         Self(CString::new(name.as_ref().as_bytes()).ok())
+    }
+
+    pub(super) fn as_c_str(&self) -> Option<&std::ffi::CStr> {
+        self.0.as_deref()
     }
 
     pub(super) fn address(&self) -> Option<usize> {

@@ -22,6 +22,8 @@ use super::{Facts, Operation, SystemCall};
 use crate::clock::Nanos;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::file::{has_had_writer, is_own, link_to};
+use crate::sys::lookup::{Location, only_reads};
+use crate::sys::medium::Medium;
 use crate::sys::ring::Sqe;
 
 pub(super) const OPEN: Facts = Facts::new("Open", IoringOp::Openat, "5.11", Pool).refusing_direct();
@@ -38,8 +40,8 @@ pub(crate) fn longer_pause(pause: Nanos) -> Nanos {
 
 /// Opens a file, close-on-exec, as `openat(2)` does.
 ///
-/// With `O_NONBLOCK`, the ring opens a file whose name is cached without handing it to a worker.
-/// Without it, a FIFO waits for its other end as usual, but holds no worker and can be cancelled.
+/// A local file whose name is cached is opened for reading without a worker thread. Unless it is
+/// given `O_NONBLOCK`, a FIFO waits for its other end as usual, but holds no worker and can be cancelled.
 ///
 /// ```
 /// use tevring::{Context, op};
@@ -126,6 +128,16 @@ impl Open {
         self.flags & (libc::O_NONBLOCK | libc::O_DIRECTORY | libc::O_PATH) == 0
     }
 
+    /// Whether the file system takes part in it, beyond finding the name.
+    fn has_own_open(&self) -> bool {
+        self.flags & libc::O_PATH == 0
+    }
+
+    /// Whether only a lease could make it wait, given that the name is still cached.
+    fn cannot_wait(&self) -> bool {
+        only_reads(self.flags) && self.lookup.medium.is_some_and(Medium::is_local)
+    }
+
     /// Whether it is a FIFO that is to wait for its other end, and is opened as `access`.
     fn awaits_peer(&self, access: i32) -> bool {
         self.lookup.found == Some(FileType::Fifo)
@@ -171,7 +183,12 @@ impl Open {
         let (mut request, call) = self.by_name(path, self.destination.flags(flags));
         request.file_index = self.destination.file_index();
         // The ring's first try adds O_NONBLOCK, which devices and leases take note of.
-        request.flags = if self.may_wait() && !awaits_peer { Sqe::ASYNC } else { 0 };
+        let may_wait = self.may_wait() && !awaits_peer && !self.cannot_wait();
+        // A file system with a server takes no note of it.
+        let is_stored =
+            matches!(self.lookup.found, Some(FileType::RegularFile | FileType::Directory));
+        let may_ask_server = is_stored && self.lookup.medium.is_some_and(|it| !it.is_local());
+        request.flags = if may_wait || may_ask_server { Sqe::ASYNC } else { 0 };
         env.either(self.facts(), &self.common, request, call)
     }
 
@@ -231,16 +248,43 @@ unsafe impl OpImpl for Open {
             }
             None => {}
         }
-        let needs_type = self.may_be_special() && (self.may_wait() || self.destination.direct);
-        let lookup =
-            needs_type.then(|| self.lookup.plan(env, &self.common, path, self.flags, self.resolve));
-        lookup.flatten().unwrap_or_else(|| self.plan_open(env, path))
+        let must_know = self.may_be_special() && (self.may_wait() || self.destination.direct);
+        let Some(name) = self.path.as_c_str().filter(|_| must_know || self.has_own_open()) else {
+            return self.plan_open(env, path);
+        };
+        let location =
+            Location { folder: self.common.raw(), path: name, resolve: self.resolve.unwrap_or(0) };
+        // `openat2` refuses a mode that is of no use, and must be left to say so.
+        let is_valid = self.resolve.is_none() || self.mode.unwrap_or(0) == 0;
+        let is_for_us =
+            only_reads(self.flags) && is_valid && !self.destination.direct && env.may_call_inline();
+        let folder = self.common.fd.as_ref().map(|folder| folder.0.medium());
+        let is_first_try = is_for_us && !self.lookup.has_begun();
+        let mut opened =
+            is_first_try.then(|| location.open_in_one_step(self.flags, folder)).flatten();
+        if opened.is_none() {
+            let how = (self.flags, self.resolve);
+            if let Some(plan) = self.lookup.plan(env, &self.common, location, how, must_know) {
+                return plan;
+            }
+            let is_for_us = is_for_us && self.cannot_wait();
+            opened = is_for_us.then(|| location.open_after_look_up(self.flags)).flatten();
+        }
+        let Some(opened) = opened.and_then(|opened| opened.with_flags(self.flags)) else {
+            return self.plan_open(env, path);
+        };
+        let file = Descriptor::new(env.releases, Some(opened.fd), None, None, None);
+        file.0.note_opened(opened.medium, self.flags);
+        (self.common.result, self.file) = (Ok(0), Some(file));
+        Plan::Done
     }
 
     fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {
         match &self.file {
             // It may have been replaced since we looked.
             Some(file) if file.0.raw() < 0 => {
+                // Nor can a slot be asked what it is on, so assume the worst of a new file.
+                file.0.medium.set(self.lookup.medium.or(Some(Medium::Fuse)));
                 file.0.kind.set((outcome.result == Err(Errno::SPIPE)).then_some(Kind::Pipe));
                 return Progress::Done;
             }

@@ -152,6 +152,10 @@ unsafe impl<A: Operation, B: Operation> OpImpl for Chain<A, B> {
         true
     }
 
+    fn visit_links(&mut self, visit: &mut dyn FnMut(&mut dyn OpImpl) -> bool) -> bool {
+        (self.on_next || self.first.visit_links(visit)) && self.next.visit_links(visit)
+    }
+
     fn succeeded(&self) -> bool {
         self.link().succeeded()
     }

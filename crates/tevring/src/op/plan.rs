@@ -44,6 +44,8 @@ pub enum Plan {
     Polled(Sqe),
     Inline(SystemCall),
     Thread(SystemCall),
+    /// Several calls, in one trip to a worker thread.
+    Function(Function),
     /// A worker thread opens a FIFO until that stops giving `ENXIO`, and is free in between.
     ThreadUntilReader(SystemCall),
     Wait(Wait),
@@ -53,11 +55,17 @@ pub enum Plan {
     Park,
     /// Cancel the descriptor's other operations, and go on when the kernel has let go of it.
     Drain,
+    /// It has made the call itself.
+    Succeed(usize),
     Fail(Errno),
     /// Plan again: it may be on another descriptor now.
     Again,
     Done,
 }
+
+/// A function, and the address that it is given.
+#[derive(Clone, Copy)]
+pub struct Function(pub(crate) unsafe fn(usize) -> SysResult<usize>, pub(crate) usize);
 
 /// What came of a step.
 #[derive(Clone, Copy)]

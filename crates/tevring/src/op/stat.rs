@@ -13,8 +13,9 @@ use super::fs::relative_to;
 use super::op_impl::{Name, OpImpl, name_address, op_fields};
 use super::plan::{Common, Plan};
 use super::{Facts, Operation, SystemCall};
-use crate::resource::descriptor::Descriptor;
+use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::address;
+use crate::sys::file::cached_status;
 use crate::sys::ring::Sqe;
 
 pub(super) const STATX: Facts =
@@ -64,6 +65,11 @@ unsafe impl OpImpl for Statx {
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {
         let (path, wanted) =
             (name_address!(self.path), StatxFlags::BASIC_STATS | StatxFlags::BTIME);
+        let open_file = self.common.fd.as_ref().filter(|_| self.flags & libc::AT_EMPTY_PATH != 0);
+        if let Some(metadata) = open_file.and_then(Metadata::of_local) {
+            self.metadata = metadata;
+            return Plan::Succeed(0);
+        }
         plan_statx(env, &self.common, path, self.flags, wanted, &mut self.metadata.0)
     }
 }
@@ -93,13 +99,19 @@ impl Operation for Statx {
 
 /// What [`Statx`] found.
 #[derive(Clone, Copy)]
-pub struct Metadata(rustix::fs::Statx);
+pub struct Metadata(pub(crate) rustix::fs::Statx);
 
 // The kernel writes the whole record, whichever fields are asked for.
 const _: () = assert!(size_of::<Metadata>() >= 256);
 
 #[expect(clippy::len_without_is_empty, reason = "named as in std")]
 impl Metadata {
+    /// `None` if finding it out might wait.
+    pub(crate) fn of_local(file: &Descriptor) -> Option<Self> {
+        let is_local = file.0.kind() == Kind::File && file.0.medium().is_local();
+        is_local.then(|| file.0.lend(cached_status))??.ok().map(Self)
+    }
+
     /// The size in bytes.
     pub fn len(&self) -> u64 {
         self.0.stx_size

@@ -13,6 +13,7 @@ use crate::config::Feature;
 use crate::resource::buffer::Region;
 use crate::resource::descriptor::{Inner, Kind};
 use crate::sys::call::{RWF_NOSIGNAL, Span, address, has_rwf_nosignal};
+use crate::sys::medium::Medium;
 use crate::sys::ring::Sqe;
 
 const INLINE_SPANS: usize = 8;
@@ -139,10 +140,18 @@ impl Transfer {
             _ => (direction.vectored, address(spans), spans.len()),
         };
         // The ring's workers block every signal.
-        let on_worker = may_signal && !quiet || self.attempt == Attempt::FileOnWorker;
+        let on_worker = may_signal && !quiet
+            || self.attempt == Attempt::FileOnWorker
+            || kind == Kind::File && fd.medium() == Medium::Fuse;
         let flags = if on_worker { Sqe::ASYNC } else { 0 };
         let request = Sqe { off, flags, op_flags, ..Sqe::of(addr, len, 0) };
         let Some(mut request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
+            // SAFETY: a read's spans are buffers that its operation owns.
+            let read_cached = || unsafe { fd.read_cached_into(spans, self.offset) };
+            if let Some(count) = (!writes).then(read_cached).flatten() {
+                self.attempt = Attempt::Plain;
+                return Plan::Succeed(count);
+            }
             return match self.plain_call(direction, fd, spans, off, op_flags) {
                 Plan::Inline(call) if may_signal && !quiet => Plan::Inline(call.hiding_sigpipe()),
                 plan => plan,

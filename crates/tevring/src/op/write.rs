@@ -80,6 +80,11 @@ macro_rules! writing {
                 self.common.kind() == Some(Kind::File)
             }
 
+            fn expected_result(&self) -> Option<usize> {
+                let rest = self.written.whole - self.written.so_far;
+                (self.common.kind() == Some(Kind::File)).then_some(rest)
+            }
+
             fn succeeded(&self) -> bool {
                 self.written.is_whole(&self.common)
             }

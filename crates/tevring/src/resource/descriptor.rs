@@ -16,7 +16,9 @@ use super::unread::Unread;
 use super::{Release, ReleaseQueue};
 use crate::interest::Interest;
 use crate::sys::SysResult;
+use crate::sys::file::cached_status;
 use crate::sys::fork::{Generation, PrivateFd, generation};
+use crate::sys::medium::Medium;
 use crate::sys::poll::poll_one;
 use crate::token::{Link, Token};
 
@@ -46,7 +48,9 @@ impl Kind {
     }
 
     fn of(fd: BorrowedFd<'_>) -> Self {
-        match fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+        // `fstat` may wait for a server, but some filters refuse `statx`.
+        let mode = cached_status(fd).map(|status| status.stx_mode.into());
+        match mode.or_else(|_| Ok::<_, Errno>(fstat(fd)?.st_mode)).map(FileType::from_raw_mode) {
             Ok(FileType::Socket) => {
                 Self::of_socket(socket_type(fd).unwrap_or(SocketType::STREAM).as_raw() as i32)
             }
@@ -93,6 +97,7 @@ pub(crate) struct Inner {
     direct: bool,
     reservation: Cell<Option<Reservation>>,
     pub(crate) kind: Cell<Option<Kind>>,
+    pub(crate) medium: Cell<Option<Medium>>,
     /// No further operation may start. The file closes once none is in flight.
     pub(crate) closed: Cell<bool>,
     /// A close operation that is waiting for that.
@@ -154,6 +159,7 @@ impl Descriptor {
             direct: reservation.is_some(),
             reservation: Cell::new(reservation),
             kind: Cell::new(kind),
+            medium: Cell::new(None),
             closed: Cell::new(false),
             closer: Cell::new(None),
             in_flight: Cell::new(0),
@@ -277,6 +283,28 @@ impl Inner {
         })
     }
 
+    #[inline]
+    pub(crate) fn medium(&self) -> Medium {
+        self.medium.get().unwrap_or_else(|| {
+            let medium = self.lend(|fd| Some(Medium::of(fd, &cached_status(fd).ok()?)));
+            self.medium.set(Some(medium.flatten().unwrap_or(Medium::Other)));
+            self.medium()
+        })
+    }
+
+    /// Spares asking what a regular file or folder is, which has just been opened with `flags`.
+    pub(crate) fn note_opened(&self, medium: Medium, flags: i32) {
+        self.kind.set(Some(Kind::File));
+        self.medium.set(Some(medium));
+        self.note_flags(OFlags::from_bits_retain(flags as u32));
+    }
+
+    /// Whether its close waits for nothing. The last one of a deleted file frees its blocks.
+    pub(crate) fn closes_at_once(&self) -> bool {
+        let has_name = |fd: BorrowedFd<'_>| cached_status(fd).is_ok_and(|it| it.stx_nlink > 0);
+        !self.is_writable() && self.medium().is_local() && self.lend(has_name) == Some(true)
+    }
+
     /// Runs `work` on the ordinary descriptor, if there is one.
     pub(crate) fn lend<T>(&self, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
         self.fd.borrow().as_ref().map(|fd| work(fd.as_fd()))
@@ -396,6 +424,7 @@ impl Inner {
     /// Puts another file behind an idle descriptor, and returns the old one.
     pub(crate) fn swap_fd(&self, fd: OwnedFd) -> Option<OwnedFd> {
         self.kind.set(None);
+        self.medium.set(None);
         self.flags_before.set(None);
         self.mode.set(None);
         self.refuses_nowait.set(false);

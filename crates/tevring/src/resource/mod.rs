@@ -4,6 +4,7 @@
 //! the engine; they queue their release on the [`ReleaseQueue`].
 
 pub(crate) mod buffer;
+pub(crate) mod cached;
 pub(crate) mod descriptor;
 pub(crate) mod pool;
 pub(crate) mod position;

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags, openat, statx};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxFlags, openat, statx};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
@@ -15,9 +15,18 @@ use crate::interest::Interest;
 /// A device's two numbers, and an inode on it.
 pub(crate) type Inode = (u32, u32, u64);
 
-fn cached_status(fd: BorrowedFd<'_>) -> SysResult<rustix::fs::Statx> {
-    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::UID;
+/// Since Linux 6.8. Earlier ones give a number that a later mount may get too.
+pub(super) const MOUNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+
+/// What the kernel knows without asking a server, which for a local file is everything.
+pub(crate) fn cached_status(fd: BorrowedFd<'_>) -> SysResult<Statx> {
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | MOUNT_ID_UNIQUE;
     statx(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)
+}
+
+/// The number of its mount in `mountinfo`, which Linux 5.8 gives unless asked for the unique one.
+pub(super) fn mount_number(status: &Statx) -> Option<u64> {
+    (status.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(status.stx_mnt_id)
 }
 
 pub(crate) fn identify(fd: BorrowedFd<'_>) -> SysResult<(FileType, Inode)> {

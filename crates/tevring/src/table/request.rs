@@ -111,7 +111,7 @@ pub struct Record {
     pub(crate) turns_owed: u32,
     /// How many changes to files had been abandoned when it was submitted.
     pub(crate) changes_before: u64,
-    /// Who asked for it, for the pool.
+    /// Who asked for it, for a worker thread.
     pub(crate) identity: Option<Arc<Identity>>,
 }
 

@@ -122,12 +122,12 @@ fn a_dropped_flush_leaves_its_failure_to_the_next(setup: &Setup) {
     let file = Held::Plain.open(&ctx, &dir.file("file", "text"), O_RDWR);
     let failed = start_unseen(&ctx, Fsync::new(&file).data_only());
     // With one worker, this ends after the flush.
-    finish(&ctx, Statx::of(&file)).unwrap();
+    finish(&ctx, Statx::path("/")).unwrap();
     drop(failed);
     assert_eq!(errno(finish(&ctx, Fsync::new(&file))), Some(EIO));
     assert_eq!(errno(finish(&ctx, Fsync::new(&file))), None);
     let failed = start_unseen(&ctx, Fsync::new(&file).data_only());
-    finish(&ctx, Statx::of(&file)).unwrap();
+    finish(&ctx, Statx::path("/")).unwrap();
     drop(failed);
     assert_eq!(errno(finish(&ctx, Close::new(&file))), Some(EIO));
 }

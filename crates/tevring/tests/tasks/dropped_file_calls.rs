@@ -16,7 +16,7 @@ use tevring::task::{submit, with_context, yield_now};
 use tevring::time::timeout;
 use tevring_testkit::{in_child, skip};
 
-use crate::support::{Outcome, abandon, assert_fails_alike, ms, pause};
+use crate::support::{Outcome, abandon, assert_fails_alike, evict, ms, pause};
 
 tests! {
     tasks: [
@@ -33,14 +33,14 @@ tests! {
     ],
 }
 
-/// Polls `call`, lets the loop take `turns` turns, and drops it.
-async fn drop_after(turns: usize, call: impl Future) {
+/// Polls `call`, lets the loop take `turns` turns, and drops it. Returns whether it ended at once.
+async fn drop_after(turns: usize, call: impl Future) -> bool {
     let mut call = std::pin::pin!(call);
-    if poll_once(&mut call).await.is_none() {
-        for _ in 0..turns {
-            yield_now().await;
-        }
+    let has_ended = poll_once(&mut call).await.is_some();
+    for _ in 0..if has_ended { 0 } else { turns } {
+        yield_now().await;
     }
+    has_ended
 }
 
 async fn a_dropped_write_does_not_land_after_a_cut() -> Outcome {
@@ -49,8 +49,8 @@ async fn a_dropped_write_does_not_land_after_a_cut() -> Outcome {
         let mut file = File::create(named.path()).await?;
         file.write_all(b"text").await?;
         match turns % 2 {
-            0 => drop_after(turns, file.write_all(&long)).await,
-            _ => drop_after(turns, file.write_all_at(&long, 4)).await,
+            0 => _ = drop_after(turns, file.write_all(&long)).await,
+            _ => _ = drop_after(turns, file.write_all_at(&long, 4)).await,
         }
         file.set_len(4).await?;
         file.close().await?;
@@ -95,7 +95,11 @@ async fn a_dropped_read_hides_no_later_data() -> Outcome {
     for line in [b"one", b"two"] {
         drop_after(20, file.read(&mut buffer)).await;
         log.write_all(line)?;
-        drop_after(20, file.read(&mut [0; 2])).await;
+        // A read of what is cached is over before it could be dropped.
+        evict(log.as_file())?;
+        if drop_after(20, file.read(&mut [0; 2])).await {
+            file.seek(SeekFrom::Current(-2)).await?;
+        }
         let count = file.read(&mut buffer).await?;
         assert_eq!(&buffer[..count], line);
     }

@@ -5,6 +5,7 @@ mod support;
 
 mod batches;
 mod blocking;
+mod cached_files;
 mod cancel_safety;
 mod clearing;
 #[cfg(feature = "futures-io")]
@@ -29,6 +30,7 @@ mod owned_buffers;
 mod reading;
 mod scheduling;
 mod sharing;
+mod slow_disk;
 mod sources;
 mod spawning;
 mod streams;
@@ -43,6 +45,7 @@ fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
         batches::tests(),
         blocking::tests(),
+        cached_files::tests(),
         cancel_safety::tests(),
         clearing::tests(),
         #[cfg(feature = "futures-io")]
@@ -66,6 +69,7 @@ fn main() {
         reading::tests(),
         scheduling::tests(),
         sharing::tests(),
+        slow_disk::tests(),
         sources::tests(),
         spawning::tests(),
         streams::tests(),

@@ -192,6 +192,12 @@ impl<P: Payload> Engine<P> {
         Rc::ptr_eq(&fd.0.releases, &self.0.borrow().operations.releases)
     }
 
+    /// Whether a call on a file might overtake a change that was abandoned.
+    #[inline]
+    pub(crate) fn has_abandoned_changes(&self) -> bool {
+        !self.0.borrow().operations.abandoned_changes.is_empty()
+    }
+
     /// `None` unless operations go to the ring. Then, whether any are queued or have turns to come.
     #[inline]
     pub(crate) fn ring_has_company(&self) -> Option<bool> {

@@ -9,7 +9,6 @@ use crate::engine::state::Core;
 use crate::error::Result;
 use crate::op::plan::{OpQueue, Outcome, Progress};
 use crate::resource::descriptor::Kind;
-use crate::sys::SysResult;
 use crate::sys::ring::Cqe;
 use crate::table::{Record, Stage};
 
@@ -59,12 +58,6 @@ impl<P: Payload> Core<P> {
         self.poller
             .completion_after(2 * PREFETCH_DISTANCE)
             .inspect(|&later| self.table.prefetch(later));
-    }
-
-    #[inline(never)]
-    fn call_returned(&mut self, index: u32, result: SysResult<usize>) {
-        self.table.request_mut(index).end_io();
-        self.go_on(index, result.into());
     }
 
     fn gather_polled(&mut self) -> Result<()> {

@@ -100,6 +100,11 @@ impl AbandonedChanges {
         self.changes.insert(index, Change { subjects, number, patience_ends, waiters: Vec::new() });
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_subject.is_empty()
+    }
+
     /// Gives the operations that were waiting for the one at `index`.
     pub(super) fn end(&mut self, index: u32) -> Vec<Token> {
         let Some(change) = self.changes.remove(&index) else { return Vec::new() };
@@ -111,7 +116,7 @@ impl AbandonedChanges {
 
     /// How to wait, if a change must end before this operation's next step.
     pub(super) fn plan_wait(&mut self, token: Token, record: &Record) -> Option<Plan> {
-        if self.by_subject.is_empty() {
+        if self.is_empty() {
             return None;
         }
         let (subjects, now) = (record.subjects(), real_time());

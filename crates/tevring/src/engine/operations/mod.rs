@@ -16,4 +16,5 @@ mod running;
 pub(super) mod state;
 mod stopping;
 mod stranding;
+mod threads;
 mod workers;

@@ -2,14 +2,12 @@
 
 use rustix::io::Errno;
 
-use super::workers::Job;
 use crate::clock::Nanos;
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
 use crate::op::Fallback;
 use crate::op::env::Env;
 use crate::op::op_impl::OpImpl;
-use crate::op::open::SHORTEST_PAUSE;
 use crate::op::plan::{OpQueue, Outcome, Plan, Progress, Wait};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::SysResult;
@@ -24,13 +22,6 @@ use crate::table::{Record, Request, Stage};
 pub(super) const BARRIER: u64 = 1 << 36;
 
 impl Record {
-    /// Whether its descriptor has no number, so that only the ring can use it.
-    fn is_on_a_slot(&self) -> bool {
-        self.target
-            .as_ref()
-            .is_some_and(|fd| fd.0.registrations().slot.get().is_some() && fd.0.raw() < 0)
-    }
-
     /// Whether the ring may give its request, and so its file, to a worker.
     #[inline(always)]
     fn may_lend_file_to_worker(&self) -> bool {
@@ -66,7 +57,7 @@ impl Record {
 
     /// Keeps the operation's descriptors from closing, so that their numbers stay theirs.
     #[inline(always)]
-    fn begin_io(&mut self, stage: Stage) {
+    pub(super) fn begin_io(&mut self, stage: Stage) {
         (self.stage, self.cancel_sent) = (stage, false);
         self.target.iter().for_each(|fd| fd.0.begin_io());
         self.second.iter().for_each(|fd| fd.0.begin_io());
@@ -113,6 +104,7 @@ impl<P: Payload> Core<P> {
             registry: &mut operations.registry,
             key: token,
             bypasses_ring: record.has_identity && record.personality == 0 && op.needs_identity(),
+            requester: record.identity.as_deref(),
             woken: false,
             shots: 0,
         };
@@ -202,24 +194,12 @@ impl<P: Payload> Core<P> {
                     Ok(()) => return,
                     Err(errno) => Some(Err(errno)),
                 },
-                Plan::Thread(call) | Plan::ThreadUntilReader(call) => {
-                    let (record, op) = self.table.request_mut(index).parts();
-                    let pause =
-                        matches!(plan, Plan::ThreadUntilReader(_)).then_some(SHORTEST_PAUSE);
-                    let as_requester = record.has_identity && op.needs_identity();
-                    let identity = record.identity.clone().filter(|_| as_requester);
-                    if !as_requester || identity.is_some() && !record.is_on_a_slot() {
-                        let must_run = record.facts.unstoppable;
-                        self.operations.workers.stage(Job {
-                            index,
-                            call,
-                            identity,
-                            must_run,
-                            pause,
-                        });
-                        return record.begin_io(Stage::OnThread);
+                Plan::Succeed(count) => Some(Ok(count)),
+                Plan::Thread(_) | Plan::ThreadUntilReader(_) | Plan::Function(_) => {
+                    match self.send_to_thread(index, plan) {
+                        Ok(()) => return,
+                        Err(errno) => Some(Err(errno)),
                     }
-                    Some(Err(record.identity_failure))
                 }
             };
             plan = match result {
@@ -264,7 +244,7 @@ impl<P: Payload> Core<P> {
     }
 
     #[inline(always)]
-    fn take_result(&mut self, index: u32, outcome: Outcome) -> Plan {
+    pub(super) fn take_result(&mut self, index: u32, outcome: Outcome) -> Plan {
         let (record, op) = self.table.request_mut(index).parts();
         match outcome.result {
             Err(Errno::INTR) if !record.facts.unstoppable => return Plan::Again,

@@ -1,12 +1,16 @@
 //! A context's threads, for calls that may wait for a disk.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use rustix::io::Errno;
 
 use crate::clock::Nanos;
 use crate::op::open::longer_pause;
+use crate::op::plan::Function;
 use crate::sys::SysResult;
 use crate::sys::call::SystemCall;
 use crate::sys::identity::Identity;
@@ -24,10 +28,50 @@ const SETTINGS: Settings = Settings {
 
 type Answer = (u32, SysResult<usize>);
 
-/// A call whose memory the operation at `index` keeps valid until its answer is collected.
+pub(super) enum Work {
+    Call(SystemCall),
+    Function(Function),
+    Sequence(Arc<Sequence>),
+}
+
+/// The calls of several links of a chain, each with the result after which the next follows.
+#[derive(Default)]
+pub(super) struct Sequence {
+    pub(super) calls: Vec<(SystemCall, usize)>,
+    is_stopped: AtomicBool,
+    /// How many have been followed by another.
+    passed: AtomicUsize,
+}
+
+impl Sequence {
+    /// Gives the result of the last call that it makes.
+    ///
+    /// # Safety
+    ///
+    /// As for each call.
+    unsafe fn make(&self) -> SysResult<usize> {
+        let mut result = Ok(0);
+        for (passed, &(call, expected)) in self.calls.iter().enumerate() {
+            self.passed.store(passed, SeqCst);
+            // SAFETY: the caller vouches for it.
+            result = unsafe { call.make() };
+            if result != Ok(expected) || self.is_stopped.load(SeqCst) {
+                break;
+            }
+        }
+        result
+    }
+
+    /// The results that came before the last.
+    pub(super) fn earlier_results(&self) -> impl Iterator<Item = usize> {
+        self.calls[..self.passed.load(SeqCst)].iter().map(|&(_, expected)| expected)
+    }
+}
+
+/// Work whose memory the operation at `index` keeps valid until its answer is collected.
 pub(super) struct Job {
     pub(super) index: u32,
-    pub(super) call: SystemCall,
+    pub(super) work: Work,
     pub(super) identity: Option<Arc<Identity>>,
     /// It holds a descriptor that nothing else will close.
     pub(super) must_run: bool,
@@ -38,7 +82,13 @@ pub(super) struct Job {
 impl Job {
     fn call(&self) -> SysResult<usize> {
         // SAFETY: the operation vouches for its plan, and is left alone until the answer.
-        let call = || unsafe { self.call.make() };
+        let call = || unsafe {
+            match &self.work {
+                Work::Call(call) => call.make(),
+                Work::Function(Function(run, argument)) => run(*argument),
+                Work::Sequence(sequence) => sequence.make(),
+            }
+        };
         self.identity.as_ref().map_or_else(call, |identity| identity.run(call))
     }
 }
@@ -80,6 +130,8 @@ pub(super) struct Workers {
     staged: JobQueue<Job>,
     /// Where each operation's latest job went, by its index.
     places: Vec<Option<Place>>,
+    /// The sequences among those jobs, likewise.
+    pub(super) sequences: BTreeMap<u32, Arc<Sequence>>,
     threads: Option<Threads>,
     /// Newest first.
     answers: Vec<Answer>,
@@ -89,6 +141,9 @@ pub(super) struct Workers {
 
 impl Workers {
     pub(super) fn stage(&mut self, job: Job) {
+        if let Work::Sequence(sequence) = &job.work {
+            self.sequences.insert(job.index, sequence.clone());
+        }
         let index = job.index as usize;
         self.places.resize(self.places.len().max(index + 1), None);
         self.places[index] = Some(Place::Staged(self.staged.push(job)));
@@ -140,13 +195,15 @@ impl Workers {
         self.answers[earlier..].reverse();
     }
 
-    /// Takes back a job that has not begun.
+    /// Takes back a job that has not begun. A sequence that has begun makes no further call.
     pub(super) fn withdraw(&mut self, index: u32) -> bool {
-        match (self.places.get(index as usize), &self.threads) {
+        self.sequences.get(&index).inspect(|sequence| sequence.is_stopped.store(true, SeqCst));
+        let is_withdrawn = match (self.places.get(index as usize), &self.threads) {
             (Some(&Some(Place::Staged(id))), _) => self.staged.remove(id).is_some(),
             (Some(&Some(Place::Dispatched(id))), Some(it)) => it.workers.withdraw(id).is_some(),
             _ => false,
-        }
+        };
+        is_withdrawn.then(|| self.sequences.remove(&index)).is_some()
     }
 
     #[inline(always)]

@@ -1,12 +1,14 @@
 //! An open file, and how to open one.
 
 use std::ffi::{OsStr, OsString};
+use std::future::poll_fn;
 use std::io::{self, SeekFrom};
 use std::path::Path;
 use std::rc::Rc;
 
 use rustix::io::Errno;
 
+use super::at_once;
 use super::reading::Reading;
 use crate::op::internal::{Pause, Seek, Truncate};
 use crate::op::{
@@ -91,6 +93,12 @@ impl File {
     /// Closes the file off the loop's thread, and reports an error that dropping it would not.
     pub async fn close(self) -> io::Result<()> {
         self.reading.withdraw();
+        let is_alone = Rc::strong_count(&self.fd.0) == 1 && self.fd.0.unread.is_empty();
+        if is_alone && at_once::may_use(&self.fd) && self.fd.0.closes_at_once() {
+            drop(self);
+            allowance().await;
+            return Ok(());
+        }
         run(Close::new(&self.fd)).await?
     }
 
@@ -110,9 +118,14 @@ impl File {
 
     /// Appends the rest of the file to `buffer`, and returns how much that was.
     pub async fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
-        const PIECE: usize = 64 << 10;
+        const PIECE: usize = buffers::LARGEST_PIECE;
+        let before = buffer.len();
+        self.reading.withdraw();
+        if at_once::append_rest(&self.fd, buffer).await {
+            return Ok(buffer.len() - before);
+        }
         let alignment = usize::from(buffers::alignment_for(&self.fd));
-        let (before, mut memory) = (buffer.len(), vec![0; alignment - 1 + PIECE]);
+        let mut memory = vec![0; alignment - 1 + PIECE];
         let padding = memory.as_ptr().align_offset(alignment);
         let piece = &mut memory[padding..][..PIECE];
         loop {
@@ -168,9 +181,15 @@ impl File {
 
     /// Reads up to 256 KiB at `offset`, leaving the position alone.
     pub async fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        if buffer.is_empty() {
-            allowance().await;
+        let room = buffer.len().min(buffers::LARGEST_PIECE);
+        poll_fn(|cx| at_once::poll_read_allowance(cx, room)).await;
+        if room == 0 {
             return Ok(0);
+        }
+        if at_once::may_use(&self.fd)
+            && let Some(count) = self.fd.0.read_cached(&mut buffer[..room], Some(offset))
+        {
+            return Ok(count);
         }
         let (read, piece) =
             run(Read::new(&self.fd, buffers::aligned_like(&self.fd, buffer)).at(offset)).await?;
@@ -185,7 +204,11 @@ impl File {
 
     /// Examines the file.
     pub async fn metadata(&self) -> io::Result<Metadata> {
-        run(Statx::of(&self.fd)).await?
+        allowance().await;
+        match at_once::may_use(&self.fd).then(|| Metadata::of_local(&self.fd)).flatten() {
+            Some(metadata) => Ok(metadata),
+            None => run(Statx::of(&self.fd)).await?,
+        }
     }
 
     /// Cuts or extends the file to `size` bytes.
@@ -318,6 +341,9 @@ impl OpenOptions {
     /// Opens the file at `path`.
     pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
         allowance().await;
+        if let Some(file) = at_once::open(path.as_ref(), self.flags()?) {
+            return Ok(File::new(file));
+        }
         let open = Open::new(path, self.flags()?).mode(self.mode.unwrap_or(0o666));
         run(open).await?.map(File::new)
     }

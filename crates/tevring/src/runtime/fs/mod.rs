@@ -1,7 +1,7 @@
 //! Files for tasks, named and behaving like std's, with extended attributes.
 //!
-//! The loop never waits for a disk: each call is an [operation](crate::op), in the ring or on a
-//! worker thread.
+//! The loop never waits for a disk. A task opens, examines and reads a cached local file itself,
+//! and any other call is an [operation](crate::op), in the ring or on a worker thread.
 //!
 //! ```
 //! use tevring::fs;
@@ -15,6 +15,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod at_once;
 mod file;
 mod reading;
 
@@ -26,13 +27,26 @@ pub use crate::op::Metadata;
 pub use file::{File, OpenOptions};
 
 use super::task::run;
+use super::turns::allowance;
+use crate::op::whole_file::{self, WholeFile};
 use crate::op::{GetXattr, ListXattr, Mkdir, RemoveXattr, Rename, SetXattr, Statx, Unlink};
 use crate::resource::buffer::BounceBuffer;
 
 /// Reads a whole file.
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let path = path.as_ref();
+    allowance().await;
+    if let Some(contents) = at_once::read(path, whole_file::LARGEST).await {
+        return Ok(contents);
+    }
+    if let Some(contents) = run(WholeFile::read(path)).await? {
+        return contents;
+    }
     let mut contents = Vec::new();
-    File::open(path).await?.read_to_end(&mut contents).await?;
+    let mut file = File::open(path).await?;
+    file.read_to_end(&mut contents).await?;
+    // As with std, an error in closing it takes nothing from what was read.
+    let _ = file.close().await;
     Ok(contents)
 }
 
@@ -44,19 +58,33 @@ pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
 
 /// Makes `contents` the whole of a file, which is created if need be.
 pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let (path, contents) = (path.as_ref(), contents.as_ref());
+    if contents.len() <= whole_file::LARGEST
+        && let Some(written) = run(WholeFile::write(path, contents)).await?
+    {
+        return written.map(drop);
+    }
     let mut file = File::create(path).await?;
-    file.write_all(contents.as_ref()).await?;
+    file.write_all(contents).await?;
     file.close().await
 }
 
 /// Examines a file, following symbolic links.
 pub async fn metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
-    run(Statx::path(path)).await?
+    allowance().await;
+    match at_once::metadata(path.as_ref(), 0) {
+        Some(metadata) => Ok(metadata),
+        None => run(Statx::path(path)).await?,
+    }
 }
 
 /// Examines a file, or a symbolic link itself.
 pub async fn symlink_metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
-    run(Statx::path(path).no_follow()).await?
+    allowance().await;
+    match at_once::metadata(path.as_ref(), libc::O_NOFOLLOW) {
+        Some(metadata) => Ok(metadata),
+        None => run(Statx::path(path).no_follow()).await?,
+    }
 }
 
 /// Whether `path` leads to something. Any error but its absence is passed on.

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
 
+use super::at_once;
 use crate::callback::Awaited;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
@@ -57,6 +58,13 @@ impl Reading {
     ) -> Poll<io::Result<usize>> {
         if target.is_empty() {
             return poll_allowance(cx, 0).map(|()| Ok(0));
+        }
+        if fd.0.kind() == Kind::File && self.read.borrow().is_none() && at_once::may_read(fd) {
+            let room = target.len().min(buffers::LARGEST_PIECE);
+            ready!(at_once::poll_read_allowance(cx, room));
+            if let Some(count) = fd.0.read_cached(&mut target[..room], None) {
+                return Poll::Ready(Ok(count));
+            }
         }
         let needs_operation = fd.0.kind() == Kind::File
             || fd.0.raw() < 0

@@ -58,6 +58,7 @@ pub const ROWS: &[Row] = rows! {
     SYS_preadv2 SYS_pwritev2, moves_data => Spurious(EINTR), Shortage(ENOMEM), Short(Shortening::Vectors);
     SYS_preadv2 SYS_pwritev2, |call| call.target() == Target::Stream => Spurious(EAGAIN);
     SYS_read, |call| call.target() == Target::Counter => Spurious(EAGAIN);
+    SYS_read SYS_write, |call| call.target() == Target::File => Spurious(EINTR), Shortage(ENOMEM);
     SYS_splice, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOMEM), Short(Shortening::Count(4));
 
     SYS_fsync SYS_fdatasync SYS_fallocate SYS_ftruncate, any => Spurious(EINTR), Shortage(ENOSPC);
@@ -85,6 +86,7 @@ pub const LEFT_ALONE: &[&[(c_long, &str)]] = &[
     calls!(SYS_rt_sigaction SYS_rt_sigprocmask SYS_rt_sigreturn SYS_getpid SYS_gettid),
     calls!(SYS_capget SYS_getgroups SYS_getresuid SYS_getresgid SYS_geteuid SYS_getegid),
     calls!(SYS_setfsuid SYS_setfsgid),
+    &[(451, "cachestat")],
     // The heap, locks and the start of a thread, which are libc's and std's.
     calls!(SYS_brk SYS_mprotect SYS_mremap SYS_futex SYS_sched_yield SYS_getrandom),
     calls!(SYS_rseq SYS_set_robust_list SYS_sigaltstack SYS_sched_getaffinity SYS_prctl),

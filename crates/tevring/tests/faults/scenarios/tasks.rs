@@ -99,6 +99,8 @@ pub fn async_files(setup: &Setup) {
         retry_async(async || file.sync_data().await).await;
         checked(file.close().await);
         assert_eq!(retry_async(async || fs::read(&path).await).await, bytes[..2500]);
+        retry_async(async || fs::write(&path, "anew").await).await;
+        assert_eq!(retry_async(async || fs::read(&path).await).await, b"anew");
         retry_async(async || fs::remove_file(&path).await).await;
     });
 }

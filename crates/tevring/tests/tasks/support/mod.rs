@@ -204,3 +204,9 @@ impl<F: FnMut()> Drop for OnDrop<F> {
         self.0();
     }
 }
+
+/// Takes a file's contents out of the page cache, unless that is all there is of it.
+pub fn evict(file: &std::fs::File) -> std::io::Result<()> {
+    file.sync_data()?;
+    Ok(rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?)
+}

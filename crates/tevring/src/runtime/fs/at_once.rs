@@ -1,0 +1,106 @@
+//! The calls that a task makes itself, since they cannot wait. Each gives `None` if it might, or if
+//! anything goes wrong, and then the operation does the job.
+
+use std::future::poll_fn;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::task::{Context, Poll};
+
+use rustix::fs::{FileType, Statx};
+use rustix::path::Arg;
+
+use crate::callback::current;
+use crate::op::Metadata;
+use crate::op::plan::OpQueue;
+use crate::resource::descriptor::Descriptor;
+use crate::runtime::buffers::LARGEST_PIECE;
+use crate::runtime::turns::{is_clear, poll_allowance};
+use crate::sys::file::cached_status;
+use crate::sys::lookup::{Location, Opened, only_reads};
+
+#[inline]
+pub(super) fn may_use(fd: &Descriptor) -> bool {
+    current::with(|ctx| ctx.may_use_at_once(fd)) == Some(true)
+}
+
+/// A file's bytes count four times. So what passes them on, as hyper does, gets its turn while they
+/// are in the processor's cache, and before so many pile up that `malloc` gives their pages back.
+#[inline]
+pub(super) fn poll_read_allowance(cx: &mut Context<'_>, len: usize) -> Poll<()> {
+    poll_allowance(cx, 4 * len)
+}
+
+/// Whether a read at the file's position would overtake nothing.
+#[inline]
+pub(super) fn may_read(fd: &Descriptor) -> bool {
+    may_use(fd) && is_clear(fd, OpQueue::Output) && fd.0.unread.is_empty()
+}
+
+fn at<T>(path: &Path, work: impl FnOnce(Location<'_>) -> Option<T>) -> Option<T> {
+    current::with(crate::Context::may_use_files_at_once)?.then_some(())?;
+    path.into_with_c_str(|path| Ok(work(Location::new(path)))).ok()?
+}
+
+/// The file's status, if its name is cached and it is local.
+fn look_up(location: Location<'_>, flags: i32) -> Option<Statx> {
+    location.look_up(flags).ok().filter(|found| found.medium.is_local()).map(|found| found.status)
+}
+
+pub(super) fn metadata(path: &Path, flags: i32) -> Option<Metadata> {
+    at(path, |location| look_up(location, flags)).map(Metadata)
+}
+
+fn open_nonblocking(path: &Path, flags: i32) -> Option<Opened> {
+    at(path, |location| {
+        let in_two_steps =
+            || look_up(location, flags).and_then(|_| location.open_after_look_up(flags));
+        location.open_in_one_step(flags, None).or_else(in_two_steps)
+    })
+}
+
+fn adopt(opened: Opened, flags: i32) -> Option<Descriptor> {
+    let file = current::with(|ctx| ctx.descriptor(opened.fd))?;
+    file.0.note_opened(opened.medium, flags);
+    Some(file)
+}
+
+pub(super) fn open(path: &Path, flags: i32) -> Option<Descriptor> {
+    adopt(only_reads(flags).then(|| open_nonblocking(path, flags))??.with_flags(flags)?, flags)
+}
+
+/// A whole file, if it is local and all of it is cached.
+pub(super) async fn read(path: &Path, most: usize) -> Option<Vec<u8>> {
+    let opened = open_nonblocking(path, libc::O_RDONLY)?;
+    let status = cached_status(opened.fd.as_fd()).ok()?;
+    let is_file = FileType::from_raw_mode(status.stx_mode.into()).is_file();
+    let size = usize::try_from(status.stx_size).ok().filter(|&size| is_file && size <= most)?;
+    let (file, mut contents) = (adopt(opened, libc::O_RDONLY)?, Vec::new());
+    contents.try_reserve_exact(size).ok()?;
+    // A local file's size is exact, so no further read need look for the end.
+    while contents.len() < size {
+        let room = (size - contents.len()).min(LARGEST_PIECE);
+        if append_piece(&file, &mut contents, room).await? < room {
+            break;
+        }
+    }
+    Some(contents)
+}
+
+async fn append_piece(fd: &Descriptor, target: &mut Vec<u8>, room: usize) -> Option<usize> {
+    poll_fn(|cx| poll_allowance(cx, room)).await;
+    may_read(fd).then(|| fd.0.append_cached(target, room, None))?
+}
+
+/// Appends what is cached from the file's position on. Returns whether that was the rest of it.
+pub(super) async fn append_rest(fd: &Descriptor, target: &mut Vec<u8>) -> bool {
+    loop {
+        if target.len() == target.capacity() && target.try_reserve(4096).is_err() {
+            return false;
+        }
+        let room = (target.capacity() - target.len()).min(LARGEST_PIECE);
+        match append_piece(fd, target, room).await {
+            Some(count) if count == room => {}
+            count => return count.is_some(),
+        }
+    }
+}
