@@ -11,7 +11,7 @@ use hyper::rt::{self, Executor as _, ReadBuf, Timer as _};
 use hyper::server::conn::http1;
 use hyper::{Response, service::service_fn};
 use tevring::hyper::{Executor, Timer};
-use tevring::time::now;
+use tevring::time::{now, timeout};
 use tevring::{Context, VirtualClock};
 use tevring_testkit::Setup;
 
@@ -28,6 +28,7 @@ tests! {
     tasks: [a_connection_ends_well_when_the_client_has_left, shutting_down_succeeds_after_a_reset],
     on_every_setup: [
         a_sleep_outlasts_its_context,
+        a_sleep_that_is_reset_ends_at_its_new_deadline,
         a_sleep_with_no_context_left_panics,
         the_executor_works_in_a_handler,
     ],
@@ -75,11 +76,12 @@ where
 
 async fn a_silent_client_is_timed_out<T>() -> Outcome
 where
-    T: Transport + rt::Read + rt::Write + Unpin,
+    T: Transport,
+    for<'a> &'a T: rt::Read + rt::Write,
 {
     let ((server, _client), start) = (T::with_std_peer(), now());
     let mut builder = http1::Builder::new();
-    let error = serve(server, builder.timer(Timer::new()).header_read_timeout(ms(2))).await;
+    let error = serve(&server, builder.timer(Timer::new()).header_read_timeout(ms(2))).await;
     assert!(error.unwrap_err().is_timeout() && now() >= start + ms(2));
     Ok(())
 }
@@ -138,6 +140,22 @@ fn a_sleep_outlasts_its_context(setup: &Setup) {
         (&mut sleep).await;
         assert_eq!(now() - start, 3 * HOUR);
         assert!(poll_once(&mut sleep).await.is_some(), "it stays over");
+        Ok(())
+    });
+}
+
+fn a_sleep_that_is_reset_ends_at_its_new_deadline(setup: &Setup) {
+    run(&setup.builder().clock(VirtualClock::new()).build().unwrap(), async {
+        let (timer, mut sleep) = (Timer::new(), Timer::new().sleep(HOUR));
+        for (first, second) in [(2, 5), (5, 2), (3, 3)] {
+            let start = now();
+            for hours in [first, second] {
+                timer.reset(&mut sleep, start + hours * HOUR);
+                assert!(timeout(ms(1), &mut sleep).await.is_err());
+            }
+            (&mut sleep).await;
+            assert_eq!(now() - start, second * HOUR);
+        }
         Ok(())
     });
 }

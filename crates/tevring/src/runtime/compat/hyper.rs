@@ -1,4 +1,4 @@
-//! hyper 1's runtime traits. The [streams](crate::net) can be given to hyper as they are.
+//! hyper 1's runtime traits. The [streams](crate::net) can be given to hyper as they are, or lent.
 //!
 //! ```
 //! use hyper::rt::Timer as _;
@@ -76,7 +76,7 @@ macro_rules! streams {
     )*};
 }
 
-streams!(TcpStream, UnixStream);
+streams!(TcpStream, &TcpStream, UnixStream, &UnixStream);
 
 /// Spawns hyper's futures as [`task::spawn`] does, and so panics where no context is running.
 #[derive(Clone, Copy, Debug, Default)]
@@ -112,11 +112,22 @@ impl Timer {
 
 impl rt::Timer for Timer {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        Sleep::until(duration.into())
+        Box::pin(Sleep::until(duration.into()))
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
-        Sleep::until(deadline.into())
+        Box::pin(Sleep { instant: Some(deadline), ..Sleep::until(deadline.into()) })
+    }
+
+    /// hyper puts off a connection's timeout at each request, so that must cost no new task.
+    fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
+        match sleep.as_mut().downcast_mut_pin::<Sleep>().map(Pin::get_mut) {
+            Some(sleep) if sleep.instant.is_some_and(|earlier| earlier <= deadline) => {
+                (sleep.deadline, sleep.instant) = (deadline.into(), Some(deadline));
+                (sleep.is_put_off, sleep.over) = (sleep.task.0.is_some(), false);
+            }
+            _ => *sleep = self.sleep_until(deadline),
+        }
     }
 
     fn now(&self) -> Instant {
@@ -127,14 +138,18 @@ impl rt::Timer for Timer {
 /// hyper wants a sleep that is `Send`, which a timer is not and a task's handle is.
 struct Sleep {
     deadline: Deadline,
+    /// The deadline, if it was given as an instant.
+    instant: Option<Instant>,
     task: AbortOnDrop<()>,
+    /// The task sleeps until an earlier deadline.
+    is_put_off: bool,
     over: bool,
 }
 
 impl Sleep {
-    fn until(deadline: Deadline) -> Pin<Box<dyn rt::Sleep>> {
+    fn until(deadline: Deadline) -> Self {
         let deadline = current::with(|ctx| deadline.fixed(ctx)).unwrap_or(deadline);
-        Box::pin(Self { deadline, task: AbortOnDrop(None), over: false })
+        Self { deadline, instant: None, task: AbortOnDrop(None), is_put_off: false, over: false }
     }
 }
 
@@ -142,7 +157,7 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { deadline, task, over } = self.get_mut();
+        let Self { deadline, task, is_put_off, over, .. } = self.get_mut();
         while !*over {
             let sleeper = task.0.get_or_insert_with(|| {
                 let sleeper = with_current(|ctx| {
@@ -152,8 +167,8 @@ impl Future for Sleep {
                 sleeper.unwrap_or_else(|error| panic!("{error}"))
             });
             // A task that went with its context is replaced.
-            *over = ready!(Pin::new(sleeper).poll(cx)).is_ok();
-            task.0 = None;
+            *over = ready!(Pin::new(sleeper).poll(cx)).is_ok() && !*is_put_off;
+            (task.0, *is_put_off) = (None, false);
         }
         Poll::Ready(())
     }
