@@ -4,16 +4,22 @@
 //! cargo run --all-features --example http_files -- 127.0.0.1:8080 FOLDER [CERT.pem KEY.pem]
 //! ```
 //!
-//! It prints the address it bound, and serves until SIGINT or SIGTERM.
+//! It prints the address it bound, and serves until SIGINT or SIGTERM. Without TLS, a large file
+//! goes past hyper by `send_file`.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::error::Error;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_lite::{FutureExt, Stream, StreamExt, stream};
@@ -23,6 +29,7 @@ use futures_rustls::rustls::{ServerConfig, crypto::ring};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
+use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use smol_hyper::rt::FuturesIo;
@@ -100,18 +107,20 @@ async fn serve(address: &str, folder: &str, tls: Option<TlsAcceptor>) -> Result<
 async fn greet(client: TcpStream, tls: Option<TlsAcceptor>, root: Descriptor) -> Result<()> {
     client.set_nodelay(true)?;
     let Some(tls) = tls else {
-        return converse(client, &root).await;
+        let link = Rc::new(Link::new(client));
+        return converse(Plain(link.clone()), Some(&link), &root).await;
     };
     let client = time::timeout(HANDSHAKE_TIMEOUT, tls.accept(client)).await??;
-    converse(FuturesIo::new(client), &root).await
+    converse(FuturesIo::new(client), None, &root).await
 }
 
 async fn converse(
-    client: impl hyper::rt::Read + hyper::rt::Write + Unpin,
+    client: impl Read + Write + Unpin,
+    link: Option<&Rc<Link>>,
     root: &Descriptor,
 ) -> Result<()> {
     let service = hyper::service::service_fn(|request| async move {
-        Ok::<_, Infallible>(respond(request, root).await.unwrap_or_else(refusal))
+        Ok::<_, Infallible>(respond(request, link, root).await.unwrap_or_else(refusal))
     });
     // With a timer, hyper hangs up on a client that takes 30 s to send its headers.
     Ok(http1::Builder::new()
@@ -122,6 +131,7 @@ async fn converse(
 
 async fn respond(
     request: Request<Incoming>,
+    link: Option<&Rc<Link>>,
     root: &Descriptor,
 ) -> Result<Response<Body>, StatusCode> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
@@ -130,8 +140,12 @@ async fn respond(
     let path = file_path(request.uri().path());
     let (file, length) = open_beneath(root, &path).await.map_err(status_of)?;
     // For HEAD, hyper drops the body unread.
-    let mut response =
-        Response::new(Either::Right(StreamBody::new(chunks(file, length).boxed_local())));
+    let frames = match link {
+        Some(link) if length > CHUNK => sent_directly(link.clone(), file, length).boxed_local(),
+        // A small file leaves in one segment with its head.
+        _ => chunks(file, length).boxed_local(),
+    };
+    let mut response = Response::new(Either::Right(StreamBody::new(frames)));
     response.headers_mut().insert(CONTENT_LENGTH, length.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type(&path)));
     Ok(response)
@@ -171,6 +185,112 @@ fn chunks(file: File, length: u64) -> impl Stream<Item = io::Result<Frame<Bytes>
         chunk.truncate(count);
         Ok(Some((Frame::data(chunk.into()), (file, left - count as u64))))
     })
+}
+
+/// Like `chunks`, but sends the file itself. hyper counts a body's bytes, so it is given as many
+/// zeroes, which [`Plain`] leaves out.
+fn sent_directly(
+    link: Rc<Link>,
+    file: File,
+    length: u64,
+) -> impl Stream<Item = io::Result<Frame<Bytes>>> {
+    static ZEROES: [u8; CHUNK as usize] = [0; CHUNK as usize];
+    stream::try_unfold((Some((link, file)), length), |(unsent, left)| async move {
+        if let Some((link, file)) = unsent {
+            link.head_is_out().await;
+            if link.stream.send_file(&file, 0..left).await? < left {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            link.to_leave_out.set(left as usize);
+        }
+        let zeroes = Bytes::from_static(&ZEROES[..left.min(CHUNK) as usize]);
+        Ok((left > 0).then(|| (Frame::data(zeroes), (None, left.saturating_sub(CHUNK)))))
+    })
+}
+
+/// A connection without TLS, which hyper shares with the bodies.
+struct Link {
+    stream: TcpStream,
+    is_flushed: Cell<bool>,
+    awaiting_flush: Cell<Option<Waker>>,
+    to_leave_out: Cell<usize>,
+}
+
+impl Link {
+    fn new(stream: TcpStream) -> Self {
+        Self {
+            stream,
+            is_flushed: false.into(),
+            awaiting_flush: None.into(),
+            to_leave_out: 0.into(),
+        }
+    }
+
+    /// hyper has buffered the head when it first polls a body, and flushes if that is pending.
+    async fn head_is_out(&self) {
+        self.is_flushed.set(false);
+        poll_fn(|cx| {
+            if self.is_flushed.get() {
+                return Poll::Ready(());
+            }
+            self.awaiting_flush.set(Some(cx.waker().clone()));
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+/// hyper's end of a [`Link`].
+struct Plain(Rc<Link>);
+
+impl Read for Plain {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut &self.0.stream).poll_read(cx, buffer)
+    }
+}
+
+impl Write for Plain {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Link { stream, to_leave_out, .. } = &*self.0;
+        match to_leave_out.get().min(slices.iter().map(|slice| slice.len()).sum()) {
+            0 => Pin::new(&mut &*stream).poll_write_vectored(cx, slices),
+            count => {
+                to_leave_out.set(to_leave_out.get() - count);
+                Poll::Ready(Ok(count))
+            }
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut &self.0.stream).poll_flush(cx))?;
+        self.0.is_flushed.set(true);
+        self.0.awaiting_flush.take().into_iter().for_each(Waker::wake);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut &self.0.stream).poll_shutdown(cx)
+    }
 }
 
 fn media_type(path: &Path) -> &'static str {

@@ -67,6 +67,12 @@ check_http_files_keeps_connections_alive() {
     done
 }
 
+check_http_files_answers_large_and_small_files_on_one_connection() {
+    serve_site http
+    expect "the checksum" "$(cat "$site"/{large,index.html,large,index.html} | cksum)" \
+        "$(fetch "$url"/{large,,large,} | cksum)"
+}
+
 check_http_files_survives_a_client_that_hangs_up() {
     for scheme in http https; do
         serve_site "$scheme"
