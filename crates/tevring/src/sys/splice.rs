@@ -1,14 +1,18 @@
 //! Moving bytes to a socket by reference to their pages, without waiting.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::ptr;
 
 use rustix::buffer::spare_capacity;
+use rustix::fs::sendfile;
 use rustix::io::{Errno, read, retry_on_intr};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
-use super::SysResult;
 use super::call::without_sigpipe;
 use super::fork::PrivateFd;
+use super::{SysResult, check};
 
 /// Repeats `send`, which is told how much is left, and gives the count and any error that ended it.
 ///
@@ -25,6 +29,42 @@ fn send_all(len: usize, mut send: impl FnMut(usize) -> SysResult<usize>) -> (usi
         Ok(sent)
     });
     (sent, result.err())
+}
+
+/// Sends the start of a range of a local file, as far as that is in memory and a non-blocking
+/// socket has room for it.
+pub(crate) fn send_cached(
+    socket: BorrowedFd<'_>,
+    file: BorrowedFd<'_>,
+    range: Range<u64>,
+) -> (usize, Option<Errno>) {
+    // Whoever neither owns a file nor may write to it is told that every page is in memory.
+    const NOWHERE: u64 = 1 << 62;
+    let len = match cached_len(file, range.clone()) {
+        Ok(len @ 1..) if cached_len(file, NOWHERE..NOWHERE + 1) == Ok(0) => len,
+        _ => return (0, None),
+    };
+    let mut offset = range.start;
+    send_all(len, |left| sendfile(socket, file, Some(&mut offset), left))
+}
+
+/// How much of the start of a range is in memory, up to 512 pages.
+///
+/// `cachestat` would be cheaper, but also counts the pages that the disk has yet to fill.
+fn cached_len(file: BorrowedFd<'_>, range: Range<u64>) -> SysResult<usize> {
+    // SAFETY: this reads a constant of the process's.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let (skipped, mut pages) = (range.start as usize % page, [0_u8; 512]);
+    let len = ((range.end - range.start) as usize + skipped).min(pages.len() * page);
+    let start = range.start - skipped as u64;
+    // SAFETY: a new mapping overlaps nothing and is never touched, and `pages` has a byte for each page.
+    unsafe {
+        let map = mmap(ptr::null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE, file, start)?;
+        let asked = check(libc::mincore(map, len, pages.as_mut_ptr()));
+        munmap(map, len).and(asked)?;
+    }
+    let cached = pages.iter().take_while(|&&state| state & 1 != 0).count();
+    Ok((cached * page).min(len).saturating_sub(skipped))
 }
 
 /// What bytes pass through between two sockets.

@@ -29,6 +29,7 @@ mod outside;
 mod owned_buffers;
 mod reading;
 mod scheduling;
+mod sending_files;
 mod sharing;
 mod slow_disk;
 mod sources;
@@ -68,6 +69,7 @@ fn main() {
         owned_buffers::tests(),
         reading::tests(),
         scheduling::tests(),
+        sending_files::tests(),
         sharing::tests(),
         slow_disk::tests(),
         sources::tests(),

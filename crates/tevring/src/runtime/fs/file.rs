@@ -41,6 +41,10 @@ impl File {
         Self { reading: Reading::default(), is_shared: Rc::strong_count(&fd.0) > 1, fd }
     }
 
+    pub(in crate::runtime) fn descriptor(&self) -> &Descriptor {
+        &self.fd
+    }
+
     /// Opens a file for reading.
     pub async fn open(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::options().read(true).open(path).await

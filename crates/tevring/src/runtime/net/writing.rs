@@ -141,8 +141,9 @@ impl Output {
         Ok(count)
     }
 
+    /// Calls `send` when it would overtake no other, and again after `EAGAIN` once there is room.
     #[inline]
-    fn poll_send(
+    pub(super) fn poll_send(
         &self,
         fd: &Descriptor,
         cx: &mut Context<'_>,

@@ -2,10 +2,12 @@
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{self, Shutdown};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net as unix;
 
 use tevring::Buffer;
+use tevring::fs::File;
 use tevring::io::Connection;
 use tevring::net::{TcpStream, UnixStream};
 use tevring::op::Source;
@@ -29,6 +31,7 @@ pub trait Transport: Connection + Sized + 'static {
     async fn write_all(&self, bytes: &[u8]) -> io::Result<()>;
     async fn read_buffer(&self) -> io::Result<Option<Buffer>>;
     async fn write_all_owned<B: Source>(&self, buffer: B) -> io::Result<B>;
+    async fn send_file(&self, file: &File, range: Range<u64>) -> io::Result<u64>;
     async fn flush(&self) -> io::Result<()>;
     async fn shutdown(&self, how: Shutdown) -> io::Result<()>;
 
@@ -91,6 +94,9 @@ macro_rules! transport {
             }
             async fn write_all_owned<B: Source>(&self, buffer: B) -> io::Result<B> {
                 self.write_all_owned(buffer).await
+            }
+            async fn send_file(&self, file: &File, range: Range<u64>) -> io::Result<u64> {
+                self.send_file(file, range).await
             }
             async fn flush(&self) -> io::Result<()> {
                 self.flush().await
