@@ -60,6 +60,8 @@ pub const ROWS: &[Row] = rows! {
     SYS_read, |call| call.target() == Target::Counter => Spurious(EAGAIN);
     SYS_read SYS_write, |call| call.target() == Target::File => Spurious(EINTR), Shortage(ENOMEM);
     SYS_splice, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOMEM), Short(Shortening::Count(4));
+    SYS_sendfile, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOMEM), Short(Shortening::Count(3));
+    SYS_mincore, any => Shortage(EAGAIN);
 
     SYS_fsync SYS_fdatasync SYS_fallocate SYS_ftruncate, any => Spurious(EINTR), Shortage(ENOSPC);
     SYS_mkdirat SYS_setxattr SYS_fsetxattr, any => Shortage(ENOSPC);

@@ -35,6 +35,7 @@ pub const ALL: &[Scenario] = scenarios![
     files::pipes,
     files::direct_and_registered_files,
     tasks::streams,
+    tasks::relay,
     tasks::datagrams,
     tasks::async_files,
     tasks::blocking_work,

@@ -5,11 +5,11 @@ use std::net::{Shutdown, SocketAddr};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use tevring::net::{Batch, TcpListener, TcpStream, UdpSocket};
+use tevring::net::{Batch, TcpListener, TcpStream, UdpSocket, UnixStream};
 use tevring::{fs, process, task, time};
 use tevring_testkit::Setup;
 
-use super::common::{Scratch, context, pattern, rest_of};
+use super::common::{Scratch, context, pair, pattern, rest_of};
 use crate::user::{block_on, checked, own, retry, retry_async};
 
 pub fn streams(setup: &Setup) {
@@ -39,6 +39,25 @@ pub fn streams(setup: &Setup) {
         retry_async(async || server.shutdown(Shutdown::Write).await).await;
         assert_eq!(rest_of(peer), b"");
     });
+}
+
+/// A file is sent to one stream, and copied from there to another. It all fits in their buffers.
+pub fn relay(setup: &Setup) {
+    let (ctx, scratch) = (context(setup), Scratch::new());
+    let (path, bytes) = (scratch.path("file"), pattern(12, 100_000));
+    own(|| std::fs::write(&path, &bytes).unwrap());
+    let ((near, from), (to, peer)) = (pair(), pair());
+    let is_whole = block_on(&ctx, async {
+        let [near, from, to] = [near, from, to].map(|end| UnixStream::from_std(end).unwrap());
+        let file = retry_async(async || fs::File::open(&path).await).await;
+        let sent = checked(near.send_file(&file, 0..u64::MAX).await);
+        drop(near);
+        let copied = checked(tevring::io::copy(&from, &to).await);
+        retry_async(async || to.shutdown(Shutdown::Write).await).await;
+        sent.zip(copied).inspect(|&counts| assert_eq!(counts, (100_000, 100_000))).is_some()
+    });
+    let got = rest_of(peer);
+    assert!(bytes.starts_with(&got) && (got.len() == bytes.len() || !is_whole));
 }
 
 /// A connect that failed may have got as far as the listener, but must have been closed.
