@@ -68,6 +68,9 @@ async fn call_functions(path: &Path) -> Outcome {
     assert_eq!(file.metadata().await?.len(), 9);
     file.read_to_end(&mut rest).await?;
     assert_eq!(rest, b"0123ab67y");
+    let (near, far) = tevring::net::UnixStream::pair()?;
+    assert_eq!(near.send_file(&file, 5..u64::MAX).await?, 4);
+    assert_eq!((far.read(&mut buffer).await?, &buffer), (4, b"b67y"));
     Ok(file.close().await?)
 }
 
