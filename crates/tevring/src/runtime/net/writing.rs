@@ -42,9 +42,23 @@ fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
 }
 
 #[inline]
-fn send_slices_now(fd: &Descriptor, piece: &[IoSlice<'_>]) -> SysResult<usize> {
+fn send_slices_now(fd: &Descriptor, piece: &[IoSlice<'_>], len: usize) -> SysResult<usize> {
+    /// Up to this, joining the slices costs less than the kernel's fetching a list of them.
+    const LARGEST_JOINED: usize = 8 << 10;
+    thread_local!(static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     if let [only] = piece {
         return send_now(fd, only);
+    }
+    let join = |joined: &RefCell<Vec<u8>>| {
+        let joined = &mut *joined.borrow_mut();
+        joined.clear();
+        piece.iter().for_each(|slice| joined.extend_from_slice(slice));
+        send_now(fd, joined)
+    };
+    if len <= LARGEST_JOINED
+        && let Ok(sent) = JOINED.try_with(join)
+    {
+        return sent;
     }
     fd.0.lend(|fd| sendmsg(fd, piece, &mut SendAncillaryBuffer::default(), AT_ONCE))
         .unwrap_or(Err(Errno::BADF))
@@ -108,7 +122,7 @@ impl Output {
     ) -> Poll<io::Result<usize>> {
         let (piece, len) = piece_of_slices(slices);
         ready!(poll_allowance(cx, len));
-        self.poll_send(fd, cx, &self.room, || send_slices_now(fd, &piece))
+        self.poll_send(fd, cx, &self.room, || send_slices_now(fd, &piece, len))
     }
 
     pub(super) async fn write(&self, fd: &Descriptor, bytes: &[u8]) -> io::Result<usize> {
@@ -122,7 +136,7 @@ impl Output {
         slices: &[IoSlice<'_>],
     ) -> io::Result<usize> {
         let (piece, len) = piece_of_slices(slices);
-        self.write_piece(fd, len, || send_slices_now(fd, &piece)).await
+        self.write_piece(fd, len, || send_slices_now(fd, &piece, len)).await
     }
 
     /// Waits until `send`, which offers `len` bytes, may go and the socket takes some.
