@@ -38,33 +38,39 @@ pub(crate) fn send_cached(
     file: BorrowedFd<'_>,
     range: Range<u64>,
 ) -> (usize, Option<Errno>) {
-    // Whoever neither owns a file nor may write to it is told that every page is in memory.
-    const NOWHERE: u64 = 1 << 62;
-    let len = match cached_len(file, range.clone()) {
-        Ok(len @ 1..) if cached_len(file, NOWHERE..NOWHERE + 1) == Ok(0) => len,
-        _ => return (0, None),
-    };
+    let Ok(len @ 1..) = cached_len(file, range.clone()) else { return (0, None) };
     let mut offset = range.start;
     send_all(len, |left| sendfile(socket, file, Some(&mut offset), left))
 }
 
-/// How much of the start of a range is in memory, up to 512 pages.
-///
-/// `cachestat` would be cheaper, but also counts the pages that the disk has yet to fill.
+/// How much of the start of a range is known to be in memory, up to 512 pages.
 fn cached_len(file: BorrowedFd<'_>, range: Range<u64>) -> SysResult<usize> {
+    const NOWHERE: u64 = 1 << 62;
     // SAFETY: this reads a constant of the process's.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let (skipped, mut pages) = (range.start as usize % page, [0_u8; 512]);
-    let len = ((range.end - range.start) as usize + skipped).min(pages.len() * page);
-    let start = range.start - skipped as u64;
+    let (skipped, len) = (range.start as usize % page, (range.end - range.start) as usize);
+    // Whoever neither owns a file nor may write to it is told that every page is in memory, so we
+    // must see one that is not. The page after the range is often past the end of the file.
+    let asked = ((skipped + len).div_ceil(page) + 1).min(MOST_PAGES);
+    let cached = cached_pages(file, range.start - skipped as u64, asked, page)?;
+    let is_true = cached < asked || cached_pages(file, NOWHERE, 1, page)? == 0;
+    Ok(if is_true { (cached * page).saturating_sub(skipped).min(len) } else { 0 })
+}
+
+const MOST_PAGES: usize = 512;
+
+/// How many of `count` pages in a row `mincore` says are in memory.
+///
+/// `cachestat` would be cheaper, but also counts the pages that the disk has yet to fill.
+fn cached_pages(file: BorrowedFd<'_>, start: u64, count: usize, page: usize) -> SysResult<usize> {
+    let (pages, len) = (&mut [0_u8; MOST_PAGES][..count], count * page);
     // SAFETY: a new mapping overlaps nothing and is never touched, and `pages` has a byte for each page.
     unsafe {
         let map = mmap(ptr::null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE, file, start)?;
         let asked = check(libc::mincore(map, len, pages.as_mut_ptr()));
         munmap(map, len).and(asked)?;
     }
-    let cached = pages.iter().take_while(|&&state| state & 1 != 0).count();
-    Ok((cached * page).min(len).saturating_sub(skipped))
+    Ok(pages.iter().take_while(|&&state| state & 1 != 0).count())
 }
 
 /// What bytes pass through between two sockets.
