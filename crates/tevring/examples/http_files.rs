@@ -32,6 +32,7 @@ use hyper::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
+use rustix::net::sockopt::set_tcp_cork;
 use smol_hyper::rt::FuturesIo;
 use tevring::fs::File;
 use tevring::net::{TcpListener, TcpStream};
@@ -197,10 +198,13 @@ fn sent_directly(
     static ZEROES: [u8; CHUNK as usize] = [0; CHUNK as usize];
     stream::try_unfold((Some((link, file)), length), |(unsent, left)| async move {
         if let Some((link, file)) = unsent {
+            // The cork makes the head share a segment with the start of the file.
+            link.stream.with_fd(|socket| set_tcp_cork(socket, true))??;
             link.head_is_out().await;
             if link.stream.send_file(&file, 0..left).await? < left {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
+            link.stream.with_fd(|socket| set_tcp_cork(socket, false))??;
             link.to_leave_out.set(left as usize);
         }
         let zeroes = Bytes::from_static(&ZEROES[..left.min(CHUNK) as usize]);
