@@ -66,6 +66,7 @@ features! {
     DirectDescriptors, "direct_descriptors", "6.15", "files that exist only in the file table";
     RwfNosignal, "rwf_nosignal", "6.18", "the ring writes to pipes without SIGPIPE";
     EpollPwait2, "epoll_pwait2", "5.11", "epoll takes sub-millisecond timeouts";
+    RecvLimit, "recv_limit", "6.19", "a multishot receive stops after so many bytes";
     UdpSegment, "udp_segment", "4.18", "a run of datagrams is sent as one (GSO)";
 }
 

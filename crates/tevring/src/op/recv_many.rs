@@ -109,6 +109,10 @@ impl RecvMany {
         self.quota.held.get() >= self.most_held
     }
 
+    fn bytes_left_in_share(&self) -> u32 {
+        (self.most_held - self.quota.held.get()).saturating_mul(self.pool.0.size as u32)
+    }
+
     fn park_for_pool(&mut self, env: &mut Env<'_>) -> Plan {
         self.starved = true;
         self.shots.stall(Errno::NOBUFS, env);
@@ -165,12 +169,15 @@ unsafe impl OpImpl for RecvMany {
                 && (has_number || !may_miss_end);
             let at_once = self.common.has_shut_datagrams();
             self.may_block = !multishot && !at_once;
+            // Otherwise the kernel may empty the socket before a cancel reaches it.
+            let is_limited = multishot && self.reads_ahead && env.has(Feature::RecvLimit);
             let request = Sqe {
                 flags: Sqe::BUFFER_SELECT,
                 ioprio: u16::from(empty && !at_once) * POLL_FIRST
                     + u16::from(multishot) * MULTISHOT,
                 op_flags: if at_once { libc::MSG_DONTWAIT as u32 } else { 0 },
                 buf_index: group,
+                file_index: if is_limited { self.bytes_left_in_share() } else { 0 },
                 ..Sqe::default()
             };
             return match env.in_ring(&RECV, &self.common, request) {

@@ -5,10 +5,11 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use futures_lite::future::zip;
+use tevring::Feature;
 use tevring::task::with_context;
 use tevring::time::{sleep, timeout};
 
-use crate::support::transport::Transport;
+use crate::support::transport::{Tcp, Transport};
 use crate::support::{Outcome, abandon, assert_same_bytes, ms, numbered, pause};
 
 tests! {
@@ -16,6 +17,7 @@ tests! {
         a_large_read_exact_retried_under_a_timeout_loses_nothing,
         unread_data_does_not_make_the_loop_spin,
     ],
+    tasks: [a_flooded_stream_reads_only_its_share_ahead],
 }
 
 async fn a_large_read_exact_retried_under_a_timeout_loses_nothing<T: Transport>() -> Outcome {
@@ -68,5 +70,21 @@ async fn unread_data_does_not_make_the_loop_spin<T: Transport>() -> Outcome {
         assert_rests().await;
         assert_eq!(&near.take().await?, b"bc");
     }
+    Ok(())
+}
+
+async fn a_flooded_stream_reads_only_its_share_ahead() -> Outcome {
+    let ((near, far), sent) = (Tcp::connected(), numbered(24 << 20));
+    abandon(far.write_all_owned(sent.clone())).await;
+    // This widens the socket's window, so that there is much to take.
+    let mut got = vec![0; 8 << 20];
+    near.read_exact(&mut got).await?;
+    pause(ms(5)).await;
+    let is_loose =
+        with_context(|ctx| ctx.uses(Feature::MultishotRecv) && !ctx.uses(Feature::RecvLimit))
+            .unwrap();
+    let (_, ahead) = near.release().await?;
+    assert_same_bytes(&ahead, &sent[got.len()..][..ahead.len()]);
+    assert!(is_loose || ahead.len() <= 18 * (16 << 10), "{} bytes were read ahead", ahead.len());
     Ok(())
 }

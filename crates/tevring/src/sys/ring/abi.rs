@@ -19,6 +19,7 @@ pub(super) const FEAT_MIN_TIMEOUT: IoringFeatureFlags =
 pub(super) const FEAT_NO_IOWAIT: IoringFeatureFlags = IoringFeatureFlags::from_bits_retain(1 << 17);
 pub(super) const ENTER_NO_IOWAIT: IoringEnterFlags = IoringEnterFlags::from_bits_retain(1 << 7);
 pub(super) const OP_EPOLL_WAIT: u8 = 59;
+pub(super) const OP_NOP128: u8 = 63;
 
 /// A request: `struct io_uring_sqe`.
 #[derive(Clone, Copy, Debug, Default)]

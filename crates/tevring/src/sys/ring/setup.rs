@@ -46,7 +46,7 @@ const STEP_DOWN: [Setup; 6] = [
 ///
 /// A direct descriptor can be used nowhere but in the ring, so it needs everything that worker
 /// threads would otherwise stand in for.
-const BY_OPCODE: [(Feature, u8, &[Feature]); 11] = [
+const BY_OPCODE: [(Feature, u8, &[Feature]); 12] = [
     (Feature::EpollWait, abi::OP_EPOLL_WAIT, &[]),
     (Feature::Personality, IoringOp::Nop as u8, &[]),
     (Feature::SocketOp, IoringOp::Socket as u8, &[]),
@@ -57,6 +57,8 @@ const BY_OPCODE: [(Feature, u8, &[Feature]); 11] = [
     (Feature::RegisteredBuffers, IoringOp::Socket as u8, &[]),
     (Feature::SendZc, IoringOp::SendZc as u8, &[]),
     (Feature::MultishotRecv, IoringOp::SendZc as u8, &[Feature::BufferRing]),
+    // Linux 6.17 has it, but no opcode to show that.
+    (Feature::RecvLimit, abi::OP_NOP128, &[Feature::MultishotRecv]),
     (
         Feature::DirectDescriptors,
         IoringOp::FixedFdInstall as u8,
