@@ -23,6 +23,7 @@ tests! {
         a_copy_leaves_its_target_open,
         dropped_copies_lose_nothing,
         a_copy_that_is_dropped_behind_a_write_leaves_its_bytes_to_be_read,
+        a_copy_ends_only_after_what_a_dropped_one_left,
         a_reader_that_waits_beside_a_copy_outlives_it,
         a_target_that_has_gone_is_an_error_and_no_signal,
         a_copy_needs_no_spare_descriptor,
@@ -136,6 +137,25 @@ async fn a_copy_that_is_dropped_behind_a_write_leaves_its_bytes_to_be_read<T: Tr
     drop(copying);
     assert_eq!(from.rest().await?, b"kept");
     assert_same_bytes(&try_zip(to.shutdown(Shutdown::Write), server.rest()).await?.1, &first);
+    Ok(())
+}
+
+async fn a_copy_ends_only_after_what_a_dropped_one_left<T: Transport>() -> Outcome {
+    let ((client, from), (to, server)) = (T::connected(), Unix::connected());
+    let mut expected = Vec::new();
+    while let Ok(count) = to.with_fd(|fd| send(fd, &[7; 4096], SendFlags::DONTWAIT))? {
+        expected.extend(&[7; 4096][..count]);
+    }
+    expected.extend(b"tail");
+    send_and_end(&client, b"tail").await?;
+    let mut first = Box::pin(copy(&from, &to));
+    for _ in 0..3 {
+        abandon(&mut first).await;
+    }
+    drop(first);
+    let mut second = Box::pin(async move { copy(&from, &to).await });
+    abandon(&mut second).await;
+    assert_same_bytes(&try_zip(second, server.rest()).await?.1, &expected);
     Ok(())
 }
 

@@ -52,7 +52,8 @@ connections!(TcpStream, UnixStream);
 /// It does not shut `to` down, so more can follow. It holds no buffer while it has nothing to send.
 ///
 /// Dropping it loses nothing. A byte that it has taken is either left for the next read of `from`,
-/// or goes on to `to` before any later write, for as long as `to` lives. A flush waits for those.
+/// or goes on to `to` before any later write, for as long as `to` lives. A flush waits for those,
+/// and so does the next copy before it ends.
 ///
 /// ```
 /// use tevring::{io, net::UnixStream};
@@ -137,7 +138,8 @@ impl<'a> Copying<'a> {
         while let Some(buffer) = poll_fn(|cx| self.poll_next(cx)).await? {
             to.output.pass_on(&to.fd, buffer, |bytes| from.input.put_back(bytes)).await?;
         }
-        Ok(self.count)
+        // The last bytes may be on their way from an earlier copy that was dropped.
+        to.output.flush(&to.fd).await.map(|()| self.count)
     }
 
     /// The next bytes that could not be spliced, or `None` at the end.
