@@ -41,7 +41,7 @@ pub fn streams(setup: &Setup) {
     });
 }
 
-/// A file is sent to one stream, and copied from there to another. It all fits in their buffers.
+/// A file is sent to one stream, and copied from there to another. It all fits in the last buffer.
 pub fn relay(setup: &Setup) {
     let (ctx, scratch) = (context(setup), Scratch::new());
     let (path, bytes) = (scratch.path("file"), pattern(12, 100_000));
@@ -50,9 +50,14 @@ pub fn relay(setup: &Setup) {
     let is_whole = block_on(&ctx, async {
         let [near, from, to] = [near, from, to].map(|end| UnixStream::from_std(end).unwrap());
         let file = retry_async(async || fs::File::open(&path).await).await;
-        let sent = checked(near.send_file(&file, 0..u64::MAX).await);
-        drop(near);
-        let copied = checked(tevring::io::copy(&from, &to).await);
+        let send = async move { checked(near.send_file(&file, 0..u64::MAX).await) };
+        let copy = async {
+            let copied = checked(tevring::io::copy(&from, &to).await);
+            // After a failure, the sender must still find room.
+            retry_async(async || from.read_to_end(&mut Vec::new()).await).await;
+            copied
+        };
+        let (sent, copied) = futures_lite::future::zip(send, copy).await;
         retry_async(async || to.shutdown(Shutdown::Write).await).await;
         sent.zip(copied).inspect(|&counts| assert_eq!(counts, (100_000, 100_000))).is_some()
     });
