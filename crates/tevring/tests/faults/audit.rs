@@ -88,6 +88,11 @@ fn make_process_wide_state(scenario: Scenario) {
     }
     let ctx = Context::builder().backend(Backend::Poll).build().unwrap();
     ctx.signal(Signal::CHLD, |_, _| {}).unwrap().cancel();
+    if scenario.name == "relay" {
+        // The list of the library's descriptors never shrinks, and a fault may add one to the pipe's.
+        let contexts = [(); 8].map(|()| Context::builder().backend(Backend::Poll).build().unwrap());
+        drop(contexts.each_ref().map(|ctx| ctx.signal(Signal::CHLD, |_, _| {}).unwrap()));
+    }
     if scenario.name == "streams" {
         ctx.block_on(make_a_spare_buffer()).unwrap();
         // It keeps the memory of finished operations too.
