@@ -306,8 +306,9 @@ impl Inner {
     }
 
     /// Runs `work` on the ordinary descriptor, if there is one.
+    #[inline(always)]
     pub(crate) fn lend<T>(&self, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
-        self.fd.borrow().as_ref().map(|fd| work(fd.as_fd()))
+        Some(work(self.fd.borrow().as_ref()?.as_fd()))
     }
 
     /// Gives a number to a descriptor that has only a slot.

@@ -1,9 +1,11 @@
 //! Receiving and sending datagrams in the caller's memory. None of these calls waits.
 
+use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::OnceLock;
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, socket_with};
 
 use super::SysResult;
 use super::address::Address;
@@ -11,11 +13,14 @@ use super::call::{Header, Span, SystemCall, address, socket_option};
 
 const RECEIVE_FLAGS: usize = libc::MSG_DONTWAIT as usize;
 const SEND_FLAGS: usize = (libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) as usize;
+const CACHE_LINE: usize = 64;
 
 /// Has the kernel cut one message into datagrams of a given size.
 const UDP_SEGMENT: i32 = 103;
-/// The most datagrams, and bytes, that every kernel with `UDP_SEGMENT` takes in one message.
-pub(crate) const MOST_SEGMENTS: usize = 64;
+/// The most datagrams that every kernel with `UDP_SEGMENT` takes in one message, and that we send
+/// in one call.
+pub(crate) const MOST_AT_ONCE: usize = 64;
+/// This leaves room for any headers.
 pub(crate) const MOST_SEGMENTED_BYTES: usize = 64_000;
 
 #[inline(always)]
@@ -29,7 +34,7 @@ pub(crate) fn receive_from(
     let (fd, start) = (socket.as_raw_fd() as usize, address(target.as_mut_ptr()));
     let arguments = [fd, start, target.len(), RECEIVE_FLAGS, name, name_len];
     // SAFETY: the kernel writes no more than the lengths that it is given.
-    unsafe { SystemCall::new(libc::SYS_recvfrom, arguments).make() }
+    unsafe { SystemCall::new(libc::SYS_recvfrom, arguments).make() }.inspect_err(|_| from.len = 0)
 }
 
 /// With no address, it goes to the connected peer.
@@ -43,6 +48,7 @@ pub(crate) fn send_to(socket: BorrowedFd<'_>, bytes: &[u8], to: &Address) -> Sys
 }
 
 /// A `UDP_SEGMENT` control message.
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct SegmentSize {
     len: usize,
@@ -51,33 +57,55 @@ struct SegmentSize {
     size: u16,
 }
 
-/// Sends all of the datagrams or none, with one trip through the network stack. They must have
-/// one size, though the last may be shorter, and the socket must be [able to](can_segment).
-pub(crate) fn send_segments<'a>(
+/// The kernel's `struct mmsghdr`.
+#[derive(Default)]
+#[repr(C)]
+struct Message {
+    header: Header,
+    len: u32,
+}
+
+/// Sends a message for each of `runs`, which say how many datagrams go into it, and returns how many
+/// messages went. A run of several needs a socket that [can segment](can_segment) it.
+#[inline]
+pub(crate) fn send_runs<'a>(
     socket: BorrowedFd<'_>,
-    datagrams: impl Iterator<Item = &'a [u8]>,
-    to: &Address,
+    mut datagrams: impl Iterator<Item = (&'a [u8], &'a Address)>,
+    runs: &[u8],
 ) -> SysResult<usize> {
-    let (mut spans, mut count) = ([Span::default(); MOST_SEGMENTS], 0);
-    for (span, datagram) in spans.iter_mut().zip(datagrams) {
-        (*span, count) = ([address(datagram), datagram.len()], count + 1);
+    let mut spans = [Span::default(); MOST_AT_ONCE];
+    let mut controls = [SegmentSize::default(); MOST_AT_ONCE];
+    let mut messages: [Message; MOST_AT_ONCE] = std::array::from_fn(|_| Message::default());
+    let (messages, mut unused) = (&mut messages[..runs.len()], &mut spans[..]);
+    for ((&run, Message { header, .. }), control) in
+        runs.iter().zip(&mut *messages).zip(&mut controls)
+    {
+        let (spans, mut name);
+        ((spans, unused), name) = (unused.split_at_mut(run.into()), &[][..]);
+        for (span, (bytes, peer)) in spans.iter_mut().zip(&mut datagrams) {
+            (*span, name) = ([address(bytes), bytes.len()], peer.as_sockaddr());
+        }
+        *header = Header { name: address(name), name_len: name.len() as u32, ..Header::of(spans) };
+        if run > 1 {
+            let (len, size) =
+                (offset_of!(SegmentSize, size) + size_of::<u16>(), spans[0][1] as u16);
+            *control = SegmentSize { len, level: libc::SOL_UDP, kind: UDP_SEGMENT, size };
+            (header.control, header.control_len) = (address(control), len);
+        }
     }
-    let control = SegmentSize {
-        len: std::mem::offset_of!(SegmentSize, size) + size_of::<u16>(),
-        level: libc::SOL_UDP,
-        kind: UDP_SEGMENT,
-        size: spans[0][1] as u16,
+    let (fd, start) = (socket.as_raw_fd() as usize, address(messages.as_mut_ptr()));
+    // SAFETY: the kernel writes only to the messages, and all that they point to outlives the call.
+    unsafe { SystemCall::new(libc::SYS_sendmmsg, [fd, start, runs.len(), SEND_FLAGS]).make() }
+}
+
+/// Whether the network may give `socket` an error that its next call reports, once.
+pub(crate) fn hears_of_errors(socket: BorrowedFd<'_>) -> bool {
+    let is_on = |(level, name)| {
+        let mut value = [0; 4];
+        socket_option(socket.as_raw_fd(), level, name, &mut value).is_ok() && value != [0; 4]
     };
-    let header = Header {
-        name: address(to.as_sockaddr()),
-        name_len: to.as_sockaddr().len() as u32,
-        control: address(&control),
-        control_len: control.len,
-        ..Header::of(&spans[..count])
-    };
-    let arguments = [socket.as_raw_fd() as usize, address(&header), SEND_FLAGS];
-    // SAFETY: the kernel only reads, and all that the header points to outlives the call.
-    unsafe { SystemCall::new(libc::SYS_sendmsg, arguments).make() }.map(|_| count)
+    let options = [(libc::SOL_IP, libc::IP_RECVERR), (libc::SOL_IPV6, libc::IPV6_RECVERR)];
+    getpeername(socket).err() != Some(Errno::NOTCONN) || options.into_iter().any(is_on)
 }
 
 /// Whether `socket` knows `UDP_SEGMENT`, and its owner has not set a size of their own.
@@ -96,17 +124,11 @@ pub(crate) fn has_udp_segment() -> bool {
     })
 }
 
-/// The kernel's `struct mmsghdr`.
-#[derive(Default)]
-#[repr(C)]
-struct Message {
-    header: Header,
-    len: u32,
-}
-
 /// Equal places for datagrams and their peers, which one `recvmmsg` can fill.
+#[derive(Default)]
 pub(crate) struct Slots {
     size: usize,
+    stride: usize,
     bytes: Vec<u8>,
     peers: Vec<Address>,
     /// These two point into the others, none of which is ever resized.
@@ -116,15 +138,19 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub(crate) fn new(count: usize, size: usize) -> Self {
+        // With an odd number of cache lines, the slots start all over a page. At a stride of 2 KiB,
+        // the kernel's copies out of them were measured to take nearly three times as long.
+        let stride = size.next_multiple_of(CACHE_LINE) | CACHE_LINE;
         let mut slots = Self {
             size,
-            bytes: vec![0; count.saturating_mul(size)],
+            stride,
+            bytes: vec![0; count * stride],
             peers: vec![Address::default(); count],
             spans: Vec::new(),
             messages: Vec::new(),
         };
         let (bytes, peers) = (address(slots.bytes.as_mut_ptr()), slots.peers.as_mut_ptr());
-        slots.spans.extend((0..count).map(|index| [bytes + index * size, size]));
+        slots.spans.extend((0..count).map(|index| [bytes + index * stride, size]));
         slots.messages.extend((0..count).map(|index| {
             let header = Header {
                 // An address starts with its storage.
@@ -149,13 +175,16 @@ impl Slots {
 
     #[inline]
     pub(crate) fn get(&self, index: usize) -> (&[u8], &Address) {
-        (&self.bytes[index * self.size..][..self.messages[index].len as usize], &self.peers[index])
+        (
+            &self.bytes[index * self.stride..][..self.messages[index].len as usize],
+            &self.peers[index],
+        )
     }
 
     /// Panics unless `bytes` fit.
     #[inline]
     pub(crate) fn set(&mut self, index: usize, bytes: &[u8], peer: Address) {
-        self.bytes[index * self.size..][..self.size][..bytes.len()].copy_from_slice(bytes);
+        self.bytes[index * self.stride..][..self.size][..bytes.len()].copy_from_slice(bytes);
         (self.messages[index].len, self.peers[index]) = (bytes.len() as u32, peer);
     }
 

@@ -9,7 +9,7 @@ use rustix::net::sockopt;
 use tevring::net::{Batch, UdpSocket};
 
 use crate::support::impatience::Impatience;
-use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered};
+use crate::support::{LOOPBACK, Outcome, abandon, assert_same_bytes, ms, numbered, set_option};
 
 tests! {
     tasks: [
@@ -66,18 +66,15 @@ async fn runs_keep_their_boundaries_and_peers() -> Outcome {
 async fn a_run_longer_than_one_call_takes_arrives_whole() -> Outcome {
     let near = UdpSocket::bind(LOOPBACK).await?;
     assert_arrive(&near, &[(8, 0); 140]).await?;
+    assert_arrive(&near, &Vec::from_iter((0..200).map(|number| (8, number / 3 % 2)))).await?;
     assert_arrive(&near, &[(1400, 0); 50]).await
 }
 
-#[allow(unsafe_code)]
 async fn a_run_arrives_where_the_kernel_will_not_segment() -> Outcome {
-    use std::os::fd::AsRawFd;
     const SO_NO_CHECK: i32 = 11;
-    let (near, on) = (net::UdpSocket::bind(LOOPBACK)?, 1_i32);
-    let (fd, value) = (near.as_raw_fd(), (&raw const on).cast());
-    // SAFETY: the value is an int, and outlives the call.
-    assert_eq!(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, SO_NO_CHECK, value, 4) }, 0);
-    let near = UdpSocket::from_std(near)?;
+    let near = UdpSocket::bind(LOOPBACK).await?;
+    near.with_fd(|fd| set_option(fd, libc::SOL_SOCKET, SO_NO_CHECK, 1))?;
+    assert_arrive(&near, &[(600, 1), (600, 0), (600, 0), (700, 1)]).await?;
     for length in [500, 500, 20] {
         assert_arrive(&near, &[(length, 0); 5]).await?;
     }
@@ -120,18 +117,28 @@ async fn a_datagram_that_fails_stays_at_the_front() -> Outcome {
 }
 
 async fn a_refusal_amid_a_batch_comes_once() -> Outcome {
-    let (near, (far, address)) = (UdpSocket::bind(LOOPBACK).await?, plain_socket()?);
-    // A socket that is connected to itself refuses everyone else.
-    far.connect(address)?;
-    near.connect(address).await?;
-    let mut batch = Batch::new(2, 8);
-    assert!(batch.push(b"a", address) && batch.push(b"longer", address));
-    let error = near.send_batch(&mut batch).await.unwrap_err();
-    assert_eq!((error.kind(), batch.len()), (ErrorKind::ConnectionRefused, 1));
-    near.send_batch(&mut batch).await?;
-    let error = near.recv_batch(&mut batch).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
-    assert_eq!(near.with_fd(|fd| sockopt::socket_error(fd))??, Ok(()));
+    for way in 0..3 {
+        let (near, (far, address)) = (UdpSocket::bind(LOOPBACK).await?, plain_socket()?);
+        // A socket that is connected to itself refuses everyone else.
+        far.connect(address)?;
+        let mut batch = Batch::new(2, 8);
+        let refill = |batch: &mut Batch| batch.push(b"a", address) && batch.push(b"more", address);
+        assert!(refill(&mut batch));
+        near.send_batch(&mut batch).await?;
+        // Only now does it ask to hear of errors.
+        match way {
+            0 => near.connect(address).await?,
+            1 => near.with_fd(|fd| rustix::net::connect(fd, &address))??,
+            _ => near.with_fd(|fd| set_option(fd, libc::SOL_IP, libc::IP_RECVERR, 1))?,
+        }
+        assert!(refill(&mut batch));
+        let error = near.send_batch(&mut batch).await.unwrap_err();
+        assert_eq!((error.kind(), batch.len()), (ErrorKind::ConnectionRefused, 1));
+        near.send_batch(&mut batch).await?;
+        let error = near.recv_batch(&mut batch).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
+        assert_eq!(near.with_fd(|fd| sockopt::socket_error(fd))??, Ok(()));
+    }
     Ok(())
 }
 

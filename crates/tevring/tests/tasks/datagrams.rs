@@ -14,7 +14,7 @@ use tevring_testkit::{Setup, in_child};
 
 use crate::support::{
     LOOPBACK, Outcome, abandon, assert_fails_alike, assert_same_bytes, ms, numbered, pause,
-    private_loopback, settle,
+    private_loopback, set_option, settle,
 };
 
 tests! {
@@ -264,13 +264,9 @@ async fn a_shutdown_ends_a_receive() -> Outcome {
     Ok(())
 }
 
-#[allow(unsafe_code)]
 async fn an_unread_error_queue_does_not_spin() -> Outcome {
     let (near, far) = (net::UdpSocket::bind(LOOPBACK)?, net::UdpSocket::bind(LOOPBACK)?);
-    let (fd, on) = (std::os::fd::AsRawFd::as_raw_fd(&near), 1_i32);
-    let value = (&raw const on).cast();
-    // SAFETY: the value is an int, and outlives the call.
-    assert_eq!(unsafe { libc::setsockopt(fd, libc::SOL_IP, libc::IP_RECVERR, value, 4) }, 0);
+    set_option(&near, libc::SOL_IP, libc::IP_RECVERR, 1);
     let near = UdpSocket::from_std(near)?;
     far.connect(far.local_addr()?)?;
     near.send_to(b"refused", far.local_addr()?).await?;

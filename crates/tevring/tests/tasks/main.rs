@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod backlogs;
 mod batches;
 mod blocking;
 mod cached_files;
@@ -44,6 +45,7 @@ mod writing;
 
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        backlogs::tests(),
         batches::tests(),
         blocking::tests(),
         cached_files::tests(),

@@ -50,10 +50,10 @@ pub const ROWS: &[Row] = rows! {
     SYS_io_uring_enter, |call| !submits(call) => Spurious(EINTR);
     SYS_io_uring_register, registers => Shortage(ENOMEM);
 
-    SYS_sendto SYS_sendmsg, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOBUFS);
+    SYS_sendto SYS_sendmsg SYS_sendmmsg, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOBUFS);
     SYS_recvfrom SYS_recvmsg SYS_recvmmsg, any => Spurious(EINTR), Spurious(EAGAIN), Shortage(ENOMEM);
     SYS_sendto SYS_recvfrom, is_on_a_stream => Short(Shortening::Count(2));
-    SYS_recvmmsg, any => Short(Shortening::Count(2));
+    SYS_sendmmsg SYS_recvmmsg, any => Short(Shortening::Count(2));
     SYS_sendmsg SYS_recvmsg, is_on_a_stream => Short(Shortening::Message);
     SYS_preadv2 SYS_pwritev2, moves_data => Spurious(EINTR), Shortage(ENOMEM), Short(Shortening::Vectors);
     SYS_preadv2 SYS_pwritev2, |call| call.target() == Target::Stream => Spurious(EAGAIN);

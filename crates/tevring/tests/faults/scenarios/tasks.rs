@@ -86,7 +86,7 @@ async fn read_all(stream: &TcpStream) -> Vec<u8> {
 }
 
 pub fn datagrams(setup: &Setup) {
-    let (ctx, sent) = (context(setup), [(1, 50), (2, 50), (3, 50), (4, 90), (5, 20)]);
+    let (ctx, sent) = (context(setup), [(1, 50), (2, 50), (3, 50), (4, 90), (5, 20), (6, 9)]);
     let sent = sent.map(|(seed, length)| pattern(seed, length));
     block_on(&ctx, async {
         let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
@@ -97,11 +97,16 @@ pub fn datagrams(setup: &Setup) {
         }
         assert!(sent[..4].iter().all(|bytes| batch.push(bytes, address)));
         retry_async(async || socket.send_batch(&mut batch).await).await;
-        retry_async(async || socket.send_to(&sent[4], address).await).await;
+        for bytes in &sent[4..] {
+            retry_async(async || socket.send_to(bytes, address).await).await;
+        }
 
-        let mut first = [0; 100];
-        let (count, sender) = retry_async(async || socket.recv_from(&mut first).await).await;
-        let mut got = vec![(first[..count].to_vec(), sender)];
+        let (mut buffer, mut got) = ([0; 100], Vec::new());
+        // That is enough for it to receive ahead.
+        for _ in 0..3 {
+            let (count, sender) = retry_async(async || socket.recv_from(&mut buffer).await).await;
+            got.push((buffer[..count].to_vec(), sender));
+        }
         while got.len() < sent.len() {
             retry_async(async || socket.recv_batch(&mut batch).await).await;
             got.extend(batch.iter().map(|(bytes, sender)| (bytes.to_vec(), sender)));

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::rc::Rc;
@@ -139,6 +140,14 @@ pub fn assert_needs_a_task<T>(call: impl FnOnce() -> T) {
     let Err(panic) = catch_unwind(AssertUnwindSafe(call)) else { panic!("it should panic") };
     let message = panic.downcast::<String>().unwrap();
     assert!(message.contains("needs a tevring task"), "{message}");
+}
+
+/// Sets a socket option that rustix has no call for.
+#[allow(unsafe_code)]
+pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) {
+    let (fd, value) = (socket.as_fd().as_raw_fd(), (&raw const value).cast());
+    // SAFETY: the value is an int, and outlives the call.
+    assert_eq!(unsafe { libc::setsockopt(fd, level, name, value, 4) }, 0);
 }
 
 /// Sends `SIGUSR1` to this process.

@@ -1,21 +1,18 @@
 //! Many UDP datagrams in one call.
 
-use std::cell::Cell;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
-use rustix::io::Errno;
-
-use super::calls::in_turn;
+use super::ahead::Ahead;
+use super::socket::Socket;
 use crate::config::Feature;
 use crate::op::Address;
 use crate::op::plan::OpQueue;
-use crate::resource::descriptor::Descriptor;
 use crate::runtime::turns::allowance;
 use crate::runtime::with_current;
 use crate::sys::SysResult;
-use crate::sys::datagrams::{self, MOST_SEGMENTED_BYTES, MOST_SEGMENTS, Slots};
+use crate::sys::datagrams::{MOST_AT_ONCE, Slots};
 
 /// The kernel's limit on the messages of one call.
 const MOST_DATAGRAMS: usize = 1024;
@@ -104,7 +101,7 @@ impl Batch {
     }
 
     #[inline]
-    fn datagrams(&self) -> impl ExactSizeIterator<Item = (&[u8], &Address)> {
+    fn datagrams(&self) -> impl ExactSizeIterator<Item = (&[u8], &Address)> + Clone {
         (0..self.len).map(|position| self.slots.get(self.slot_of(position)))
     }
 
@@ -113,52 +110,44 @@ impl Batch {
         (self.first, self.len) = (self.slot_of(count), self.len - count);
     }
 
-    /// How many datagrams from the front are for one peer and of one size, but for a shorter last.
-    fn run(&self) -> usize {
-        let (first, peer) = self.slots.get(self.first);
-        let most = MOST_SEGMENTED_BYTES.checked_div(first.len()).unwrap_or(1).min(MOST_SEGMENTS);
-        let (mut run, mut is_whole) = (1, true);
-        for (bytes, to) in self.datagrams().take(most).skip(1) {
-            if !(is_whole && to == peer && (1..=first.len()).contains(&bytes.len())) {
-                break;
-            }
-            (run, is_whole) = (run + 1, bytes.len() == first.len());
+    /// Fills the slots, with what was received ahead if there is any.
+    fn fill(&mut self, fd: BorrowedFd<'_>, ahead: &Ahead) -> SysResult<usize> {
+        let (size, count, slots) = (self.slots.size(), self.slots.count(), &mut self.slots);
+        let take =
+            |slot| ahead.pop(|bytes, from| slots.set(slot, &bytes[..bytes.len().min(size)], *from));
+        match (0..count).map_while(take).count() {
+            0 => slots.receive(fd),
+            taken => Ok(taken),
         }
-        run
     }
 
-    pub(super) async fn receive(&mut self, socket: &Descriptor) -> io::Result<usize> {
+    pub(super) async fn receive(&mut self, socket: &Socket) -> io::Result<usize> {
         self.clear();
         let cost = self.slots.count() * LEAST_COST;
-        let count = in_turn(socket, OpQueue::Input, cost, |fd| self.slots.receive(fd)).await?;
+        let count = socket.in_turn(OpQueue::Input, cost, |fd| self.fill(fd, &socket.ahead)).await?;
         // As for `recv_from`, on a socket that is shut down or of another family.
-        if count == 0 || self.slots.get(0).1.as_inet().is_none() {
+        if count == 0 || (0..count).any(|slot| self.slots.get(slot).1.as_inet().is_none()) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         self.len = count;
         Ok(count)
     }
 
-    pub(super) async fn send(
-        &mut self,
-        socket: &Descriptor,
-        limit: &SegmentLimit,
-    ) -> io::Result<()> {
+    pub(super) async fn send(&mut self, socket: &Socket) -> io::Result<()> {
         if self.is_empty() {
             allowance().await;
         }
         while !self.is_empty() {
-            let is_allowed = with_current(|ctx| ctx.allows(Feature::UdpSegment))?;
-            let mut sender = Sender { limit, can_segment: (!is_allowed).then_some(false) };
-            let count = self.len.min(MOST_SEGMENTS);
+            let may_segment = with_current(|ctx| ctx.allows(Feature::UdpSegment))?;
+            let count = self.len.min(MOST_AT_ONCE);
             let (cost, left) = (count * self.slots.size().max(LEAST_COST), self.len - count);
             let send = |fd: BorrowedFd<'_>| {
                 while self.len > left {
-                    self.remove(sender.send_front(fd, self)?);
+                    self.remove(socket.runs.send(fd, self.datagrams(), may_segment)?);
                 }
                 Ok(count)
             };
-            in_turn(socket, OpQueue::Output, cost, send).await?;
+            socket.in_turn(OpQueue::Output, cost, send).await?;
         }
         Ok(())
     }
@@ -171,41 +160,5 @@ fn with_inet<'a>((bytes, peer): (&'a [u8], &Address)) -> (&'a [u8], SocketAddr) 
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch").field("len", &self.len).finish_non_exhaustive()
-    }
-}
-
-/// The least size of datagram that a socket has sent alone but not as a segment, if any.
-pub(super) type SegmentLimit = Cell<Option<u16>>;
-
-/// Sends with one call for each run. `sendmmsg` would discard an error that comes only once,
-/// unless the first message met it.
-struct Sender<'a> {
-    limit: &'a SegmentLimit,
-    /// The socket is asked when there is a first run.
-    can_segment: Option<bool>,
-}
-
-impl Sender<'_> {
-    /// Returns how many datagrams went.
-    #[inline]
-    fn send_front(&mut self, fd: BorrowedFd<'_>, batch: &Batch) -> SysResult<usize> {
-        let ((first, peer), run) = (batch.slots.get(batch.first), batch.run());
-        let alone = || datagrams::send_to(fd, first, peer).map(|_| 1);
-        if run == 1 || !self.may_segment(fd, first.len()) {
-            return alone();
-        }
-        match datagrams::send_segments(fd, batch.datagrams().take(run).map(|it| it.0), peer) {
-            // A segment must fit the route unfragmented, and needs checksums that may be lacking.
-            Err(Errno::INVAL | Errno::IO | Errno::MSGSIZE) => {
-                alone().inspect(|_| self.limit.set(Some(first.len() as u16)))
-            }
-            result => result,
-        }
-    }
-
-    fn may_segment(&mut self, fd: BorrowedFd<'_>, size: usize) -> bool {
-        let ask = || datagrams::can_segment(fd.as_raw_fd());
-        self.limit.get().is_none_or(|limit| size < limit.into())
-            && *self.can_segment.get_or_insert_with(ask)
     }
 }

@@ -1,60 +1,65 @@
 //! UDP and Unix datagram sockets.
 
+mod ahead;
 mod batch;
-mod calls;
+mod runs;
+mod socket;
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net;
 use std::path::Path;
 
+use ahead::Ahead;
 pub use batch::Batch;
-use batch::SegmentLimit;
-use calls::{receive, send};
+use socket::Socket;
 
 use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
 use crate::op::{Address, Connect};
-use crate::resource::descriptor::Descriptor;
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
 use crate::sys::address::as_std_socket;
 
 macro_rules! datagram_methods {
-    ($socket:ident, $std:ty $(, $more:expr)?) => {
-        socket_methods!($socket, |this| &this.0);
+    ($socket:ident, $std:ty, $ahead:expr) => {
+        socket_methods!($socket, |this| this.0.exposed());
 
         impl $socket {
             /// Takes over a socket of std's, blocking or not.
             pub fn from_std(socket: $std) -> io::Result<Self> {
-                super::adopt(socket).map(|fd| Self(fd, Unbinding $(, $more)?))
+                super::adopt(socket).map(|fd| Self(Socket::new(fd, $ahead), Unbinding))
             }
 
-            /// Gives the socket back to std, with any datagrams that had been received ahead and
-            /// their senders. At present there are none: unread datagrams stay in the socket.
+            /// Gives the socket back to std. It comes with any datagrams that had been received
+            /// ahead, in order, and their senders.
             pub fn into_std(self) -> io::Result<($std, Vec<(Vec<u8>, Address)>)> {
                 drop(self.1);
+                let next = || self.0.ahead.pop(|bytes, from| (bytes.to_vec(), *from));
+                let ahead = std::iter::from_fn(next).collect();
                 // An error that a dropped send had taken must not keep the socket from std.
-                self.0.0.unread.clear();
-                Ok((super::release(self.0)?, Vec::new()))
+                self.0.fd.0.unread.clear();
+                Ok((super::release(self.0.fd)?, ahead))
             }
 
             /// Sends a datagram to the connected peer.
             pub async fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-                send(&self.0, bytes, Address::default()).await
+                self.0.send(bytes, Address::default()).await
             }
 
             /// Receives a datagram. What does not fit in `buffer` is discarded.
             pub async fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-                receive(&self.0, buffer).await.map(|(count, _)| count)
+                self.0.receive(buffer).await.map(|(count, _)| count)
             }
         }
     };
 }
 
 /// A UDP socket.
-pub struct UdpSocket(Descriptor, Unbinding, SegmentLimit);
+///
+/// While datagrams come faster than they are read, it receives up to 32 of them at a time.
+pub struct UdpSocket(Socket, Unbinding);
 
-datagram_methods!(UdpSocket, std::net::UdpSocket, SegmentLimit::default());
+datagram_methods!(UdpSocket, std::net::UdpSocket, Ahead::for_udp());
 
 impl UdpSocket {
     /// Binds to the first of the addresses that works.
@@ -66,17 +71,18 @@ impl UdpSocket {
 
     /// Sets the only peer that it sends to by default, and receives from.
     pub async fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
-        resolve::each(address, async |address| run(Connect::new(&self.0, address)).await?).await
+        self.0.runs.note_connect();
+        resolve::each(address, async |address| run(Connect::new(&self.0.fd, address)).await?).await
     }
 
     /// Sends a datagram to `peer`.
     pub async fn send_to(&self, bytes: &[u8], peer: SocketAddr) -> io::Result<usize> {
-        send(&self.0, bytes, peer.into()).await
+        self.0.send(bytes, peer.into()).await
     }
 
     /// Like [`UdpSocket::recv`], with the sender.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        let (count, from) = receive(&self.0, buffer).await?;
+        let (count, from) = self.0.receive(buffer).await?;
         Ok((count, from.as_inet().ok_or(io::ErrorKind::InvalidInput)?))
     }
 
@@ -123,26 +129,26 @@ impl UdpSocket {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub async fn send_batch(&self, batch: &mut Batch) -> io::Result<()> {
-        batch.send(&self.0, &self.2).await
+        batch.send(&self.0).await
     }
 
     /// This socket's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        local_inet(&self.0)
+        local_inet(&self.0.fd)
     }
 
     /// The connected peer's address.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        peer_inet(&self.0)
+        peer_inet(&self.0.fd)
     }
 }
 
 /// A Unix datagram socket.
 ///
 /// Wherever it takes a path, `"\0name"` is a name in the abstract name space.
-pub struct UnixDatagram(Descriptor, Unbinding);
+pub struct UnixDatagram(Socket, Unbinding);
 
-datagram_methods!(UnixDatagram, net::UnixDatagram);
+datagram_methods!(UnixDatagram, net::UnixDatagram, Ahead::never());
 
 impl UnixDatagram {
     /// Binds to `path`, which must not exist yet.
@@ -164,7 +170,7 @@ impl UnixDatagram {
     /// Sets the peer that it sends to by default.
     pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
         let peer = unix::std_address(path.as_ref())?;
-        super::lend(&self.0, |fd| as_std_socket(fd, |socket| socket.connect_addr(&peer)))
+        super::lend(&self.0.fd, |fd| as_std_socket(fd, |socket| socket.connect_addr(&peer)))
     }
 
     /// Sends a datagram to the socket at `path`.
@@ -173,21 +179,21 @@ impl UnixDatagram {
         if peer.is_err() {
             allowance().await;
         }
-        send(&self.0, bytes, peer?).await
+        self.0.send(bytes, peer?).await
     }
 
     /// Like [`UnixDatagram::recv`], with the sender.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, Address)> {
-        receive(&self.0, buffer).await
+        self.0.receive(buffer).await
     }
 
     /// This socket's address.
     pub fn local_addr(&self) -> io::Result<net::SocketAddr> {
-        unix::local_address(&self.0)
+        unix::local_address(&self.0.fd)
     }
 
     /// The connected peer's address.
     pub fn peer_addr(&self) -> io::Result<net::SocketAddr> {
-        unix::peer_address(&self.0)
+        unix::peer_address(&self.0.fd)
     }
 }

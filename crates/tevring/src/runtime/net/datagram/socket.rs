@@ -1,0 +1,140 @@
+//! A task makes each call itself, and waits only for a turn. So nothing is held while a receive is
+//! pending, and dropping one has nothing to put back.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use rustix::io::Errno;
+
+use super::ahead::Ahead;
+use super::runs::Runs;
+use crate::interest::Interest;
+use crate::op::internal::{Pause, Turn};
+use crate::op::plan::OpQueue;
+use crate::op::{Address, SendMsg};
+use crate::resource::buffer::BounceBuffer;
+use crate::resource::descriptor::Descriptor;
+use crate::runtime::task::run;
+use crate::runtime::turns::{is_clear, poll_allowance};
+use crate::runtime::with_current;
+use crate::sys::poll::is_ready;
+use crate::sys::{SysResult, datagrams};
+
+/// What a receive is charged at most: room for the largest datagram is mostly left unused.
+const USUAL_LARGEST: usize = 16 << 10;
+
+/// What the two kinds of datagram socket share.
+pub(super) struct Socket {
+    pub(super) fd: Descriptor,
+    pub(super) ahead: Ahead,
+    pub(super) runs: Runs,
+}
+
+impl Socket {
+    pub(super) fn new(fd: Descriptor, ahead: Ahead) -> Self {
+        Self { fd, ahead, runs: Runs::default() }
+    }
+
+    /// The descriptor, for a caller that may set options.
+    pub(super) fn exposed(&self) -> &Descriptor {
+        self.runs.ask_again();
+        &self.fd
+    }
+
+    /// Charges the task, and says whether the socket is its context's. If not, an operation fails.
+    #[inline(always)]
+    async fn begin(&self, cost: usize) -> io::Result<bool> {
+        std::future::poll_fn(|cx| poll_allowance(cx, cost)).await;
+        with_current(|ctx| ctx.owns(&self.fd))
+    }
+
+    /// `None` if the call would have to wait. An error that a dropped send had taken comes first,
+    /// unless the call is `at_hand`: it is for a datagram that has been received ahead.
+    ///
+    /// Returns after a system call are mispredicted, so all on the way to one is inlined.
+    #[inline(always)]
+    fn attempt<T>(
+        &self,
+        at_hand: bool,
+        call: &mut impl FnMut(BorrowedFd<'_>) -> SysResult<T>,
+    ) -> Option<io::Result<T>> {
+        if !at_hand && let Some(errno) = self.fd.0.unread.take_error() {
+            return Some(Err(errno.into()));
+        }
+        #[allow(clippy::redundant_closure, reason = "it is there to be inlined")]
+        let result = self.fd.0.lend(
+            #[inline(always)]
+            |fd| call(fd),
+        );
+        match result.unwrap_or(Err(Errno::BADF)) {
+            Err(Errno::AGAIN | Errno::INTR) => None,
+            result => Some(result.map_err(Into::into)),
+        }
+    }
+
+    /// Makes a call that gives a count, as soon as it is first in `queue` and need not wait.
+    #[inline(always)]
+    pub(super) async fn in_turn(
+        &self,
+        queue: OpQueue,
+        cost: usize,
+        mut call: impl FnMut(BorrowedFd<'_>) -> SysResult<usize>,
+    ) -> io::Result<usize> {
+        let (fd, is_input, is_ours) = (&self.fd, queue == OpQueue::Input, self.begin(cost).await?);
+        let (mut has_waited, mut fruitless) = (false, 0_u8);
+        loop {
+            let at_hand = is_input && !self.ahead.is_empty();
+            if is_ours
+                && (has_waited || at_hand || is_clear(fd, queue))
+                && let Some(result) = self.attempt(at_hand, &mut call)
+            {
+                return result;
+            }
+            if std::mem::take(&mut has_waited) {
+                if is_input && fd.0.input_has_ended() {
+                    return Ok(0);
+                }
+                // A socket with something in its error queue polls as ready all the while.
+                fruitless = fruitless.saturating_add(1);
+                let interest = if is_input { Interest::READ } else { Interest::WRITE };
+                if let Some(pause) = Pause::after(fruitless)
+                    && is_ready(fd.0.raw(), interest)
+                {
+                    run(pause).await??;
+                    continue;
+                }
+            }
+            match run(if is_input { Turn::to_read(fd) } else { Turn::to_write(fd) }).await? {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                // Trying even after being passed over lets a future that is seldom polled get on.
+                _ => has_waited = true,
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) async fn receive(&self, target: &mut [u8]) -> io::Result<(usize, Address)> {
+        let mut from = Address::default();
+        let count = self.in_turn(
+            OpQueue::Input,
+            target.len().min(USUAL_LARGEST),
+            // Another task that waits for the socket would not hear of what was received ahead.
+            #[inline(always)]
+            |fd| self.ahead.receive(fd, target, &mut from, is_clear(&self.fd, OpQueue::Input)),
+        );
+        Ok((count.await?, from))
+    }
+
+    #[inline(always)]
+    pub(super) async fn send(&self, bytes: &[u8], peer: Address) -> io::Result<usize> {
+        if self.begin(bytes.len()).await?
+            && is_clear(&self.fd, OpQueue::Output)
+            && let Some(result) =
+                self.attempt(false, &mut |fd| datagrams::send_to(fd, bytes, &peer))
+        {
+            return result;
+        }
+        // A turn would not do: a Unix socket is writable while the socket that it sends to is full.
+        Box::pin(run(SendMsg::new(&self.fd, BounceBuffer::copy_of(bytes)).to(peer))).await?.0
+    }
+}
