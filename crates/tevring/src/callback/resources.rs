@@ -1,10 +1,12 @@
 //! A context's descriptors, file table and buffers.
 
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
 use super::context::Context;
 use crate::config::Backend;
 use crate::error::Result;
+use crate::resource::ReleaseQueue;
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
 use crate::resource::pool::BufferPool;
@@ -146,6 +148,15 @@ impl Context {
     #[inline]
     pub(crate) fn may_use_at_once(&self, fd: &Descriptor) -> bool {
         self.owns(fd) && !fd.is_closed() && !fd.is_direct() && self.may_use_files_at_once()
+    }
+
+    /// What a new descriptor needs, if `fd`, or with `None` a name, may be used at once.
+    pub(crate) fn releases_if_usable_at_once(
+        &self,
+        fd: Option<&Descriptor>,
+    ) -> Option<Rc<ReleaseQueue>> {
+        let may = fd.map_or_else(|| self.may_use_files_at_once(), |fd| self.may_use_at_once(fd));
+        may.then(|| self.engine().releases(self.host()))
     }
 
     /// Counts a call of the running task's that need not wait, and moves `len` bytes. False if the

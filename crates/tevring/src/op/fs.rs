@@ -63,8 +63,9 @@ impl Fsync {
 unsafe impl OpImpl for Fsync {
     op_fields!(FSYNC);
 
+    /// With a kept error, it fails although its call succeeds.
     fn expected_result(&self) -> Option<usize> {
-        Some(0)
+        self.common.fd.as_ref()?.0.unread.is_empty().then_some(0)
     }
 
     fn plan(&mut self, env: &mut Env<'_>) -> Plan {

@@ -6,12 +6,14 @@
 use std::any::Any;
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 
 use rustix::io::Errno;
 
 use super::env::Env;
 use super::facts::{Facts, Fallback};
 use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
+use crate::resource::ReleaseQueue;
 use crate::resource::descriptor::Descriptor;
 
 /// # Safety
@@ -28,6 +30,13 @@ pub unsafe trait OpImpl: Any {
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
         self.common_mut().result = outcome.result;
         Progress::Done
+    }
+
+    /// Ends it on the caller's thread, before it is submitted, if that cannot wait. `may_use` says
+    /// whether a descriptor, or with `None` a name, may be used now, and gives the context's queue.
+    #[inline(always)]
+    fn end_at_once(&mut self, _may_use: MayUse) -> bool {
+        false
     }
 
     fn queue(&self) -> OpQueue {
@@ -98,6 +107,8 @@ pub unsafe trait OpImpl: Any {
         self.common_mut().result = Err(errno);
     }
 }
+
+pub(crate) type MayUse = fn(Option<&Descriptor>) -> Option<Rc<ReleaseQueue>>;
 
 /// The methods of [`OpImpl`] that only name fields.
 macro_rules! op_fields {

@@ -4,9 +4,11 @@
 //! for as long as that takes, which no worker may do; so it is opened without blocking, and the
 //! waiting is ours.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::rc::Rc;
 
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
@@ -16,10 +18,11 @@ use super::Fallback::Pool;
 use super::env::{Destination, Env, made};
 use super::file_type::{How, Lookup, OPEN_RESOLVING, openat2};
 use super::fs::relative_to;
-use super::op_impl::{Name, OpImpl, name_address, op_fields};
+use super::op_impl::{MayUse, Name, OpImpl, name_address, op_fields};
 use super::plan::{Common, Outcome, Plan, Progress, Wait};
 use super::{Facts, Operation, SystemCall};
 use crate::clock::Nanos;
+use crate::resource::ReleaseQueue;
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::file::{has_had_writer, is_own, link_to};
 use crate::sys::lookup::{Location, only_reads};
@@ -36,6 +39,10 @@ pub(crate) const SHORTEST_PAUSE: Nanos = 10_000_000;
 
 pub(crate) fn longer_pause(pause: Nanos) -> Nanos {
     (pause * 3 / 2).clamp(SHORTEST_PAUSE, 100_000_000)
+}
+
+fn location_of<'a>(folder: &Common, path: &'a CStr, resolve: Option<u64>) -> Location<'a> {
+    Location { folder: folder.raw(), path, resolve: resolve.unwrap_or(0) }
 }
 
 /// Opens a file, close-on-exec, as `openat(2)` does.
@@ -145,6 +152,23 @@ impl Open {
             && self.flags & libc::O_ACCMODE == access
     }
 
+    /// Opens it on this thread if that cannot wait, and returns whether it has.
+    fn open_at_once(&mut self, releases: &Rc<ReleaseQueue>) -> bool {
+        // `openat2` refuses a mode that is of no use, and must be left to say so.
+        let is_valid = self.resolve.is_none() || self.mode.unwrap_or(0) == 0;
+        let path = self.path.as_c_str().filter(|_| is_valid && !self.destination.direct);
+        let folder = self.common.fd.as_ref().map(|folder| folder.0.medium());
+        let open =
+            |path| location_of(&self.common, path, self.resolve).open_local(self.flags, folder);
+        let Some(opened) = path.and_then(open).and_then(|it| it.with_flags(self.flags)) else {
+            return false;
+        };
+        let file = Descriptor::new(releases, Some(opened.fd), None, None, None);
+        file.0.note_opened(opened.medium, self.flags);
+        (self.common.result, self.file) = (Ok(0), Some(file));
+        true
+    }
+
     /// Tries a FIFO until it has a reader, without ever creating a file in its place.
     fn plan_for_reader(&mut self, path: usize) -> Plan {
         let flags = self.destination.flags(self.flags | libc::O_NONBLOCK) as i32;
@@ -249,34 +273,19 @@ unsafe impl OpImpl for Open {
             None => {}
         }
         let must_know = self.may_be_special() && (self.may_wait() || self.destination.direct);
-        let Some(name) = self.path.as_c_str().filter(|_| must_know || self.has_own_open()) else {
-            return self.plan_open(env, path);
-        };
-        let location =
-            Location { folder: self.common.raw(), path: name, resolve: self.resolve.unwrap_or(0) };
-        // `openat2` refuses a mode that is of no use, and must be left to say so.
-        let is_valid = self.resolve.is_none() || self.mode.unwrap_or(0) == 0;
-        let is_for_us =
-            only_reads(self.flags) && is_valid && !self.destination.direct && env.may_call_inline();
-        let folder = self.common.fd.as_ref().map(|folder| folder.0.medium());
-        let is_first_try = is_for_us && !self.lookup.has_begun();
-        let mut opened =
-            is_first_try.then(|| location.open_in_one_step(self.flags, folder)).flatten();
-        if opened.is_none() {
-            let how = (self.flags, self.resolve);
-            if let Some(plan) = self.lookup.plan(env, &self.common, location, how, must_know) {
-                return plan;
-            }
-            let is_for_us = is_for_us && self.cannot_wait();
-            opened = is_for_us.then(|| location.open_after_look_up(self.flags)).flatten();
+        let how = (self.flags, self.resolve);
+        if !self.lookup.has_begun() && env.may_call_inline() && self.open_at_once(env.releases) {
+            return Plan::Done;
         }
-        let Some(opened) = opened.and_then(|opened| opened.with_flags(self.flags)) else {
-            return self.plan_open(env, path);
-        };
-        let file = Descriptor::new(env.releases, Some(opened.fd), None, None, None);
-        file.0.note_opened(opened.medium, self.flags);
-        (self.common.result, self.file) = (Ok(0), Some(file));
-        Plan::Done
+        let location = self.path.as_c_str().filter(|_| must_know || self.has_own_open());
+        let location = location.map(|path| location_of(&self.common, path, self.resolve));
+        let lookup =
+            location.and_then(|it| self.lookup.plan(env, &self.common, it, how, must_know));
+        lookup.unwrap_or_else(|| self.plan_open(env, path))
+    }
+
+    fn end_at_once(&mut self, may_use: MayUse) -> bool {
+        may_use(self.common.fd.as_ref()).is_some_and(|releases| self.open_at_once(&releases))
     }
 
     fn on_result(&mut self, outcome: Outcome, env: &mut Env<'_>) -> Progress {

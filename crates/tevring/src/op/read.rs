@@ -136,6 +136,7 @@ macro_rules! reading {
                 if $this.transfer.must_retry(&$this.common, outcome) {
                     return Progress::Again;
                 }
+                let outcome = $this.transfer.with_head(outcome);
                 $this.transfer.note_moved(&$this.common, outcome);
                 // SAFETY: a success is the count that the kernel wrote.
                 unsafe { on_bytes_read(&mut $this.common, $buffers, outcome) }

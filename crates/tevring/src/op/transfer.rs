@@ -55,6 +55,8 @@ pub(super) struct Transfer {
     start: Option<u64>,
     /// The start of a write, if not all of it may go at once.
     piece: Span,
+    /// How much a read at the position took from the cache before its last call.
+    head: usize,
     /// No worker thread could be started, so the ring must do.
     lacks_threads: bool,
     /// How many bytes from `start` the position has been moved past, ahead of a write.
@@ -108,6 +110,9 @@ impl Transfer {
         moved: usize,
     ) -> Plan {
         let Some(fd) = common.fd.as_ref().map(|fd| &fd.0) else { return Plan::Fail(Errno::BADF) };
+        if self.head > 0 {
+            return Plan::Succeed(0);
+        }
         let (kind, writes, has_number) =
             (fd.kind(), direction.queue == OpQueue::Output, fd.raw() >= 0);
         let off = match self.offset.map(|offset| offset.saturating_add(moved as u64)) {
@@ -146,9 +151,7 @@ impl Transfer {
         let flags = if on_worker { Sqe::ASYNC } else { 0 };
         let request = Sqe { off, flags, op_flags, ..Sqe::of(addr, len, 0) };
         let Some(mut request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {
-            // SAFETY: a read's spans are buffers that its operation owns.
-            let read_cached = || unsafe { fd.read_cached_into(spans, self.offset) };
-            if let Some(count) = (!writes).then(read_cached).flatten() {
+            if let Some(count) = (!writes).then(|| self.read_cached(fd, spans)).flatten() {
                 self.attempt = Attempt::Plain;
                 return Plan::Succeed(count);
             }
@@ -177,6 +180,27 @@ impl Transfer {
             }
             None => Plan::Ring(request),
         }
+    }
+
+    /// The last count of a read that has ended without waiting. Either way it may leave a `head`.
+    fn read_cached(&mut self, fd: &Inner, spans: &[Span]) -> Option<usize> {
+        // SAFETY: a read's spans are buffers that its operation owns.
+        let read = |spans: &[Span], offset| unsafe { fd.read_cached_into(spans, offset) };
+        let (&[[start, len]], None) = (spans, self.offset) else {
+            return read(spans, Some(self.offset?));
+        };
+        loop {
+            match read(&[[start + self.head, len - self.head]], None)? {
+                count if count == 0 || count == len - self.head => return Some(count),
+                count => self.head += count,
+            }
+        }
+    }
+
+    /// The outcome of the whole read, given that of its last call.
+    #[inline]
+    pub(super) fn with_head(&self, outcome: Outcome) -> Outcome {
+        if self.head == 0 { outcome } else { Ok(self.head + outcome.result.unwrap_or(0)).into() }
     }
 
     /// The system call: inline if it cannot block, and otherwise on a worker thread.
@@ -211,6 +235,10 @@ impl Transfer {
             Route::Thread(most) if spans.iter().map(|span| span[1]).sum::<usize>() > most => {
                 let [start, len] = spans.iter().copied().find(|span| span[1] > 0).unwrap_or([0; 2]);
                 self.piece = [start, len.min(most)];
+                Plan::Thread(call(fd.raw(), std::slice::from_ref(&self.piece)))
+            }
+            Route::Thread(_) if self.head > 0 => {
+                self.piece = [spans[0][0] + self.head, spans[0][1] - self.head];
                 Plan::Thread(call(fd.raw(), std::slice::from_ref(&self.piece)))
             }
             Route::Thread(_) => Plan::Thread(call(fd.raw(), spans)),

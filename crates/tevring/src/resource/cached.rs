@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use super::descriptor::{Inner, Kind};
@@ -14,7 +13,7 @@ pub(crate) const LARGEST_AT_ONCE: usize = 1 << 20;
 
 impl Inner {
     /// What `read`, or `pread` at `offset`, would give. If that might wait or fail, it gives
-    /// `None` and has taken nothing.
+    /// `None` and has taken nothing. Without an offset, a count may be short before the file's end.
     #[inline]
     pub(crate) fn read_cached(&self, target: &mut [u8], offset: Option<u64>) -> Option<usize> {
         // SAFETY: the span is the slice.
@@ -72,7 +71,8 @@ impl Inner {
             Medium::DiskWithoutNowait | Medium::Fuse | Medium::Other => return None,
         };
         let count = match read(spans, 0, flags) {
-            Ok(count) if count == room || count == 0 => return Some(count),
+            // What a read at the position has taken cannot be put back, since others may share that.
+            Ok(count) if count == room || count == 0 || offset.is_none() => return Some(count),
             Err(Errno::OPNOTSUPP) => {
                 self.medium.set(Some(Medium::DiskWithoutNowait));
                 return self.lend(note_nowait_refused).and(None);
@@ -81,11 +81,6 @@ impl Inner {
         };
         // A short count is the end of the file or of what is cached, and only another read tells.
         let mut byte = 0u8;
-        let beyond = read(&[[address(&raw mut byte), 1]], count, flags);
-        if beyond != Ok(0) && offset.is_none() {
-            let taken = count + beyond.unwrap_or(0);
-            self.lend(|fd| seek(fd, SeekFrom::Current(-(taken as i64))));
-        }
-        (beyond == Ok(0)).then_some(count)
+        (read(&[[address(&raw mut byte), 1]], count, flags) == Ok(0)).then_some(count)
     }
 }

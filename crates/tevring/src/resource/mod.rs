@@ -44,7 +44,7 @@ pub(crate) enum Release {
 
 /// What a context shares with its resources.
 #[derive(Default)]
-pub(crate) struct ReleaseQueue {
+pub struct ReleaseQueue {
     /// Changes when the context is cleared or finds itself in a child, and its ring is gone.
     epoch: Cell<u32>,
     pub(crate) pending: RefCell<Vec<Release>>,

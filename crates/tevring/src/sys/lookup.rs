@@ -90,17 +90,22 @@ impl<'a> Location<'a> {
         Found::new(self.open((libc::O_PATH | flags & libc::O_NOFOLLOW) as u64, 0)?)
     }
 
-    /// Opens a file that has just been looked up and found to be local, with `O_NONBLOCK`, so that
-    /// a lease refuses rather than waits. `flags` must [only read](only_reads).
-    pub(crate) fn open_after_look_up(self, flags: i32) -> Option<Opened> {
-        let found = self.open((flags | libc::O_NONBLOCK) as u64, 0).and_then(Found::new).ok()?;
-        // It may have been replaced meanwhile.
-        found.medium.is_local().then_some(Opened { fd: found.fd, medium: found.medium })
+    /// Opens a local file whose name is cached, if `flags` [only read](only_reads). It is given
+    /// `O_NONBLOCK`, so that a lease refuses rather than waits. `folder` says what the folder is on,
+    /// unless that is the current one.
+    pub(crate) fn open_local(self, flags: i32, folder: Option<Medium>) -> Option<Opened> {
+        only_reads(flags).then_some(())?;
+        self.open_in_one_step(flags, folder).or_else(|| {
+            self.look_up(flags).ok().filter(|found| found.medium.is_local())?;
+            let found =
+                self.open((flags | libc::O_NONBLOCK) as u64, 0).and_then(Found::new).ok()?;
+            // It may have been replaced meanwhile.
+            found.medium.is_local().then_some(Opened { fd: found.fd, medium: found.medium })
+        })
     }
 
-    /// The same with no look-up, for a regular file on the mount where the path starts, if that is
-    /// local. `folder` says what the folder is on, unless that is the current one.
-    pub(crate) fn open_in_one_step(self, flags: i32, folder: Option<Medium>) -> Option<Opened> {
+    /// A regular file on the mount where the path starts needs no look-up, if that mount is local.
+    fn open_in_one_step(self, flags: i32, folder: Option<Medium>) -> Option<Opened> {
         let is_due = OPENS_IN_TWO_STEPS.replace(OPENS_IN_TWO_STEPS.get().saturating_sub(1)) == 0;
         if !is_due || flags & libc::O_DIRECTORY != 0 || !HAS_OPENAT2_REGULAR.load(Relaxed) {
             return None;

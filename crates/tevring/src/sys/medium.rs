@@ -91,7 +91,10 @@ impl Medium {
         let name = line.and_then(|line| line.split_once(" - ")?.1.split([' ', '.']).next());
         Some(match name.unwrap_or_default() {
             "ext2" | "ext3" | "ext4" | "xfs" | "btrfs" | "f2fs" | "bcachefs" | "zfs" | "erofs" => {
-                Self::Disk
+                // These may answer `RWF_NOWAIT` with 0 before the end of the file; see readv(2).
+                let release = rustix::system::uname().release().to_string_lossy().into_owned();
+                let misleads = release.starts_with("5.9.") || release.starts_with("5.10.");
+                if misleads { Self::DiskWithoutNowait } else { Self::Disk }
             }
             "tmpfs" => Self::Memory,
             "fuse" | "fuseblk" | "virtiofs" => Self::Fuse,
@@ -109,7 +112,12 @@ impl Medium {
 /// Spares the other files on the mount of `fd` the same refusal.
 #[cold]
 pub(crate) fn note_nowait_refused(fd: BorrowedFd<'_>) {
-    let _ = cached_status(fd).map(|status| remember(mount_of(&status), Medium::DiskWithoutNowait));
+    // A folder refuses it on any mount.
+    if let Ok(status) = cached_status(fd)
+        && FileType::from_raw_mode(status.stx_mode.into()).is_file()
+    {
+        remember(mount_of(&status), Medium::DiskWithoutNowait);
+    }
 }
 
 /// Whether none of a range of a file in [`Medium::Memory`] is in swap. Linux 6.5 can say.

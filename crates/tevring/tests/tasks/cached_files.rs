@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::io::{Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures_lite::future::poll_once;
 use tempfile::NamedTempFile;
@@ -16,13 +18,20 @@ use crate::support::{Outcome, evict, ms, pause};
 
 tests! {
     tasks: [
+        reading_a_folder_slows_no_file,
+        a_chain_refuses_a_direct_folder_as_its_link_would,
+        a_task_submits_a_cached_open_without_waiting,
         a_cached_file_needs_no_wait_and_no_thread,
         the_end_of_what_is_cached_is_not_the_end_of_the_file,
         a_large_cached_file_starves_no_task,
         a_leased_file_is_opened_once_its_holder_lets_go,
         files_that_claim_to_be_empty_are_read_whole,
     ],
-    on_every_setup: [whole_files_and_chains_take_one_trip, a_chain_on_a_worker_stops_at_a_failure],
+    on_every_setup: [
+        readers_that_share_a_position_get_each_byte_once,
+        whole_files_and_chains_take_one_trip,
+        a_chain_on_a_worker_stops_at_a_failure,
+    ],
 }
 
 const PAGE: usize = 4096;
@@ -83,7 +92,10 @@ async fn the_end_of_what_is_cached_is_not_the_end_of_the_file() -> Outcome {
         let count = file.read_at(&mut buffer, 5).await?;
         assert_eq!(buffer[..count], contents[5..]);
         cache_first_page()?;
-        let count = file.read(&mut buffer).await?;
+        let mut count = 0;
+        while let more @ 1.. = file.read(&mut buffer[count..]).await? {
+            count += more;
+        }
         assert_eq!(buffer[..count], contents);
 
         file.seek(SeekFrom::Start(9)).await?;
@@ -211,4 +223,61 @@ fn a_chain_on_a_worker_stops_at_a_failure(setup: &Setup) {
         (errno(flushed), errno(removed), named.path().exists()),
         (Some(libc::EIO), None, false)
     );
+}
+
+async fn reading_a_folder_slows_no_file() -> Outcome {
+    let named = on_disk(b"contents")?;
+    let (file, mut buffer) = (File::open(named.path()).await?, [0; 8]);
+    assert!(poll_once(file.read_at(&mut buffer, 0)).await.is_some(), "before");
+    assert!(fs::read(env!("CARGO_TARGET_TMPDIR")).await.is_err());
+    let file = File::open(named.path()).await?;
+    assert!(poll_once(file.read_at(&mut buffer, 0)).await.is_some(), "after");
+    Ok(())
+}
+
+async fn a_chain_refuses_a_direct_folder_as_its_link_would() -> Outcome {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let direct = submit(op::Open::new(folder.path(), libc::O_RDONLY).direct()).await?;
+    let alone = submit(op::Mkdir::new("a", 0o700).relative_to(&direct)).await;
+    let (_, linked) =
+        submit(op::Fsync::new(&direct).then(op::Mkdir::new("b", 0o700).relative_to(&direct))).await;
+    assert_eq!(linked.map_err(|e| e.raw_os_error()), alone.map_err(|e| e.raw_os_error()));
+    Ok(())
+}
+
+async fn a_task_submits_a_cached_open_without_waiting() -> Outcome {
+    let named = on_disk(b"contents")?;
+    let (folder, name) = (named.path().parent().unwrap(), named.path().file_name().unwrap());
+    let folder = submit(op::Open::new(folder, libc::O_PATH)).await?;
+    let open = op::Open::new(name, libc::O_RDONLY).relative_to(&folder);
+    let file = poll_once(submit(open.resolve(libc::RESOLVE_BENEATH))).await.expect("at once")?;
+    assert_eq!(submit(op::Read::new(&file, Vec::with_capacity(9))).await.1, b"contents");
+    Ok(())
+}
+
+fn readers_that_share_a_position_get_each_byte_once(setup: &Setup) {
+    let (named, mut expected) = (on_disk(b"").unwrap(), pattern(100_000));
+    let (shared, is_written) = (named.reopen().unwrap(), AtomicBool::new(false));
+    let read = || {
+        setup.context().block_on(async {
+            let mut file = File::from_std(shared.try_clone().unwrap()).unwrap();
+            let (mut got, mut buffer) = (Vec::<u8>::new(), [0; PAGE]);
+            loop {
+                let is_last = is_written.load(SeqCst);
+                match file.read(&mut buffer).await.unwrap() {
+                    0 if is_last => return got,
+                    count => got.extend(&buffer[..count]),
+                }
+            }
+        })
+    };
+    let mut got: Vec<u8> = std::thread::scope(|scope| {
+        let readers = [scope.spawn(read), scope.spawn(read)];
+        expected.iter().for_each(|&byte| named.as_file().write_all(&[byte]).unwrap());
+        is_written.store(true, SeqCst);
+        readers.into_iter().flat_map(|it| it.join().unwrap().unwrap()).collect()
+    });
+    got.sort();
+    expected.sort();
+    assert!(got == expected, "{} bytes of {}", got.len(), expected.len());
 }

@@ -66,6 +66,10 @@ impl<P: Payload> Core<P> {
                 expected_of_first = Some(expected);
                 return operations.count == operations.wanted;
             };
+            let is_direct = link.common().fd.as_ref().is_some_and(|fd| fd.is_direct());
+            if is_direct && link.facts().refuses_direct {
+                return false;
+            }
             // Only the present link's descriptor is kept from closing.
             let fd = link.common().fd.as_ref().map(|fd| Rc::as_ptr(&fd.0));
             let is_on_same = fd == record.target.as_ref().map(|fd| Rc::as_ptr(&fd.0));
@@ -93,8 +97,14 @@ impl<P: Payload> Core<P> {
     pub(super) fn call_returned(&mut self, index: u32, result: SysResult<usize>) {
         self.table.request_mut(index).end_io();
         if let Some(sequence) = self.operations.workers.sequences.remove(&index) {
+            // The links after a flush have run, so an error that was kept meanwhile is the next one's.
+            let file = self.table.request(index).target.clone();
+            let kept = file.as_ref().and_then(|file| file.0.unread.take_error());
             for earlier in sequence.earlier_results() {
                 self.take_result(index, Ok(earlier).into());
+            }
+            if let Some((file, errno)) = file.zip(kept) {
+                file.0.unread.put_back_error(errno);
             }
         }
         self.go_on(index, result.into());

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::task::{Context, Poll};
 
-use rustix::fs::{FileType, Statx};
+use rustix::fs::FileType;
 use rustix::path::Arg;
 
 use crate::callback::current;
@@ -16,7 +16,7 @@ use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers::LARGEST_PIECE;
 use crate::runtime::turns::{is_clear, poll_allowance};
 use crate::sys::file::cached_status;
-use crate::sys::lookup::{Location, Opened, only_reads};
+use crate::sys::lookup::{Location, Opened};
 
 #[inline]
 pub(super) fn may_use(fd: &Descriptor) -> bool {
@@ -41,21 +41,13 @@ fn at<T>(path: &Path, work: impl FnOnce(Location<'_>) -> Option<T>) -> Option<T>
     path.into_with_c_str(|path| Ok(work(Location::new(path)))).ok()?
 }
 
-/// The file's status, if its name is cached and it is local.
-fn look_up(location: Location<'_>, flags: i32) -> Option<Statx> {
-    location.look_up(flags).ok().filter(|found| found.medium.is_local()).map(|found| found.status)
-}
-
 pub(super) fn metadata(path: &Path, flags: i32) -> Option<Metadata> {
-    at(path, |location| look_up(location, flags)).map(Metadata)
+    let found = at(path, |location| location.look_up(flags).ok())?;
+    found.medium.is_local().then_some(Metadata(found.status))
 }
 
 fn open_nonblocking(path: &Path, flags: i32) -> Option<Opened> {
-    at(path, |location| {
-        let in_two_steps =
-            || look_up(location, flags).and_then(|_| location.open_after_look_up(flags));
-        location.open_in_one_step(flags, None).or_else(in_two_steps)
-    })
+    at(path, |location| location.open_local(flags, None))
 }
 
 fn adopt(opened: Opened, flags: i32) -> Option<Descriptor> {
@@ -65,7 +57,7 @@ fn adopt(opened: Opened, flags: i32) -> Option<Descriptor> {
 }
 
 pub(super) fn open(path: &Path, flags: i32) -> Option<Descriptor> {
-    adopt(only_reads(flags).then(|| open_nonblocking(path, flags))??.with_flags(flags)?, flags)
+    adopt(open_nonblocking(path, flags)?.with_flags(flags)?, flags)
 }
 
 /// A whole file, if it is local and all of it is cached.
@@ -79,7 +71,7 @@ pub(super) async fn read(path: &Path, most: usize) -> Option<Vec<u8>> {
     // A local file's size is exact, so no further read need look for the end.
     while contents.len() < size {
         let room = (size - contents.len()).min(LARGEST_PIECE);
-        if append_piece(&file, &mut contents, room).await? < room {
+        if append_piece(&file, &mut contents, room).await? == 0 {
             break;
         }
     }
@@ -99,7 +91,7 @@ pub(super) async fn append_rest(fd: &Descriptor, target: &mut Vec<u8>) -> bool {
         }
         let room = (target.capacity() - target.len()).min(LARGEST_PIECE);
         match append_piece(fd, target, room).await {
-            Some(count) if count == room => {}
+            Some(1..) => {}
             count => return count.is_some(),
         }
     }

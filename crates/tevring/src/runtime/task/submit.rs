@@ -3,8 +3,9 @@
 use std::future::poll_fn;
 use std::io;
 
-use crate::callback::Awaited;
+use crate::callback::{Awaited, current};
 use crate::op::Operation;
+use crate::runtime::turns::allowance;
 use crate::runtime::{context_is_gone, with_current};
 
 /// Runs an [operation](crate::op) on the calling task's context, and gives its output.
@@ -22,7 +23,11 @@ use crate::runtime::{context_is_gone, with_current};
 /// # Panics
 ///
 /// If it is polled outside a task, or after its context has gone.
-pub async fn submit<O: Operation>(operation: O) -> O::Output {
+pub async fn submit<O: Operation>(mut operation: O) -> O::Output {
+    if operation.end_at_once(|fd| current::with(|ctx| ctx.releases_if_usable_at_once(fd))?) {
+        allowance().await;
+        return operation.into_output();
+    }
     run(operation).await.unwrap_or_else(|error| panic!("{error}"))
 }
 

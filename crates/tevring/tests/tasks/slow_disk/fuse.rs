@@ -163,6 +163,10 @@ impl Server {
                 self.contents[offset..][..bytes.len()].copy_from_slice(bytes);
                 record(&[], &[bytes.len() as u32, 0])
             }
+            FSYNC if self.contents == b"fail" => {
+                self.contents.clear();
+                return Err(libc::EIO);
+            }
             RELEASE | FSYNC | FLUSH => Vec::new(),
             _ => return Err(libc::ENOSYS),
         })

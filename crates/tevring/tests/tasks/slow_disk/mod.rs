@@ -15,7 +15,11 @@ use tevring_testkit::Setup;
 use crate::support::{Outcome, ms};
 
 tests! {
-    on_every_setup: [timers_run_while_a_disk_is_slow, timers_run_while_a_disk_with_cached_names_is_slow],
+    on_every_setup: [
+        timers_run_while_a_disk_is_slow,
+        timers_run_while_a_disk_with_cached_names_is_slow,
+        a_kept_flush_error_stops_a_chain,
+    ],
 }
 
 fn timers_run_while_a_disk_is_slow(setup: &Setup) {
@@ -109,4 +113,35 @@ async fn run_operations(path: &Path) -> Outcome {
         submit(op::Close::new(&file)).await?;
     }
     Ok(())
+}
+
+fn a_kept_flush_error_stops_a_chain(setup: &Setup) {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let server = fuse::mount(folder, 0);
+    server.set_nonblocking(true).unwrap();
+    let (ctx, mut ticks) = (setup.context(), server.try_clone().unwrap());
+    let _ticking = ctx.every(ms(1), move |_, _| _ = ticks.write(b"."));
+    let other = tempfile::tempdir_in("/dev/shm").unwrap();
+    let (from, to) = (other.path().join("from"), other.path().join("to"));
+    std::fs::write(&from, "").unwrap();
+    let path = folder.join("file");
+    ctx.block_on(async move {
+        let file = submit(op::Open::new(path, libc::O_RDWR)).await.unwrap();
+        submit(op::Write::new(&file, "fail").at(0)).await.0.unwrap();
+        // The server fails this one flush, whose result nobody takes.
+        let mut dropped = Box::pin(submit(op::Fsync::new(&file)));
+        assert!(futures_lite::future::poll_once(&mut dropped).await.is_none());
+        crate::support::pause(ms(100)).await;
+        drop(dropped);
+        crate::support::pause(ms(10)).await;
+        let (flushed, renamed) =
+            submit(op::Fsync::new(&file).then(op::Rename::new(&from, &to))).await;
+        let got = (
+            flushed.map_err(|e| e.raw_os_error()),
+            renamed.map_err(|e| e.raw_os_error()),
+            to.exists(),
+        );
+        assert_eq!(got, (Err(Some(libc::EIO)), Err(Some(libc::ECANCELED)), false));
+    })
+    .unwrap();
 }
