@@ -18,6 +18,8 @@ use crate::sys::ring::Sqe;
 
 const INLINE_SPANS: usize = 8;
 
+const WHOLE_READS_BEFORE_NOWAIT: u8 = 16;
+
 /// The iovecs of a vectored call. A few need no allocation.
 #[derive(Default)]
 pub(super) struct Spans {
@@ -53,7 +55,7 @@ pub(super) struct Transfer {
     attempt: Attempt,
     /// The file's position before the attempt, if that is to be put right or taken back.
     start: Option<u64>,
-    /// The start of a write, if not all of it may go at once.
+    /// The part that a worker thread is given, or the length of a read in the ring.
     piece: Span,
     /// How much a read at the position took from the cache before its last call.
     head: usize,
@@ -73,6 +75,8 @@ enum Attempt {
     NoWait,
     /// In the ring, which gives `EAGAIN` for ever on some files that have `O_NONBLOCK`.
     FileInRing,
+    /// In the ring with `RWF_NOWAIT`, so that no worker gets the file and it needs no barrier.
+    NoWaitInRing,
     /// Straight to one of the ring's workers, after that.
     FileOnWorker,
     Polled,
@@ -173,6 +177,15 @@ impl Transfer {
         }
         if kind == Kind::File && !on_worker {
             self.attempt = Attempt::FileInRing;
+            // A miss costs a second read, so the file must have earned the try.
+            if let (&[[_, len]], Some(_), false) = (spans, self.offset, writes) {
+                self.piece = [0, len];
+                if fd.whole_reads.get() >= WHOLE_READS_BEFORE_NOWAIT && fd.medium() == Medium::Disk
+                {
+                    (self.attempt, request.op_flags) =
+                        (Attempt::NoWaitInRing, libc::RWF_NOWAIT as u32);
+                }
+            }
         }
         match region.and_then(|region| region.index_in(env.releases)) {
             Some(buf_index) => {
@@ -279,6 +292,15 @@ impl Transfer {
         match (self.attempt, outcome.result, &common.fd) {
             (Attempt::NoWait, Err(Errno::OPNOTSUPP), Some(fd)) => fd.0.refuses_nowait.set(true),
             (Attempt::FileInRing, Err(Errno::AGAIN), _) => self.attempt = Attempt::FileOnWorker,
+            (Attempt::FileInRing, Ok(count), Some(fd)) => {
+                let whole = fd.0.whole_reads.get().saturating_add(1);
+                fd.0.whole_reads.set(if count == self.piece[1] { whole } else { 0 });
+                return false;
+            }
+            (Attempt::NoWaitInRing, result, Some(fd)) if result != Ok(self.piece[1]) => {
+                fd.0.whole_reads.set(0);
+                self.attempt = Attempt::Plain;
+            }
             (Attempt::Plain, Err(Errno::NOMEM), Some(fd))
                 if !self.lacks_threads && fd.0.kind() == Kind::File =>
             {

@@ -111,6 +111,8 @@ pub(crate) struct Inner {
     /// Whether it is writable, and whether it has `O_DIRECT`.
     mode: Cell<Option<(bool, bool)>>,
     pub(crate) refuses_nowait: Cell<bool>,
+    /// How many reads in the ring have been whole, since one that was not or had to wait.
+    pub(crate) whole_reads: Cell<u8>,
     /// The same pipe or terminal, opened anew so that it can be non-blocking for us alone.
     pub(crate) reopened: Cell<Option<Box<PrivateFd>>>,
     pub(crate) unix: Cell<Option<bool>>,
@@ -167,6 +169,7 @@ impl Descriptor {
             flags_before: Cell::new(None),
             mode: Cell::new(None),
             refuses_nowait: Cell::new(false),
+            whole_reads: Cell::new(0),
             reopened: Cell::new(None),
             unix: Cell::new(None),
             own_position: Cell::new(0),

@@ -104,6 +104,17 @@ async fn the_end_of_what_is_cached_is_not_the_end_of_the_file() -> Outcome {
         assert_eq!(file.read_to_end(&mut rest).await?, contents.len() - 9);
         assert_eq!(rest, contents[9..]);
 
+        let fd = with_context(|ctx| named.reopen().map(|file| ctx.descriptor(file))).unwrap()?;
+        for size in [8 * PAGE, 20 * PAGE] {
+            // Whole reads earn the next one a try that must not wait.
+            for _ in 0..20 {
+                submit(op::Read::new(&fd, Vec::with_capacity(8)).at(0)).await.0?;
+            }
+            cache_first_page()?;
+            let (_, read) = submit(op::Read::new(&fd, Vec::with_capacity(size)).at(0)).await;
+            assert_eq!(read, contents[..size.min(contents.len())]);
+        }
+
         let mut plain = named.reopen()?;
         let copy = plain.try_clone()?;
         let fd = with_context(|ctx| ctx.descriptor(copy)).unwrap();

@@ -24,12 +24,14 @@ pub(super) const BARRIER: u64 = 1 << 36;
 impl Record {
     /// Whether the ring may give its request, and so its file, to a worker.
     #[inline(always)]
-    fn may_lend_file_to_worker(&self) -> bool {
+    fn may_lend_file_to_worker(&self, request: &Sqe) -> bool {
         let Some(fd) = &self.target else { return false };
         match self.facts.fallback {
             Fallback::Readiness => false,
             _ if self.facts.refuses_direct || self.facts.unstoppable => false,
-            Fallback::ReadinessOrPool => fd.0.kind() == Kind::File,
+            Fallback::ReadinessOrPool => {
+                fd.0.kind() == Kind::File && request.op_flags != libc::RWF_NOWAIT as u32
+            }
             Fallback::Pool | Fallback::Inline => true,
         }
     }
@@ -270,7 +272,7 @@ impl<P: Payload> Core<P> {
         if record.personality != 0 && op.needs_identity() {
             request.personality = record.personality;
         }
-        let has_barrier = stage == Stage::InRing && record.may_lend_file_to_worker();
+        let has_barrier = stage == Stage::InRing && record.may_lend_file_to_worker(request);
         if has_barrier {
             request.flags |= Sqe::HARD_LINK;
         }
