@@ -48,7 +48,9 @@ unsafe impl OpImpl for Turn {
     op_fields!(TURN);
 
     fn plan(&mut self, _: &mut Env<'_>) -> Plan {
-        self.wait.take().map(Plan::Wait).unwrap_or_else(|| {
+        let at_hand = self.common.fd.as_ref().is_some_and(|fd| fd.0.input_at_hand.get());
+        let wait = self.wait.take().filter(|_| !(at_hand && self.queue == OpQueue::Input));
+        wait.map(Plan::Wait).unwrap_or_else(|| {
             self.common.result = Ok(0);
             Plan::Done
         })

@@ -42,7 +42,7 @@ impl Header {
         self.plan(env, &RECV_MSG, common, libc::SYS_recvmsg, place, libc::MSG_CMSG_CLOEXEC | once)
     }
 
-    fn plan(
+    pub(super) fn plan(
         &self,
         env: &Env<'_>,
         facts: &Facts,

@@ -37,6 +37,7 @@ mod operation;
 pub(crate) mod plan;
 mod read;
 mod recv_many;
+mod recv_msg_many;
 mod splice;
 mod stat;
 mod transfer;
@@ -61,6 +62,7 @@ pub use operation::{Chain, Done, Operation};
 pub(crate) use read::read_now;
 pub use read::{Read, ReadVectored};
 pub use recv_many::RecvMany;
+pub use recv_msg_many::{Datagram, RecvMsgMany};
 pub use splice::Splice;
 pub use stat::{Metadata, Statx};
 pub use write::{Write, WriteVectored};
@@ -84,6 +86,7 @@ pub const SUPPORT: &[Facts] = &[
     net::SEND_ZERO_COPY,
     message::SEND_MSG,
     message::RECV_MSG,
+    recv_msg_many::RECV_MSG_MANY,
     net::SHUTDOWN,
     open::OPEN,
     file_type::OPEN_RESOLVING,

@@ -24,9 +24,9 @@ pub(super) const RECV_MANY: Facts = Facts::new("RecvMany", IoringOp::Recv, "6.0"
     .multishot();
 
 const POLL_FIRST: u16 = 1;
-const MULTISHOT: u16 = 2;
-const HAS_BUFFER: u32 = 1;
-const BUFFER_ID_SHIFT: u32 = 16;
+pub(super) const MULTISHOT: u16 = 2;
+pub(super) const HAS_BUFFER: u32 = 1;
+pub(super) const BUFFER_ID_SHIFT: u32 = 16;
 
 /// Receives from a socket into pool buffers, until the stream ends or it is cancelled.
 ///

@@ -122,6 +122,8 @@ pub(crate) struct Inner {
     pub(crate) seeks: Cell<u32>,
     /// An operation has shut the socket down for reading.
     pub(crate) input_shut: Cell<bool>,
+    /// Its owner holds datagrams that it received ahead, so a turn to read need not wait.
+    pub(crate) input_at_hand: Cell<bool>,
     /// The process in which a ring that can no longer be reached holds the file open, or 0.
     pub(crate) stranded_in: Cell<Generation>,
     pub(crate) unread: Unread,
@@ -175,13 +177,14 @@ impl Descriptor {
             own_position: Cell::new(0),
             seeks: Cell::new(0),
             input_shut: Cell::new(false),
+            input_at_hand: Cell::new(false),
             stranded_in: Cell::new(0),
             unread: Unread::default(),
         }))
     }
 
     /// Has a read or splice that is waiting for the kernel look at what was put back.
-    pub(super) fn restart_reader(&self) {
+    pub(crate) fn restart_reader(&self) {
         if !self.0.is_idle() {
             self.0.releases.pending.borrow_mut().push(Release::Unread(Rc::downgrade(&self.0)));
         }

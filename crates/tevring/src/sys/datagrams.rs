@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, socket_with};
 
-use super::SysResult;
 use super::address::Address;
 use super::call::{Header, Span, SystemCall, address, socket_option};
+use super::{SysResult, check};
 
 const RECEIVE_FLAGS: usize = libc::MSG_DONTWAIT as usize;
 const SEND_FLAGS: usize = (libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) as usize;
@@ -17,6 +17,8 @@ const CACHE_LINE: usize = 64;
 
 /// Has the kernel cut one message into datagrams of a given size.
 const UDP_SEGMENT: i32 = 103;
+/// Lets the kernel join datagrams into one message, and gives their size in a control message.
+const UDP_GRO: i32 = 104;
 /// The most datagrams that every kernel with `UDP_SEGMENT` takes in one message, and that we send
 /// in one call.
 pub(crate) const MOST_AT_ONCE: usize = 64;
@@ -124,8 +126,42 @@ pub(crate) fn has_udp_segment() -> bool {
     })
 }
 
+/// False if the kernel lacks it.
+pub(crate) fn enable_gro(socket: BorrowedFd<'_>) -> SysResult<bool> {
+    let (fd, on) = (socket.as_raw_fd(), 1_i32);
+    // SAFETY: the value is an int, and outlives the call.
+    match check(unsafe { libc::setsockopt(fd, libc::SOL_UDP, UDP_GRO, (&raw const on).cast(), 4) })
+    {
+        Err(Errno::NOPROTOOPT) => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
+/// Whether messages on `socket` may be joined datagrams.
+pub(crate) fn has_gro(socket: BorrowedFd<'_>) -> bool {
+    let mut value = [0; 4];
+    match socket_option(socket.as_raw_fd(), libc::SOL_UDP, UDP_GRO, &mut value) {
+        Ok(_) => value != [0; 4],
+        // Some kernels can set the option but not read it. A wrong yes is harmless.
+        Err(errno) => errno != Errno::OPNOTSUPP,
+    }
+}
+
+/// The size that a `UDP_GRO` message among these gives.
+fn joined_size(mut controls: &[u8]) -> Option<u16> {
+    loop {
+        let (len, rest) = controls.split_first_chunk()?;
+        if let [level, kind, size, ..] = rest.as_chunks().0
+            && [*level, *kind].map(i32::from_ne_bytes) == [libc::SOL_UDP, UDP_GRO]
+        {
+            return Some(i32::from_ne_bytes(*size) as u16);
+        }
+        let len = usize::from_ne_bytes(*len).max(1);
+        controls = controls.get(len.next_multiple_of(size_of::<usize>())..)?;
+    }
+}
+
 /// Equal places for datagrams and their peers, which one `recvmmsg` can fill.
-#[derive(Default)]
 pub(crate) struct Slots {
     size: usize,
     stride: usize,
@@ -186,6 +222,28 @@ impl Slots {
     pub(crate) fn set(&mut self, index: usize, bytes: &[u8], peer: Address) {
         self.bytes[index * self.stride..][..self.size][..bytes.len()].copy_from_slice(bytes);
         (self.messages[index].len, self.peers[index]) = (bytes.len() as u32, peer);
+    }
+
+    /// Like [`Self::receive`], and notes the size of the datagrams that are joined in each slot, or
+    /// 0. There must be no more slots than `sizes`.
+    pub(crate) fn receive_joined<const N: usize>(
+        &mut self,
+        socket: BorrowedFd<'_>,
+        sizes: &mut [u16; N],
+    ) -> SysResult<usize> {
+        // Timestamps and whatever else the socket has been told to give come first.
+        let mut controls = [[0_u8; 320]; N];
+        for (Message { header, .. }, control) in self.messages.iter_mut().zip(&mut controls) {
+            (header.control, header.control_len) = (address(control.as_mut_ptr()), control.len());
+        }
+        let result = self.receive(socket);
+        for (index, Message { header, .. }) in self.messages.iter_mut().enumerate() {
+            if index < result.unwrap_or(0) {
+                sizes[index] = joined_size(&controls[index][..header.control_len]).unwrap_or(0);
+            }
+            (header.control, header.control_len) = (0, 0);
+        }
+        result
     }
 
     /// Fills slots from the first on. An error that follows a datagram stays in the socket.

@@ -13,6 +13,7 @@ mod abandoning;
 mod breaking;
 mod closing;
 mod control;
+mod datagrams;
 mod equivalence;
 mod handlers;
 mod limits;
@@ -30,6 +31,7 @@ fn main() {
         breaking::tests(),
         closing::tests(),
         control::tests(),
+        datagrams::tests(),
         equivalence::tests(),
         handlers::tests(),
         limits::tests(),

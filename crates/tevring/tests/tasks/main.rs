@@ -22,6 +22,7 @@ mod fork;
 mod futures_io;
 #[cfg(feature = "hyper")]
 mod hyper;
+mod joined;
 mod kept_futures;
 mod lifetimes;
 mod listeners;
@@ -63,6 +64,7 @@ fn main() {
         futures_io::tests(),
         #[cfg(feature = "hyper")]
         hyper::tests(),
+        joined::tests(),
         kept_futures::tests(),
         lifetimes::tests(),
         listeners::tests(),

@@ -1,5 +1,5 @@
 //! Receiving ahead. A UDP socket with a backlog borrows slots from its thread, fills them with one
-//! `recvmmsg`, and gives them back with the last datagram.
+//! `recvmmsg`, and gives them back with the last datagram. What GRO has joined is cut up here.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -12,64 +12,97 @@ use crate::sys::datagrams::{self, Slots};
 use crate::sys::fork::Process;
 
 const SLOTS: usize = 32;
-/// Room for any UDP datagram.
+/// Room for any UDP message.
 const SLOT_SIZE: usize = 64 << 10;
-/// For one thread. Further sockets receive one datagram at a time.
+/// For one thread. Further sockets receive one message at a time.
 const MOST_LOANS: usize = 8;
 /// This many receives in a row that found a datagram show a backlog.
 const BACKLOG: u8 = 2;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Slots>> = const { RefCell::new(Vec::new()) };
+    #[allow(clippy::vec_box, reason = "a socket holds only the pointer")]
+    static SPARE: RefCell<Vec<Box<Loan>>> = const { RefCell::new(Vec::new()) };
     static LOANS: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Loan {
     slots: Slots,
+    /// For each slot, the size of the datagrams that are joined in it, or 0.
+    segments: [u16; SLOTS],
     unread: Range<usize>,
+    /// How much of the first unread slot has been read.
+    offset: usize,
     process: Process,
 }
 
 impl Loan {
-    fn new() -> Option<Self> {
+    fn new(count: usize) -> Box<Self> {
+        let (slots, process) = (Slots::new(count, SLOT_SIZE), Process::current());
+        Box::new(Self { slots, segments: [0; SLOTS], unread: 0..0, offset: 0, process })
+    }
+
+    fn borrow() -> Option<Box<Self>> {
         (LOANS.get() < MOST_LOANS).then(|| {
-            let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
-            let slots = spare.unwrap_or_else(|| Slots::new(SLOTS, SLOT_SIZE));
             LOANS.set(LOANS.get() + 1);
-            Self { slots, unread: 0..0, process: Process::current() }
+            let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
+            spare.unwrap_or_else(|| Self::new(SLOTS))
         })
     }
-}
 
-impl Drop for Loan {
-    fn drop(&mut self) {
-        LOANS.set(LOANS.get() - 1);
-        _ = SPARE.try_with(|spare| spare.borrow_mut().push(std::mem::take(&mut self.slots)));
+    #[inline]
+    fn give_back(loan: Option<Box<Self>>) {
+        if let Some(loan) = loan.filter(|loan| loan.slots.count() == SLOTS) {
+            LOANS.set(LOANS.get() - 1);
+            _ = SPARE.try_with(|spare| spare.borrow_mut().push(loan));
+        }
+    }
+
+    #[inline]
+    fn next(&mut self) -> (&[u8], &Address) {
+        let (message, from) = self.slots.get(self.unread.start);
+        let (rest, size) = (&message[self.offset..], self.segments[self.unread.start].into());
+        if (1..rest.len()).contains(&size) {
+            self.offset += size;
+            return (&rest[..size], from);
+        }
+        (self.unread.start, self.offset) = (self.unread.start + 1, 0);
+        (rest, from)
     }
 }
 
 pub(super) struct Ahead {
+    /// No slot is sure to hold a datagram of another kind.
+    is_udp: bool,
     /// It has at least one unread datagram.
-    loan: RefCell<Option<Loan>>,
-    /// How many receives in a row have found a datagram. `None` if it never receives ahead.
-    streak: Option<Cell<u8>>,
+    loan: RefCell<Option<Box<Loan>>>,
+    /// How many receives in a row have found a datagram.
+    streak: Cell<u8>,
+    has_gro: Cell<Option<bool>>,
 }
 
 impl Ahead {
-    pub(super) fn for_udp() -> Self {
-        Self { streak: Some(Cell::new(0)), ..Self::never() }
+    pub(super) fn new(is_udp: bool) -> Self {
+        Self { is_udp, loan: RefCell::new(None), streak: Cell::new(0), has_gro: Cell::new(None) }
     }
 
-    /// For datagrams that no slot is sure to hold.
-    pub(super) fn never() -> Self {
-        Self { loan: RefCell::new(None), streak: None }
+    pub(super) fn ask_again(&self) {
+        self.has_gro.set(None);
+    }
+
+    /// If so, only a whole slot will do to receive into.
+    #[inline]
+    pub(super) fn has_gro(&self, socket: BorrowedFd<'_>) -> bool {
+        let ask = || self.is_udp && datagrams::has_gro(socket);
+        let has_gro = self.has_gro.get().unwrap_or_else(ask);
+        self.has_gro.set(Some(has_gro));
+        has_gro
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         let loan = &mut *self.loan.borrow_mut();
         // In a child, they are the parent's to consume.
-        loan.take_if(|loan| !loan.process.is_current());
+        Loan::give_back(loan.take_if(|loan| !loan.process.is_current()));
         loan.is_none()
     }
 
@@ -77,24 +110,22 @@ impl Ahead {
     #[inline]
     pub(super) fn pop<T>(&self, take: impl FnOnce(&[u8], &Address) -> T) -> Option<T> {
         let place = &mut *self.loan.borrow_mut();
-        let loan = place.as_mut().filter(|loan| loan.process.is_current())?;
-        let (bytes, from) = loan.slots.get(loan.unread.next()?);
+        let (bytes, from) = place.as_mut().filter(|loan| loan.process.is_current())?.next();
         let taken = take(bytes, from);
-        place.take_if(|loan| loan.unread.is_empty());
+        Loan::give_back(place.take_if(|loan| loan.unread.is_empty()));
         Some(taken)
     }
 
-    /// Receives one datagram without waiting, and more with it if it `may_go_ahead`.
+    /// Receives one datagram without waiting, and perhaps more for later.
     #[inline(always)]
     pub(super) fn receive(
         &self,
         socket: BorrowedFd<'_>,
         target: &mut [u8],
         from: &mut Address,
-        may_go_ahead: bool,
     ) -> SysResult<usize> {
-        let streak = self.streak.as_ref().map_or(0, Cell::take);
-        if may_go_ahead && streak >= BACKLOG && self.is_empty() {
+        let streak = self.streak.take();
+        if self.is_empty() && (streak >= BACKLOG || self.has_gro(socket)) {
             self.fill(socket)?;
         }
         let take = |bytes: &[u8], sender: &Address| {
@@ -105,16 +136,35 @@ impl Ahead {
             Some(count) => count,
             None => datagrams::receive_from(socket, target, from)?,
         };
-        self.streak.iter().for_each(|it| it.set(streak.saturating_add(1)));
+        self.streak.set(streak.saturating_add(self.is_udp.into()));
         Ok(count)
     }
 
+    /// It must be empty. Without GRO it stays so if the thread has no slots to lend.
     #[inline(never)]
-    fn fill(&self, socket: BorrowedFd<'_>) -> SysResult<()> {
-        if let Some(mut loan) = Loan::new() {
-            loan.unread = 0..loan.slots.receive(socket)?;
+    pub(super) fn fill(&self, socket: BorrowedFd<'_>) -> SysResult<()> {
+        let has_gro = self.has_gro(socket);
+        let Some(mut loan) = Loan::borrow().or_else(|| has_gro.then(|| Loan::new(1))) else {
+            return Ok(());
+        };
+        loan.segments.fill(0);
+        let count = if has_gro {
+            loan.slots.receive_joined(socket, &mut loan.segments)
+        } else {
+            loan.slots.receive(socket)
+        };
+        (loan.unread, loan.offset, loan.process) = (0..count.unwrap_or(0), 0, Process::current());
+        if loan.unread.is_empty() {
+            Loan::give_back(Some(loan));
+        } else {
             self.loan.replace(Some(loan));
         }
-        Ok(())
+        count.map(drop)
+    }
+}
+
+impl Drop for Ahead {
+    fn drop(&mut self) {
+        Loan::give_back(self.loan.take());
     }
 }

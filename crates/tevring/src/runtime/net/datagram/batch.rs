@@ -112,6 +112,9 @@ impl Batch {
 
     /// Fills the slots, with what was received ahead if there is any.
     fn fill(&mut self, fd: BorrowedFd<'_>, ahead: &Ahead) -> SysResult<usize> {
+        if ahead.is_empty() && ahead.has_gro(fd) {
+            ahead.fill(fd)?;
+        }
         let (size, count, slots) = (self.slots.size(), self.slots.count(), &mut self.slots);
         let take =
             |slot| ahead.pop(|bytes, from| slots.set(slot, &bytes[..bytes.len().min(size)], *from));

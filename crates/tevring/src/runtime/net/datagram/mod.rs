@@ -10,7 +10,6 @@ use std::net::SocketAddr;
 use std::os::unix::net;
 use std::path::Path;
 
-use ahead::Ahead;
 pub use batch::Batch;
 use socket::Socket;
 
@@ -19,15 +18,16 @@ use crate::op::{Address, Connect};
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
 use crate::sys::address::as_std_socket;
+use crate::sys::datagrams;
 
 macro_rules! datagram_methods {
-    ($socket:ident, $std:ty, $ahead:expr) => {
+    ($socket:ident, $std:ty, $is_udp:literal) => {
         socket_methods!($socket, |this| this.0.exposed());
 
         impl $socket {
             /// Takes over a socket of std's, blocking or not.
             pub fn from_std(socket: $std) -> io::Result<Self> {
-                super::adopt(socket).map(|fd| Self(Socket::new(fd, $ahead), Unbinding))
+                super::adopt(socket).map(|fd| Self(Socket::new(fd, $is_udp), Unbinding))
             }
 
             /// Gives the socket back to std. It comes with any datagrams that had been received
@@ -56,10 +56,11 @@ macro_rules! datagram_methods {
 
 /// A UDP socket.
 ///
-/// While datagrams come faster than they are read, it receives up to 32 of them at a time.
+/// While datagrams come faster than they are read, it receives up to 32 of them at a time. Those go
+/// to its next receives or to [`into_std`](Self::into_std); a duplicate of the socket does not see them.
 pub struct UdpSocket(Socket, Unbinding);
 
-datagram_methods!(UdpSocket, std::net::UdpSocket, Ahead::for_udp());
+datagram_methods!(UdpSocket, std::net::UdpSocket, true);
 
 impl UdpSocket {
     /// Binds to the first of the addresses that works.
@@ -86,7 +87,7 @@ impl UdpSocket {
         Ok((count, from.as_inet().ok_or(io::ErrorKind::InvalidInput)?))
     }
 
-    /// Empties `batch`, waits for a datagram, and fills the batch with as many as have come, with
+    /// Empties `batch`, waits for a datagram, and fills the batch with those that are at hand, with
     /// their senders. Returns how many that is. What does not fit the batch's size is discarded.
     ///
     /// ```
@@ -132,6 +133,22 @@ impl UdpSocket {
         batch.send(&self.0).await
     }
 
+    /// Lets the kernel join a sender's datagrams on their way in (GRO), which makes bulk transfers
+    /// cheaper. Receives still give each one separately. False before Linux 5.0.
+    ///
+    /// It stays on, also after [`into_std`](Self::into_std), and plain system calls then see joined
+    /// datagrams. So call it before the socket is duplicated or inherited, and receive only through
+    /// this type.
+    ///
+    /// ```
+    /// tevring::block_on(async { tevring::net::UdpSocket::bind("127.0.0.1:0").await?.enable_gro() })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[doc(alias = "UDP_GRO")]
+    pub fn enable_gro(&self) -> io::Result<bool> {
+        super::lend(self.0.exposed(), datagrams::enable_gro)
+    }
+
     /// This socket's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         local_inet(&self.0.fd)
@@ -148,7 +165,7 @@ impl UdpSocket {
 /// Wherever it takes a path, `"\0name"` is a name in the abstract name space.
 pub struct UnixDatagram(Socket, Unbinding);
 
-datagram_methods!(UnixDatagram, net::UnixDatagram, Ahead::never());
+datagram_methods!(UnixDatagram, net::UnixDatagram, false);
 
 impl UnixDatagram {
     /// Binds to `path`, which must not exist yet.

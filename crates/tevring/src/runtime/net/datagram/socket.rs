@@ -1,5 +1,5 @@
-//! A task makes each call itself, and waits only for a turn. So nothing is held while a receive is
-//! pending, and dropping one has nothing to put back.
+//! A task makes each call itself, and waits only for a turn. So a receive that is pending holds
+//! nothing, and dropping one has nothing to put back.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -31,13 +31,14 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub(super) fn new(fd: Descriptor, ahead: Ahead) -> Self {
-        Self { fd, ahead, runs: Runs::default() }
+    pub(super) fn new(fd: Descriptor, is_udp: bool) -> Self {
+        Self { fd, ahead: Ahead::new(is_udp), runs: Runs::default() }
     }
 
     /// The descriptor, for a caller that may set options.
     pub(super) fn exposed(&self) -> &Descriptor {
         self.runs.ask_again();
+        self.ahead.ask_again();
         &self.fd
     }
 
@@ -72,6 +73,15 @@ impl Socket {
         }
     }
 
+    /// The kernel cannot tell other receivers of what has been received ahead.
+    #[inline]
+    fn tell_waiters(&self) {
+        let at_hand = !self.ahead.is_empty();
+        if !self.fd.0.input_at_hand.replace(at_hand) && at_hand {
+            self.fd.restart_reader();
+        }
+    }
+
     /// Makes a call that gives a count, as soon as it is first in `queue` and need not wait.
     #[inline(always)]
     pub(super) async fn in_turn(
@@ -83,12 +93,14 @@ impl Socket {
         let (fd, is_input, is_ours) = (&self.fd, queue == OpQueue::Input, self.begin(cost).await?);
         let (mut has_waited, mut fruitless) = (false, 0_u8);
         loop {
-            let at_hand = is_input && !self.ahead.is_empty();
-            if is_ours
-                && (has_waited || at_hand || is_clear(fd, queue))
-                && let Some(result) = self.attempt(at_hand, &mut call)
-            {
-                return result;
+            if is_ours && (has_waited || is_clear(fd, queue)) {
+                let result = self.attempt(is_input && !self.ahead.is_empty(), &mut call);
+                if is_input {
+                    self.tell_waiters();
+                }
+                if let Some(result) = result {
+                    return result;
+                }
             }
             if std::mem::take(&mut has_waited) {
                 if is_input && fd.0.input_has_ended() {
@@ -118,9 +130,8 @@ impl Socket {
         let count = self.in_turn(
             OpQueue::Input,
             target.len().min(USUAL_LARGEST),
-            // Another task that waits for the socket would not hear of what was received ahead.
             #[inline(always)]
-            |fd| self.ahead.receive(fd, target, &mut from, is_clear(&self.fd, OpQueue::Input)),
+            |fd| self.ahead.receive(fd, target, &mut from),
         );
         Ok((count.await?, from))
     }
