@@ -52,9 +52,13 @@ impl Drop for Region {
 
 /// Keeps a buffer's memory alive.
 enum Backing {
-    Pool { _buffer: PoolBuf },
+    Pool {
+        _buffer: PoolBuf,
+    },
     Heap(Vec<u8>),
     Region(Rc<Region>),
+    /// A C caller does.
+    Lent,
 }
 
 /// Bytes in a pool buffer or a registered one. It derefs to the part that is filled.
@@ -90,9 +94,8 @@ impl Buffer {
     /// Drops the first `count` bytes. `None` if that is all.
     #[inline]
     pub(crate) fn after(mut self, count: usize) -> Option<Self> {
-        self.len = self.len.checked_sub(count).filter(|&left| left > 0)?;
-        (self.start, self.capacity) = (self.start.wrapping_add(count), self.capacity - count);
-        Some(self)
+        self.advance(count);
+        (self.len > 0).then_some(self)
     }
 
     /// Appends `more`. Doing so again and again takes linear time.
@@ -113,6 +116,32 @@ impl Buffer {
         bytes.resize(whole, 0);
         let start = bytes.as_mut_ptr().wrapping_add(bytes.as_ptr().align_offset(alignment));
         Some(Self { start, len: 0, capacity: size, backing: Backing::Heap(bytes), held: None })
+    }
+
+    /// A C caller's memory, of which `len` bytes are filled.
+    ///
+    /// # Safety
+    ///
+    /// It must stay valid until every operation that is given it has ended, and be writable if it
+    /// is read into. Bytes beyond `len` may be uninitialised, so `set_len` must not uncover them.
+    #[doc(hidden)]
+    pub unsafe fn lent(start: std::ptr::NonNull<u8>, len: usize, capacity: usize) -> Self {
+        Self {
+            start: start.as_ptr(),
+            len: len.min(capacity),
+            capacity,
+            backing: Backing::Lent,
+            held: None,
+        }
+    }
+
+    /// Drops the first `count` bytes of its capacity.
+    #[doc(hidden)]
+    #[inline]
+    pub fn advance(&mut self, count: usize) {
+        let count = count.min(self.capacity);
+        (self.start, self.capacity) = (self.start.wrapping_add(count), self.capacity - count);
+        self.len = self.len.saturating_sub(count);
     }
 
     /// How many bytes it can hold.

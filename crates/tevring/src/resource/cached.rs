@@ -4,12 +4,30 @@
 
 use rustix::io::Errno;
 
-use super::descriptor::{Inner, Kind};
+use super::buffer::{Buffer, Room};
+use super::descriptor::{Descriptor, Inner, Kind};
 use crate::sys::call::{Span, SystemCall, address};
 use crate::sys::medium::{Medium, is_unswapped, note_nowait_refused};
 
 /// The most that is copied in one call on the loop's thread.
 pub(crate) const LARGEST_AT_ONCE: usize = 1 << 20;
+
+impl Descriptor {
+    /// Fills `buffer`, or its first MiB, from `offset` if that cannot wait. Gives the count, and
+    /// whether the file ends there.
+    #[doc(hidden)]
+    #[inline]
+    pub fn read_at_once(&self, buffer: &mut Buffer, offset: u64) -> Option<(usize, bool)> {
+        let (start, room) = buffer.room();
+        let room = room.min(LARGEST_AT_ONCE);
+        // SAFETY: the span is the buffer's room, of which the kernel fills `count` bytes.
+        unsafe {
+            let count = self.0.read_cached_into(&[[address(start), room]], Some(offset))?;
+            buffer.filled(count);
+            Some((count, count < room))
+        }
+    }
+}
 
 impl Inner {
     /// What `read`, or `pread` at `offset`, would give. If that might wait or fail, it gives

@@ -95,6 +95,8 @@ pub(crate) struct Inner {
     epoch: Cell<u32>,
     registrations: Registrations,
     direct: bool,
+    /// The number is a C caller's, and stays open.
+    is_borrowed: Cell<bool>,
     reservation: Cell<Option<Reservation>>,
     pub(crate) kind: Cell<Option<Kind>>,
     pub(crate) medium: Cell<Option<Medium>>,
@@ -161,6 +163,7 @@ impl Descriptor {
             epoch: Cell::new(releases.epoch()),
             registrations: Registrations { slot: Cell::new(slot), ..Registrations::default() },
             direct: reservation.is_some(),
+            is_borrowed: Cell::new(false),
             reservation: Cell::new(reservation),
             kind: Cell::new(kind),
             medium: Cell::new(None),
@@ -227,6 +230,12 @@ impl Descriptor {
             let _ = fcntl_setfl(&fd, flags);
         }
         Ok(fd)
+    }
+
+    /// Makes it leave its number open when it is closed or dropped.
+    #[doc(hidden)]
+    pub fn keep_open(&self) {
+        self.0.is_borrowed.set(true);
     }
 
     /// Whether it exists only in the context's file table.
@@ -486,6 +495,9 @@ impl Inner {
     }
 
     fn release_all(&self) {
+        if self.is_borrowed.get() {
+            return std::mem::forget(self.take_fd());
+        }
         self.hang_up_if_stranded();
         self.release(self.fd.take());
     }
