@@ -22,6 +22,7 @@ pub enum Op {
     Recv,
     RecvMsg,
     RecvMany,
+    RecvMsgMany,
     /// Into a pipe, whose contents are the reply.
     SpliceFrom,
     Write,
@@ -47,12 +48,13 @@ pub enum Op {
 }
 
 impl Op {
-    pub const READS: [Self; 6] = [
+    pub const READS: [Self; 7] = [
         Self::Read,
         Self::ReadVectored,
         Self::Recv,
         Self::RecvMsg,
         Self::RecvMany,
+        Self::RecvMsgMany,
         Self::SpliceFrom,
     ];
     pub const WRITES: [Self; 6] = [
@@ -102,6 +104,7 @@ impl Op {
             Self::Recv => "Recv",
             Self::RecvMsg => "RecvMsg",
             Self::RecvMany => "RecvMany",
+            Self::RecvMsgMany => "RecvMsgMany",
             Self::SpliceFrom => "Splice from it",
             Self::Write => "Write",
             Self::WriteVectored => "WriteVectored",
@@ -156,6 +159,7 @@ impl Call {
     pub fn new(op: Op, len: usize, rng: &mut Rng) -> Self {
         let len = match op {
             Op::RecvMany => POOL_BUFFER,
+            Op::RecvMsgMany => len.clamp(1, POOL_BUFFER),
             // The pipe at the other end has room for no more.
             Op::SpliceFrom | Op::SpliceTo => len.clamp(1, 8 * PAGE),
             Op::SetXattr(_) => len % 600,

@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, FallocateFlags, XattrFlags};
 use rustix::io::{self, Errno};
-use rustix::net::{self, RecvFlags, ReturnFlags, SendFlags};
+use rustix::net::sockopt::socket_type;
+use rustix::net::{self, RecvFlags, ReturnFlags, SendFlags, SocketType};
 use rustix::pipe::{SpliceFlags, splice};
 
 use super::reply::Reply;
@@ -19,6 +20,9 @@ use crate::fixtures::holding::Holding;
 pub fn expected(call: Call, twin: impl AsFd, holding: Holding) -> Reply {
     match call.op {
         op if op.reads() && call.len == 0 => Reply::Failed(Errno::INVAL),
+        Op::RecvMsgMany if socket_type(&twin) != Ok(SocketType::DGRAM) => {
+            Reply::Failed(Errno::INVAL)
+        }
         Op::Statx | Op::ListXattr | Op::RemoveXattr(_) if holding == Holding::Direct => {
             Reply::Failed(Errno::BADF)
         }
@@ -103,7 +107,7 @@ fn read(call: Call, fd: BorrowedFd<'_>) -> Reply {
             };
             return Reply::read(count, &[&*halves[0], &*halves[1]].concat());
         }
-        (Op::RecvMsg, _) => {
+        (Op::RecvMsg | Op::RecvMsgMany, _) => {
             let slices = &mut [IoSliceMut::new(&mut buffer)];
             let message = net::recvmsg(fd, slices, &mut Default::default(), RecvFlags::empty());
             return Reply::of(message, |message| Reply::Message {

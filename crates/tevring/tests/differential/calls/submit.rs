@@ -13,6 +13,9 @@ use super::{Call, Chain, Op, POOL_BUFFER};
 use crate::fixtures::data::Bytes;
 use crate::fixtures::fds::pipe_holding;
 
+/// What `RecvMsgMany` sets aside of each pool buffer.
+const SENDER_ROOM: usize = 128;
+
 /// Applies `.at()` if the call has an offset.
 macro_rules! at {
     ($operation:expr, $call:expr) => {
@@ -101,6 +104,10 @@ pub fn submit(ctx: &Context, fd: &Descriptor, call: Call) -> Flight {
         Op::RecvMany => {
             let receive = op::RecvMany::new(fd, &ctx.buffer_pool(8, POOL_BUFFER).unwrap());
             Flight::multishot(ctx, receive, |buffer| ready(Reply::data(&*buffer)))
+        }
+        Op::RecvMsgMany => {
+            let receive = op::RecvMsgMany::new(fd, &ctx.buffer_pool(8, SENDER_ROOM + len).unwrap());
+            Flight::multishot(ctx, receive, |datagram| ready(received(datagram)))
         }
         Op::Send => start(ctx, op::Send::new(fd, bytes), counted),
         Op::SendZeroCopy => start(ctx, op::Send::new(fd, bytes).zero_copy(), counted),
@@ -229,4 +236,9 @@ fn message((message, buffer): (io::Result<Message>, Vec<u8>)) -> Reply {
         let has_sender = message.from.family() != libc::AF_UNSPEC;
         Reply::Message { data: Bytes(buffer), truncated: message.truncated, has_sender }
     })
+}
+
+fn received(op::Datagram { bytes, from, truncated, .. }: op::Datagram) -> Reply {
+    let has_sender = from.family() != libc::AF_UNSPEC;
+    Reply::Message { data: Bytes(bytes.to_vec()), truncated, has_sender }
 }

@@ -59,6 +59,7 @@ fn step(kind: Kind, single: Option<Op>, rng: &mut Rng) -> Step {
         (Some(op), _) => other(Call::new(op, 8, rng), rng),
         (None, 0 | 1) => Step::Peer(Peer::write(kind, rng)),
         (None, 2) => Step::Peer(Peer::Drain),
+        (None, 3) if kind.is_datagram() => reads(kind, &[Op::RecvMsgMany], rng),
         (None, 3..=7) => {
             let ops = several(&Op::READS[..if kind.is_socket() { 4 } else { 2 }], rng);
             reads(kind, &ops, rng)
@@ -80,7 +81,8 @@ fn ending(kind: Kind, rng: &mut Rng) -> Step {
         }
         5 => Step::Peer(Peer::leave(rng)),
         _ => {
-            let op = pick(rng, &Op::READS[..if kind.is_socket() { 5 } else { 2 }]);
+            let count = if kind.is_socket() { 5 + usize::from(kind.is_datagram()) } else { 2 };
+            let op = pick(rng, &Op::READS[..count]);
             let read = (Call::new(op, POOL_BUFFER, rng), Fate::any(rng));
             Step::Reads(vec![read], Delay::any(rng), Some(Peer::leave(rng)), Delay::any(rng))
         }
