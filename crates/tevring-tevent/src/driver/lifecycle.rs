@@ -111,7 +111,7 @@ unsafe extern "C" fn destroy(ev: *mut Context) -> c_int {
         };
         reset();
         // talloc would free them after the state is gone, and their destructors may use the context.
-        talloc::talloc_free_children(ev.cast());
+        talloc::free_children_first(ev);
         reset();
         core.ev.set(ptr::null_mut());
         ev.drop_in_place();
@@ -186,7 +186,7 @@ unsafe extern "C" fn destroy_wrapper(ev: Ev) -> c_int {
             return defer_free(ev.cast(), first_attempt, "tevent_context wrapper");
         }
         // Their destructors may use the wrapper, so they go before its state does.
-        talloc::talloc_free_children(ev.cast());
+        talloc::free_children_first(ev);
         ev.drop_in_place();
     }
     0

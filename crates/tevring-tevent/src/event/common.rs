@@ -91,14 +91,13 @@ impl Event {
     }
 }
 
-/// Refuses to free an object that is in use. It leaves its parent, so a further attempt is a mistake.
+/// Refuses to free an object that is in use. If its parent goes, talloc finds it another; any other
+/// further attempt is a mistake.
 #[cold]
 pub(crate) unsafe fn defer_free(object: *const c_void, first_attempt: bool, noun: &str) -> c_int {
-    // SAFETY: the caller vouches for the object, and talloc lets a destructor move it.
+    // SAFETY: the caller vouches for the object.
     unsafe {
-        if first_attempt {
-            talloc::steal(ptr::null(), object);
-        } else {
+        if !first_attempt && !talloc::goes_with_parent(object) {
             abort_with(ptr::null_mut(), &format!("{noun} double free"));
         }
     }

@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
 use std::rc::{Rc, Weak};
 
 use tevring::Shot;
@@ -126,6 +127,10 @@ unsafe extern "C" fn destroy(operation: *mut Operation) -> c_int {
     // SAFETY: talloc calls this with the event still whole.
     unsafe {
         (*operation).abandon();
+        // The program knows nothing of it, so it must not linger among the program's objects.
+        if (*operation).event().busy.get() > 0 {
+            talloc::steal(ptr::null(), operation);
+        }
         (*operation).event().release("tevent_immediate")
     }
 }

@@ -1,5 +1,6 @@
 //! The system's libtalloc, and Rust values that live in its objects.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
@@ -29,7 +30,8 @@ unsafe extern "C" {
     pub(crate) fn talloc_asprintf(parent: Parent, format: *const c_char, ...) -> *mut c_char;
     pub(crate) fn talloc_parent(object: *const c_void) -> *mut c_void;
     pub(crate) fn talloc_get_name(object: *const c_void) -> *const c_char;
-    pub(crate) fn talloc_free_children(object: *mut c_void);
+    fn talloc_free_children(object: *mut c_void);
+    fn talloc_total_blocks(object: *const c_void) -> usize;
     fn _talloc_set_destructor(object: *const c_void, destructor: Option<Destructor>);
     fn _talloc_free(object: *mut c_void, location: *const c_char) -> c_int;
     fn _talloc_steal_loc(
@@ -79,13 +81,36 @@ pub(crate) unsafe fn set_destructor<T>(
     }
 }
 
+thread_local! {
+    /// The innermost object in [`free_children_first`], of which talloc does not know that it is going.
+    static EMPTYING: Cell<Parent> = const { Cell::new(ptr::null()) };
+}
+
+/// Frees the children of `object`, whose destructor is running and will let it go.
+pub(crate) unsafe fn free_children_first<T>(object: *mut T) {
+    let outer = EMPTYING.replace(object.cast());
+    // SAFETY: the caller vouches for the object.
+    unsafe { talloc_free_children(object.cast()) };
+    EMPTYING.set(outer);
+}
+
+/// Whether `object`'s destructor runs because its parent is being freed.
+pub(crate) unsafe fn goes_with_parent(object: *const c_void) -> bool {
+    // SAFETY: the caller vouches for the object, and its parent lasts until its children are gone.
+    unsafe {
+        let parent = talloc_parent(object).cast_const();
+        // talloc counts no blocks in an object that it is freeing, not even the object itself.
+        !parent.is_null() && (parent == EMPTYING.get() || talloc_total_blocks(parent) == 0)
+    }
+}
+
 /// Has `object`'s value dropped when it is freed.
 pub(crate) unsafe fn drop_when_freed<T>(object: *const T) {
     unsafe extern "C" fn destroy<T>(object: *mut T) -> c_int {
         // SAFETY: talloc calls this once, and then frees the memory.
         unsafe {
             // Their destructors may still use the value.
-            talloc_free_children(object.cast());
+            free_children_first(object);
             object.drop_in_place();
         }
         0

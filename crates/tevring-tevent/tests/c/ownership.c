@@ -68,6 +68,75 @@ TEST(an_event_freed_in_its_handler_lasts_until_the_handler_returns, ANY) {
     QUIET();
 }
 
+static void note_parent(void *event) {
+    note("%s", talloc_parent(event) ? talloc_get_name(talloc_parent(event)) : "none");
+}
+
+/* Gives the youngest of three generations. */
+static TALLOC_CTX *family(void) {
+    TALLOC_CTX *eldest = talloc_named_const(root, 0, "eldest");
+    return talloc_named_const(talloc_named_const(eldest, 0, "grandparent"), 0, "parent");
+}
+
+static void free_two_ancestors_in_turn(void *event) {
+    for (int generation = 0; generation < 2; generation++) {
+        EQUAL(talloc_free(talloc_parent(event)), 0);
+        note_parent(event);
+    }
+}
+
+static void free_itself_and_then_its_grandparent(void *event) {
+    EQUAL(talloc_free(event), -1);
+    note_parent(event);
+    EQUAL(talloc_free(talloc_parent(talloc_parent(event))), 0);
+    note_parent(event);
+}
+
+static void empty_its_parent(void *event) {
+    talloc_free_children(talloc_parent(event));
+    note_parent(event);
+}
+
+TEST(a_running_event_moves_up_as_its_ancestors_are_freed, ANY) {
+    EACH_KIND(kind) {
+        TALLOC_CTX *parent = family(), *eldest = talloc_parent(talloc_parent(parent));
+        ready_event(kind, ev, parent, "event");
+        in_handler = free_two_ancestors_in_turn;
+        RUN("event grandparent eldest");
+        EQUAL(talloc_total_blocks(eldest), 1);
+        ready_event(kind, ev, family(), "event");
+        in_handler = free_itself_and_then_its_grandparent;
+        RUN("event parent eldest");
+        ready_event(kind, ev, family(), "event");
+        in_handler = empty_its_parent;
+        RUN("event grandparent");
+    }
+    QUIET();
+}
+
+static void free_its_parent_and_then_itself(void *event) {
+    talloc_free(talloc_parent(event));
+    talloc_free(event);
+}
+
+TEST(freeing_a_running_event_after_its_parent_aborts, ANY) {
+    note_aborts();
+    EACH_KIND(kind) {
+        ready_event(kind, ev, family(), "event");
+        in_handler = free_its_parent_and_then_itself;
+        RUN(talloc_asprintf(root, "event %s double free", types[kind]));
+    }
+}
+
+TEST(a_running_event_may_go_with_another_context, ANY) {
+    EACH_KIND(kind) {
+        struct tevent_context *other = tevent_context_init(family());
+        ready_event(kind, ev, talloc_named_const(other, 0, "child"), "event");
+        in_handler = free_itself_and_then_its_grandparent;
+        RUN("event child parent");
+    }
+}
+
 TEST(the_close_function_runs_at_once_in_the_handler, ANY) {
     tevent_fd_set_close_fn(ready_event(FD, ev, root, "fd"), on_close);
     in_handler = free_itself;

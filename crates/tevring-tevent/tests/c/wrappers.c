@@ -134,6 +134,17 @@ TEST(a_wrapper_in_use_is_freed_afterwards, ANY) {
     EQUAL(talloc_total_blocks(root), blocks);
 }
 
+TEST(a_wrapper_in_use_moves_up_when_its_parent_is_freed, ANY) {
+    TALLOC_CTX *grandparent = talloc_new(root), *parent = talloc_new(grandparent);
+    struct tevent_context *wrapper = talloc_steal(parent, wrap(ev));
+    CHECK(tevent_context_push_use(wrapper));
+    EQUAL(talloc_free(parent), 0);
+    CHECK(talloc_parent(wrapper) == grandparent);
+    tevent_context_pop_use(wrapper);
+    forget();
+    EQUAL(talloc_total_blocks(grandparent), 1);
+}
+
 TEST(a_wrapper_outliving_its_main_context_refuses_work, ANY) {
     struct tevent_context *wrapper = wrap(ev);
     talloc_free(ev);
