@@ -65,6 +65,13 @@ impl Poller {
         if self.ring_is_pinned { self.driver.as_mut().map(|driver| &mut driver.ring) } else { None }
     }
 
+    /// Makes a refusal hold on every thread, so that what the ring has not been sent never is.
+    pub(crate) fn bar_ring(&mut self, refusal: Error) {
+        if let Some(driver) = &mut self.driver {
+            driver.barred = Some(refusal);
+        }
+    }
+
     /// # Safety
     ///
     /// As for [`Ring::queue`].

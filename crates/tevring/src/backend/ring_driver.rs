@@ -10,7 +10,7 @@ use super::descriptor_set::DescriptorSet;
 use super::sleep::{EpollBuffer, PollFirst, is_timed};
 use crate::clock::Nanos;
 use crate::config::{Config, Feature};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fifo::Fifo;
 use crate::interest::{Condition, Interest};
 use crate::sys::epoll::Epoll;
@@ -95,6 +95,8 @@ enum Origin {
 
 pub(super) struct RingDriver {
     pub(super) ring: Ring,
+    /// Why the ring is entered no more, not even by a thread that would be allowed to.
+    pub(super) barred: Option<Error>,
     set_wait: Option<SetWait>,
     buffer: EpollBuffer,
     pub(super) batching: Batching,
@@ -111,6 +113,7 @@ impl RingDriver {
         Self {
             batching: Batching::new(if can_batch { config.batch_patience_micros } else { 0 }),
             ring,
+            barred: None,
             set_wait: None,
             buffer: EpollBuffer::default(),
             enters_skipped: 0,
@@ -118,6 +121,11 @@ impl RingDriver {
             operations: 0,
             completions: Fifo::default(),
         }
+    }
+
+    #[inline(always)]
+    fn check_not_barred(&self) -> Result<()> {
+        self.barred.clone().map_or(Ok(()), Err)
     }
 
     /// Waits for up to `most` members of the set and any owned watch. Returns whether anything completed.
@@ -145,6 +153,7 @@ impl RingDriver {
             && is_timed(timeout)
             && targets.poll_first.is_on();
         let mut extra_enters = 0;
+        self.check_not_barred()?;
         loop {
             self.ring
                 .enter_for(batch, if news || polling || extra_enters > 0 { 0 } else { timeout })?;
@@ -342,10 +351,12 @@ impl RingDriver {
         mut timeout: Nanos,
     ) -> Result<()> {
         loop {
-            self.ring.enter(timeout)?;
+            // A ring that is refused still posts the results of what it was given.
+            let entered = self.check_not_barred().and_then(|()| self.ring.enter(timeout));
             if self.reap(targets, Origin::Unknown) {
                 timeout = 0;
             }
+            entered?;
             if !self.ring.has_backlog() {
                 return Ok(());
             }

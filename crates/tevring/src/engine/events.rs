@@ -232,10 +232,7 @@ impl<P: Payload> Core<P> {
     fn remove(&mut self, token: Token) -> Option<P> {
         match self.table.get(token)?.source {
             Source::Watch(_) => return Some(self.poller.remove(&mut self.table, token.index)),
-            Source::Operation(_) => {
-                self.wanted_request(token)?;
-                return Some(self.abandon(token.index));
-            }
+            Source::Operation(_) => return self.remove_operation(token),
             _ => {}
         }
         let (payload, source) = self.table.remove(token.index);

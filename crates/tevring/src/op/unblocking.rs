@@ -36,7 +36,9 @@ pub(super) fn choose(file: &Inner, spans: Option<&[Span]>, has_offset: bool) -> 
             return Route::Inline(number);
         }
         let reopened = file.reopened.take().filter(|reopened| reopened.is_ours());
-        let reopened = reopened.or_else(|| reopen(fd, flags).map(Box::new));
+        // Its close would release the locks of a borrowed descriptor's owner.
+        let anew = || if file.is_borrowed() { None } else { reopen(fd, flags).map(Box::new) };
+        let reopened = reopened.or_else(anew);
         let reopened_number = reopened.as_ref().map(|reopened| reopened.as_raw_fd());
         file.reopened.set(reopened);
         let once_ready = |route| if is_ready(number, interest) { route } else { Route::NotReady };

@@ -225,10 +225,7 @@ impl Descriptor {
             return Err(self);
         }
         let fd = self.0.take_fd().ok_or_else(|| self.clone())?;
-        // A child shares the flags with its parent, which counts on them.
-        if let Some((flags, _)) = self.0.flags_before.get().filter(|set| set.1 == generation()) {
-            let _ = fcntl_setfl(&fd, flags);
-        }
+        self.0.restore_blocking(fd.as_fd());
         Ok(fd)
     }
 
@@ -377,6 +374,20 @@ impl Inner {
         }
     }
 
+    /// Undoes [`Inner::make_nonblocking`], and leaves any flag that was changed since.
+    fn restore_blocking(&self, fd: BorrowedFd<'_>) {
+        // A child shares the flags with its parent, which counts on them.
+        if let Some((before, _)) = self.flags_before.take().filter(|set| set.1 == generation())
+            && !before.contains(OFlags::NONBLOCK)
+        {
+            let _ = fcntl_setfl(fd, fcntl_getfl(fd).unwrap_or(before) - OFlags::NONBLOCK);
+        }
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.is_borrowed.get()
+    }
+
     pub(crate) fn was_made_nonblocking(&self) -> bool {
         self.flags_before.get().is_some()
     }
@@ -496,7 +507,9 @@ impl Inner {
 
     fn release_all(&self) {
         if self.is_borrowed.get() {
-            return std::mem::forget(self.take_fd());
+            return std::mem::forget(
+                self.take_fd().inspect(|fd| self.restore_blocking(fd.as_fd())),
+            );
         }
         self.hang_up_if_stranded();
         self.release(self.fd.take());

@@ -103,6 +103,8 @@ pub struct Record {
     pub(crate) watch: Link,
     pub(crate) waiters: QueueLink,
     pub(crate) awaited: Interest,
+    /// Its buffer is a C caller's, and so cannot be leaked.
+    pub(crate) has_lent_memory: bool,
     /// Why it lacks whichever identity it may turn out to need.
     pub(crate) identity_failure: Errno,
     /// Its request's result, while the no-op behind it is awaited.
@@ -167,6 +169,7 @@ impl Request {
             watch: Link::NONE,
             waiters: QueueLink::default(),
             awaited: Interest::NONE,
+            has_lent_memory: false,
             identity_failure: Errno::PERM,
             held_result: 0,
             turns_owed: 0,

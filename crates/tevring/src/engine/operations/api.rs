@@ -177,6 +177,12 @@ impl<P: Payload> Engine<P> {
         self.with_request(token, |request| request.hooked = true);
     }
 
+    /// Notes that an operation's buffer is [lent](crate::Buffer::lent). Removing it, closing its
+    /// descriptor or clearing the engine then cancels it and waits, without a limit, until it is over.
+    pub fn note_lent_memory(&self, token: Token) {
+        self.with_request(token, |request| request.has_lent_memory = true);
+    }
+
     /// Holds an operation back, or lets it go on. A cancel, a close or a fork ends the hold.
     pub fn pause_operation(&self, token: Token, paused: bool) {
         let core = &mut *self.0.borrow_mut();

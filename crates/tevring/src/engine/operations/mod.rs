@@ -9,6 +9,7 @@ pub(super) mod api;
 mod completing;
 mod file_order;
 mod life_cycle;
+mod loans;
 mod queues;
 mod readiness;
 mod registering;

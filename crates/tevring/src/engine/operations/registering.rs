@@ -174,6 +174,7 @@ impl<P: Payload> Core<P> {
     pub(crate) fn close(&mut self, fd: &Descriptor) {
         if Rc::ptr_eq(&fd.0.releases, &self.operations.releases) {
             self.cancel_on(fd, None);
+            self.await_loans(&self.operations_on(fd));
             fd.0.close();
             self.collect();
         }

@@ -13,6 +13,7 @@ use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::ring::{OPERATION, Sqe};
 use crate::sys::{SysResult, fork, memory};
 use crate::table::{Ownership, Pause, Record, Stage};
+use crate::token::Token;
 
 /// Marks the completion of a cancel, rather than of its target.
 pub(super) const CANCEL: u64 = 1 << 32;
@@ -101,6 +102,16 @@ impl<P: Payload> Core<P> {
         payload
     }
 
+    /// Abandons one operation, and waits until it has let go of any memory that was lent to it.
+    pub(in crate::engine) fn remove_operation(&mut self, token: Token) -> Option<P> {
+        let has_lent_memory = self.wanted_request(token)?.has_lent_memory;
+        let payload = self.abandon(token.index);
+        if has_lent_memory {
+            self.await_loans(&[token]);
+        }
+        Some(payload)
+    }
+
     pub(in crate::engine) fn set_paused(&mut self, index: u32, why: Pause, paused: bool) {
         if paused {
             self.table.request_mut(index).pauses |= why as u8;
@@ -178,7 +189,7 @@ impl<P: Payload> Core<P> {
         }
     }
 
-    fn wait_while(&mut self, busy: impl Fn(&Self, Duration) -> bool) {
+    pub(super) fn wait_while(&mut self, busy: impl Fn(&Self, Duration) -> bool) {
         let (start, mut timeout) = (Instant::now(), 0);
         while self
             .poller
@@ -222,6 +233,7 @@ impl<P: Payload> Core<P> {
         }
         // What cannot be withdrawn must run, and is a close.
         self.operations.workers.run_staged_here();
+        self.await_loans(&self.table.request_tokens());
         if self.operations.count > 0 || self.operations.closes_queued {
             self.wait_while(|this, waited| {
                 let patience = |record: &Record| {

@@ -34,7 +34,7 @@ impl Record {
 }
 
 /// Tells whether the kernel has seen the request of the operation at an index.
-fn sent_by(ring: &Ring) -> impl Fn(u32) -> bool + use<> {
+pub(super) fn sent_by(ring: &Ring) -> impl Fn(u32) -> bool + use<> {
     let mut unsent: Vec<_> = ring.unsent().iter().map(|request| request.user_data).collect();
     unsent.sort_unstable();
     move |index| unsent.binary_search(&(OPERATION | u64::from(index))).is_err()
