@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
 use rustix::io_uring::IoringOp;
 
 use super::Fallback::Readiness;
+use super::control::{self, SCM_PIDFD};
 use super::env::{Env, made};
 use super::net::send_flags;
 use super::op_impl::{OpImpl, op_fields};
@@ -15,7 +16,7 @@ use super::plan::{Backoff, Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::transfer::Written;
 use super::{Address, Done, Facts, Operation, Sink, Source, SystemCall};
 use crate::resource::buffer::fill;
-use crate::resource::descriptor::Descriptor;
+use crate::resource::descriptor::{Descriptor, Kind};
 use crate::resource::unread::Received;
 use crate::sys::call::{Header, Span, address};
 use crate::sys::ring::Sqe;
@@ -26,13 +27,33 @@ pub(super) const RECV_MSG: Facts = Facts::new("RecvMsg", IoringOp::Recvmsg, "5.1
 /// The kernel's limit on descriptors in one message.
 const MOST_FDS: usize = 253;
 
+/// Those that leave the kernel nothing to do with the buffer once the call has returned.
+const SEND_FLAGS: i32 = libc::MSG_CONFIRM
+    | libc::MSG_DONTROUTE
+    | libc::MSG_DONTWAIT
+    | libc::MSG_EOR
+    | libc::MSG_MORE
+    | libc::MSG_NOSIGNAL
+    | libc::MSG_OOB;
+
 impl Header {
     /// The header must stay in place until the plan's outcome.
     pub(super) fn plan_send(&self, env: &Env<'_>, common: &Common) -> Plan {
+        self.plan_send_with(env, common, 0)
+    }
+
+    fn plan_send_with(&self, env: &Env<'_>, common: &Common, flags: i32) -> Plan {
         if let Some(errno) = common.fd.as_ref().and_then(Descriptor::error_before_send) {
             return Plan::Fail(errno);
         }
-        self.plan(env, &SEND_MSG, common, libc::SYS_sendmsg, address(self), send_flags(common))
+        self.plan(
+            env,
+            &SEND_MSG,
+            common,
+            libc::SYS_sendmsg,
+            address(self),
+            send_flags(common) | flags,
+        )
     }
 
     fn plan_receive(&mut self, env: &Env<'_>, common: &Common) -> Plan {
@@ -63,16 +84,6 @@ impl Header {
     }
 }
 
-/// Control messages are a length, a level, a type and then data, each message aligned to a word.
-const CONTROL_HEADER: usize = size_of::<usize>() + 2 * size_of::<i32>();
-
-/// With `SO_PASSPIDFD`, a new descriptor for the sender's process, or a negative error number.
-const SCM_PIDFD: i32 = 4;
-
-fn control_tag(kind: i32) -> Vec<u8> {
-    [libc::SOL_SOCKET, kind].iter().flat_map(|field| field.to_ne_bytes()).collect()
-}
-
 /// Sends a whole buffer like [`Send`](super::Send), with an address or descriptors.
 pub struct SendMsg<B> {
     common: Common,
@@ -83,6 +94,9 @@ pub struct SendMsg<B> {
     /// Keeps the descriptors in `control` open.
     keeper: Option<Box<dyn Any>>,
     control: Vec<u8>,
+    /// How much of `control` goes with every call. Descriptors go with the first alone.
+    repeated: usize,
+    flags: i32,
     span: [Span; 1],
     header: Header,
 }
@@ -99,6 +113,8 @@ impl<B: Source> SendMsg<B> {
             backoff: Backoff::default(),
             keeper: None,
             control: Vec::new(),
+            repeated: 0,
+            flags: 0,
             span: [[0; 2]],
             header: Header::default(),
         }
@@ -124,14 +140,29 @@ impl<B: Source> SendMsg<B> {
     /// The numbers must be the caller's to lend, and stay open for as long as `keeper` lives.
     #[doc(hidden)]
     pub unsafe fn with_numbers(mut self, numbers: &[RawFd], keeper: Box<dyn Any>) -> Self {
-        self.control.clear();
+        self.control.truncate(self.repeated);
         if !numbers.is_empty() {
-            self.control.extend((CONTROL_HEADER + size_of_val(numbers)).to_ne_bytes());
-            self.control.extend(control_tag(libc::SCM_RIGHTS));
-            self.control.extend(numbers.iter().flat_map(|number| number.to_ne_bytes()));
+            control::append_rights(&mut self.control, numbers);
         }
         self.keeper = Some(keeper);
         self
+    }
+
+    /// Adds `MSG_*` flags, and those messages in `control` that hold no descriptors. It must come
+    /// before any descriptors are given. `None` if a flag cannot be honoured.
+    ///
+    /// # Safety
+    ///
+    /// Whatever a message points to must outlive the operation.
+    #[doc(hidden)]
+    pub unsafe fn with_control(mut self, control: &[u8], flags: i32) -> Option<Self> {
+        self.control = control::without_descriptors(control);
+        (self.repeated, self.flags) = (self.control.len(), flags);
+        (flags & !SEND_FLAGS == 0).then_some(self)
+    }
+
+    fn may_wait(&self) -> bool {
+        self.flags & libc::MSG_DONTWAIT == 0
     }
 }
 
@@ -143,21 +174,27 @@ unsafe impl<B: Source> OpImpl for SendMsg<B> {
         if let Some(sleep) = self.backoff.sleep() {
             return sleep;
         }
-        let rest = &self.buffer.bytes()[self.written.so_far..];
+        let (mut rest, mut flags) = (&self.buffer.bytes()[self.written.so_far..], self.flags);
+        // Each call makes its last byte the urgent one, even if it stops short.
+        if flags & libc::MSG_OOB != 0 && rest.len() > 1 && self.common.kind() == Some(Kind::Stream)
+        {
+            (rest, flags) = (&rest[..rest.len() - 1], flags & !(libc::MSG_OOB | libc::MSG_EOR));
+        }
         self.span = [[address(rest), rest.len()]];
         self.header = Header::of(&self.span);
         if self.to.len > 0 {
             (self.header.name, self.header.name_len) = (address(&self.to.storage), self.to.len);
         }
-        if self.written.so_far == 0 && !self.control.is_empty() {
+        let control_len = if self.written.so_far == 0 { self.control.len() } else { self.repeated };
+        if control_len > 0 {
             (self.header.control, self.header.control_len) =
-                (address(&self.control[..]), self.control.len());
+                (address(&self.control[..]), control_len);
         }
-        self.header.plan_send(env, &self.common)
+        self.header.plan_send_with(env, &self.common, flags)
     }
 
     fn on_result(&mut self, outcome: Outcome, _: &mut Env<'_>) -> Progress {
-        if outcome.result == Err(Errno::AGAIN) {
+        if outcome.result == Err(Errno::AGAIN) && self.may_wait() {
             self.backoff.failed();
             return Progress::Again;
         }
@@ -166,7 +203,7 @@ unsafe impl<B: Source> OpImpl for SendMsg<B> {
 
     /// A Unix socket stays writable while a peer that it is not connected to is full.
     fn blocked_on(&mut self) -> Option<Wait> {
-        (self.to.family() != libc::AF_UNIX).then_some(Wait::WRITE)
+        (self.may_wait() && self.to.family() != libc::AF_UNIX).then_some(Wait::WRITE)
     }
 
     fn queue(&self) -> OpQueue {
@@ -240,30 +277,8 @@ impl<B: Sink> RecvMsg<B> {
 
     /// Makes room for this many descriptors, up to 253. By default there is none.
     pub fn max_fds(mut self, count: usize) -> Self {
-        self.control = vec![0; CONTROL_HEADER + count.min(MOST_FDS) * size_of::<RawFd>()];
+        self.control = vec![0; control::HEADER + count.min(MOST_FDS) * size_of::<RawFd>()];
         self
-    }
-
-    /// Takes the descriptors out of the control messages of one kind.
-    ///
-    /// # Safety
-    ///
-    /// A receive must just have succeeded, and `kind` be one that installs descriptors. Each kind
-    /// may be taken once.
-    unsafe fn take_installed(&self, kind: i32) -> Vec<OwnedFd> {
-        let (mut numbers, mut rest) = (Vec::new(), &self.control[..]);
-        while let Some(len) = rest.first_chunk().map(|len| usize::from_ne_bytes(*len))
-            && let Some(data) = rest.get(CONTROL_HEADER..len)
-        {
-            if rest[size_of::<usize>()..CONTROL_HEADER] == control_tag(kind) {
-                numbers
-                    .extend(data.as_chunks().0.iter().map(|number| RawFd::from_ne_bytes(*number)));
-            }
-            rest = rest.get(len.next_multiple_of(size_of::<usize>())..).unwrap_or_default();
-        }
-        let installed = numbers.into_iter().filter(|&number| number >= 0);
-        // SAFETY: the caller vouches that they are new, so nothing else owns them.
-        installed.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect()
     }
 }
 
@@ -308,8 +323,8 @@ unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
             // SAFETY: the kernel wrote that many bytes, and installed those descriptors for us alone.
             unsafe {
                 self.buffer.filled(len);
-                self.fds = self.take_installed(libc::SCM_RIGHTS);
-                drop(self.take_installed(SCM_PIDFD));
+                self.fds = control::take_installed(libc::SCM_RIGHTS, &self.control);
+                drop(control::take_installed(SCM_PIDFD, &self.control));
             }
         }
         Progress::Done
@@ -330,7 +345,7 @@ unsafe impl<B: Sink> OpImpl for RecvMsg<B> {
                     from: Some(Box::new(self.from)),
                     fds: std::mem::take(&mut self.fds),
                     cut: self.header.flags,
-                    taken: 0,
+                    ..Received::default()
                 })
             }
             _ => self.common.keep_receive_error(),

@@ -22,6 +22,7 @@
 
 mod accept;
 mod close;
+mod control;
 mod custom;
 pub(crate) mod env;
 mod facts;
@@ -36,6 +37,7 @@ pub(crate) mod open;
 mod operation;
 pub(crate) mod plan;
 mod read;
+pub(crate) mod recv_flagged;
 mod recv_many;
 mod recv_msg_many;
 mod splice;
