@@ -67,6 +67,11 @@ pub(super) unsafe fn aligned_copy(start: *const c_void, size: usize) -> Outcome<
     Ok(buffer)
 }
 
+pub(super) unsafe fn from_sockaddr(start: *const c_void, length: socklen_t) -> Outcome<Address> {
+    // SAFETY: the caller vouches for the bytes.
+    Address::from_sockaddr(unsafe { array(start.cast(), length as usize) }?).ok_or(libc::EINVAL)
+}
+
 pub(super) fn to_sockaddr(address: &Address) -> (sockaddr_storage, socklen_t) {
     let mut storage = [0_u8; size_of::<sockaddr_storage>()];
     let length =

@@ -71,6 +71,16 @@ unsafe extern "C" fn tevring_file_new(parent: Parent, ev: &Context, fd: c_int) -
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn tevring_file_borrow(parent: Parent, ev: &Context, fd: c_int) -> *mut File {
+    // SAFETY: the C contract. Nothing can close `fd` before it is marked.
+    unsafe {
+        let file = tevring_file_new(parent, ev, fd);
+        descriptor_of(file.as_ref()).iter().for_each(Descriptor::keep_open);
+        file
+    }
+}
+
+#[unsafe(no_mangle)]
 pub(super) extern "C" fn tevring_file_fd(file: Option<&File>) -> c_int {
     descriptor_of(file).ok().and_then(|fd| fd.with_fd(|fd| fd.as_raw_fd())).unwrap_or(-1)
 }

@@ -5,7 +5,9 @@
 mod accept;
 mod arguments;
 mod buffer;
+mod connect;
 mod file;
+mod lent;
 mod message;
 mod request;
 mod storage;

@@ -28,8 +28,12 @@ pub(super) trait Family: Sized {
     type Value;
 }
 
+/// Whose memory an operation works on: the library's, or the caller's.
+pub(super) enum Own {}
+pub(super) enum Lent {}
+
 /// An operation with one result.
-pub(super) trait Single: op::Operation {
+pub(super) trait Single<Memory = Own>: op::Operation {
     /// Itself, unless several operations serve one kind of request.
     type Family: Family;
 
@@ -37,10 +41,10 @@ pub(super) trait Single: op::Operation {
     /// the kernel, so it is not for anything that a disk could hold up.
     const REPORTS_PROGRESS: bool = false;
 
-    fn value(output: Self::Output) -> std::io::Result<Value<Self>>;
+    fn value(output: Self::Output) -> std::io::Result<Value<Self, Memory>>;
 }
 
-pub(super) type Value<O> = <<O as Single>::Family as Family>::Value;
+pub(super) type Value<O, Memory = Own> = <<O as Single<Memory>>::Family as Family>::Value;
 
 /// A native request's state.
 pub(super) struct RequestState<F: Family> {
@@ -124,7 +128,24 @@ pub(super) unsafe fn send<O: Single>(
     let add =
         |core: &Rc<Core>, event| Ok(core.engine.add_operation(host(core), describe()?, event));
     // SAFETY: the C contract.
-    unsafe { start::<O::Family>(parent, ev, name, complete::<O>, clean_up::<O>, add) }
+    unsafe { start::<O::Family>(parent, ev, name, complete::<O, Own>, clean_up::<O, Own>, add) }
+}
+
+/// Like [`send`], for an operation on the caller's memory. However it is stopped, that waits until
+/// the kernel has let go.
+pub(super) unsafe fn send_lent<O: Single<Lent>>(
+    parent: Parent,
+    ev: *mut Context,
+    name: &'static CStr,
+    describe: impl FnOnce() -> Outcome<O>,
+) -> *mut Request {
+    let add = |core: &Rc<Core>, event| {
+        let token = core.engine.add_operation(host(core), describe()?, event);
+        core.engine.note_lent_memory(token);
+        Ok(token)
+    };
+    // SAFETY: the C contract.
+    unsafe { start::<O::Family>(parent, ev, name, complete::<O, Lent>, clean_up::<O, Lent>, add) }
 }
 
 /// Like [`send`], for an operation whose items each notify the caller.
@@ -163,19 +184,19 @@ unsafe fn start<F: Family>(
 }
 
 /// The result of an operation, if it has ended.
-fn collect<O: Single>(work: &RequestState<O::Family>) -> Option<Outcome<()>> {
+fn collect<O: Single<M>, M>(work: &RequestState<O::Family>) -> Option<Outcome<()>> {
     let operation = work.operation()?.finish()?.into_inner::<O>()?;
     Some(O::value(operation.into_output()).map(|value| work.keep(value)).map_err(errno_in))
 }
 
-unsafe fn complete<O: Single>(work: *mut c_void, _: Progress) {
+unsafe fn complete<O: Single<M>, M>(work: *mut c_void, _: Progress) {
     // SAFETY: `start` passed the state. The callback, which may free it, comes last.
     unsafe {
         let work = &*work.cast::<RequestState<O::Family>>();
         let (request, location) = (work.request, O::Family::STATE.as_ptr());
         // It has ended already only if the program replaced our cleanup function.
         if (*request).is_in_progress() {
-            match collect::<O>(work).unwrap_or(Err(libc::EIO)) {
+            match collect::<O, M>(work).unwrap_or(Err(libc::EIO)) {
                 Ok(()) => _tevent_req_done(request, location),
                 Err(errno) => _ = _tevent_req_error(request, errno as u64, location),
             }
@@ -213,7 +234,7 @@ unsafe extern "C" fn abandon<F: Family>(request: *mut Request, _: State) {
         .inspect(|event| event.abandon());
 }
 
-unsafe extern "C" fn clean_up<O: Single>(request: *mut Request, state: State) {
+unsafe extern "C" fn clean_up<O: Single<M>, M>(request: *mut Request, state: State) {
     // SAFETY: the C contract.
     unsafe {
         if O::REPORTS_PROGRESS
@@ -221,7 +242,7 @@ unsafe extern "C" fn clean_up<O: Single>(request: *mut Request, state: State) {
             && let Some(work) = RequestState::<O::Family>::of(request)
         {
             work.operation().inspect(|operation| operation.cancel_and_wait());
-            let failure = collect::<O>(work).and_then(Result::err);
+            let failure = collect::<O, M>(work).and_then(Result::err);
             work.failure.set(failure.filter(|&errno| errno != libc::ECANCELED));
         }
         abandon::<O::Family>(request, state);

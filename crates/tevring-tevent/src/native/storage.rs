@@ -15,6 +15,7 @@ use crate::support::talloc::Parent;
 use crate::types::Context;
 
 const FSYNC_DATA_ONLY: c_int = 1;
+pub(super) const SMALLEST_BLOCK: usize = 512;
 
 fn position(offset: i64) -> Outcome<u64> {
     offset.try_into().or(Err(libc::EINVAL))
@@ -22,7 +23,6 @@ fn position(offset: i64) -> Outcome<u64> {
 
 /// Whether the kernel needs the buffer aligned. It would refuse another size anyway, or not care.
 fn needs_alignment(file: Option<&File>, size: usize) -> bool {
-    const SMALLEST_BLOCK: usize = 512;
     // SAFETY: the call touches no memory. The flag can change, so it is asked for each time.
     let flags = || unsafe { libc::fcntl(tevring_file_fd(file), libc::F_GETFL) };
     size.is_multiple_of(SMALLEST_BLOCK) && flags().max(0) & libc::O_DIRECT != 0
@@ -43,7 +43,11 @@ impl<B: Sink + Into<Buffer>> Single for Read<B> {
     }
 }
 
-fn read<B: Sink>(file: Option<&File>, buffer: Outcome<B>, offset: i64) -> Outcome<Read<B>> {
+pub(super) fn read<B: Sink>(
+    file: Option<&File>,
+    buffer: Outcome<B>,
+    offset: i64,
+) -> Outcome<Read<B>> {
     Ok(Read::new(&descriptor_of(file)?, buffer?).at(position(offset)?))
 }
 
@@ -91,7 +95,11 @@ impl<B: Source> Single for Write<B> {
     }
 }
 
-fn write<B: Source>(file: Option<&File>, bytes: Outcome<B>, offset: i64) -> Outcome<Write<B>> {
+pub(super) fn write<B: Source>(
+    file: Option<&File>,
+    bytes: Outcome<B>,
+    offset: i64,
+) -> Outcome<Write<B>> {
     Ok(Write::new(&descriptor_of(file)?, bytes?).at(position(offset)?))
 }
 
