@@ -140,6 +140,13 @@ impl Open {
         self.flags & libc::O_PATH == 0
     }
 
+    /// Whether it may be a regular file there. What a new file is on is not known beforehand.
+    fn may_be_on_fuse(&self) -> bool {
+        let is_read_or_written = self.flags & (libc::O_DIRECTORY | libc::O_PATH) == 0;
+        (is_read_or_written || self.creates())
+            && self.lookup.medium.is_none_or(|medium| medium == Medium::MayBeFuse)
+    }
+
     /// Whether only a lease could make it wait, given that the name is still cached.
     fn cannot_wait(&self) -> bool {
         only_reads(self.flags) && self.lookup.medium.is_some_and(Medium::is_local)
@@ -193,8 +200,9 @@ impl Open {
     }
 
     fn plan_open(&mut self, env: &mut Env<'_>, path: usize) -> Plan {
-        // These need a number, to be kept from blocking or to have the position that an append leaves.
+        // These need a number, to stay out of the ring or to have the position that an append leaves.
         self.destination.needs_number = self.flags & libc::O_APPEND != 0
+            || self.may_be_on_fuse()
             || matches!(self.lookup.found, Some(FileType::Fifo | FileType::CharacterDevice));
         if !self.destination.prepare(env) {
             return Plan::Fail(Errno::NFILE);
@@ -292,8 +300,7 @@ unsafe impl OpImpl for Open {
         match &self.file {
             // It may have been replaced since we looked.
             Some(file) if file.0.raw() < 0 => {
-                // Nor can a slot be asked what it is on, so assume the worst of a new file.
-                file.0.medium.set(self.lookup.medium.or(Some(Medium::Fuse)));
+                file.0.medium.set(self.lookup.medium);
                 file.0.kind.set((outcome.result == Err(Errno::SPIPE)).then_some(Kind::Pipe));
                 return Progress::Done;
             }

@@ -131,6 +131,7 @@ impl Transfer {
         let op_flags = if quiet { RWF_NOSIGNAL } else { 0 };
         let suits_ring = match kind {
             _ if !has_number => true,
+            Kind::File if fd.medium() == Medium::MayBeFuse => false,
             Kind::File if self.lacks_threads => true,
             // The ring does not lock the position, so it could overwrite another process's write.
             Kind::File => !writes || self.offset.is_some(),
@@ -149,9 +150,7 @@ impl Transfer {
             _ => (direction.vectored, address(spans), spans.len()),
         };
         // The ring's workers block every signal.
-        let on_worker = may_signal && !quiet
-            || self.attempt == Attempt::FileOnWorker
-            || kind == Kind::File && fd.medium() == Medium::Fuse;
+        let on_worker = may_signal && !quiet || self.attempt == Attempt::FileOnWorker;
         let flags = if on_worker { Sqe::ASYNC } else { 0 };
         let request = Sqe { off, flags, op_flags, ..Sqe::of(addr, len, 0) };
         let Some(mut request) = env.in_ring(facts, common, request).filter(|_| suits_ring) else {

@@ -11,6 +11,7 @@ use super::transfer::{Direction, Spans, Transfer, Written};
 use super::{Done, Facts, Operation, Source};
 use crate::resource::descriptor::{Descriptor, Kind};
 use crate::sys::call::{Header, Span, address};
+use crate::sys::medium::Medium;
 
 pub(super) const WRITE: Facts =
     Facts::new("Write", IoringOp::Write, "5.11", ReadinessOrPool).changing_files();
@@ -69,6 +70,7 @@ macro_rules! writing {
 
             fn may_leave_ring(&self) -> bool {
                 self.transfer.offset.is_none()
+                    || self.common.fd.as_ref().is_some_and(|fd| fd.0.medium() == Medium::MayBeFuse)
             }
 
             fn put_back(&mut self) {

@@ -86,7 +86,7 @@ impl Inner {
                 let start = offset.or_else(|| self.position())?;
                 self.lend(|fd| is_unswapped(fd, start, room as u64))?.then_some(0)?
             }
-            Medium::DiskWithoutNowait | Medium::Fuse | Medium::Other => return None,
+            Medium::DiskWithoutNowait | Medium::MayBeFuse | Medium::Other => return None,
         };
         let count = match read(spans, 0, flags) {
             // What a read at the position has taken cannot be put back, since others may share that.

@@ -20,8 +20,9 @@ pub(crate) enum Medium {
     DiskWithoutNowait,
     /// tmpfs, which refuses that too, and waits only for swap.
     Memory,
-    /// It polls as ready, so the ring takes it for one that will not wait.
-    Fuse,
+    /// FUSE, or a mount that the table does not name. It polls as ready, so the ring takes it for one
+    /// that will not wait; and the ring may go on after a short count without moving the offset.
+    MayBeFuse,
     Other,
 }
 
@@ -72,18 +73,18 @@ impl Medium {
         let known =
             MOUNTS.try_with(|all| all.borrow().iter().find(|it| it.0 == mount).map(|it| it.1));
         let learn = || Self::from_mount_table(number().ok()?).inspect(|&it| remember(mount, it));
-        known.ok().flatten().or_else(learn).unwrap_or(Self::Other)
+        known.ok().flatten().or_else(learn).unwrap_or(Self::MayBeFuse)
     }
 
     /// `None` after a failure that may pass.
     #[cold]
     fn from_mount_table(number: Option<u64>) -> Option<Self> {
-        let Some(number) = number else { return Some(Self::Other) };
+        let Some(number) = number else { return Some(Self::MayBeFuse) };
         let table = match std::fs::read("/proc/thread-self/mountinfo") {
             Ok(table) => table,
             Err(error) => {
                 return matches!(error.raw_os_error()?, libc::ENOENT | libc::EACCES)
-                    .then_some(Self::Other);
+                    .then_some(Self::MayBeFuse);
             }
         };
         let (table, start) = (String::from_utf8_lossy(&table), format!("{number} "));
@@ -97,7 +98,7 @@ impl Medium {
                 if misleads { Self::DiskWithoutNowait } else { Self::Disk }
             }
             "tmpfs" => Self::Memory,
-            "fuse" | "fuseblk" | "virtiofs" => Self::Fuse,
+            "fuse" | "fuseblk" | "virtiofs" | "" => Self::MayBeFuse,
             _ => Self::Other,
         })
     }

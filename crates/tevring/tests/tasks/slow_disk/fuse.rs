@@ -1,4 +1,4 @@
-//! A FUSE file system with one file, which answers each request only after the loop has ticked.
+//! A FUSE file system with one file under two names, which answers each request only after the loop has ticked.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -27,6 +27,8 @@ const INTERRUPT: u32 = 36;
 const BATCH_FORGET: u32 = 42;
 const ROOT: u64 = 1;
 const FILE: u64 = 2;
+/// The same bytes, without a page cache and three at a time.
+const SHORT: u64 = 3;
 
 /// Marks a request in the log for which no tick came.
 pub const STALLED: u8 = 0x80;
@@ -135,30 +137,36 @@ impl Server {
 
     fn answer(&mut self, opcode: u32, node: u64, body: &[u8]) -> Result<Vec<u8>, i32> {
         const SETS_SIZE: usize = 8;
+        let most = if node == SHORT { 3 } else { usize::MAX };
         Ok(match opcode {
             INIT => {
                 record(&[], &[7, 31, 1 << 17, 1 << 5, 0, 1 << 17, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0])
             }
-            LOOKUP if body == b"file\0" => {
-                [record(&[FILE, 0, self.seconds, 0], &[0, 0]), self.attributes(FILE)].concat()
+            LOOKUP => {
+                let node = match body {
+                    b"file\0" => FILE,
+                    b"short\0" => SHORT,
+                    _ => return Err(libc::ENOENT),
+                };
+                [record(&[node, 0, self.seconds, 0], &[0, 0]), self.attributes(node)].concat()
             }
-            LOOKUP => return Err(libc::ENOENT),
             GETATTR | SETATTR => {
                 if opcode == SETATTR && number(body, 0, 4) & SETS_SIZE != 0 {
                     self.contents.resize(number(body, 16, 8), 0);
                 }
                 [record(&[0], &[0, 0]), self.attributes(node)].concat()
             }
-            OPEN => record(&[0], &[0, 0]),
+            OPEN => record(&[0], &[(node == SHORT).into(), 0]),
             READ => self
                 .contents
                 .iter()
                 .skip(number(body, 8, 8))
-                .take(number(body, 16, 4))
+                .take(number(body, 16, 4).min(most))
                 .copied()
                 .collect(),
             WRITE => {
-                let (offset, bytes) = (number(body, 8, 8), &body[40..]);
+                let (offset, bytes) =
+                    (number(body, 8, 8), &body[40..][..most.min(body.len() - 40)]);
                 self.contents.resize(self.contents.len().max(offset + bytes.len()), 0);
                 self.contents[offset..][..bytes.len()].copy_from_slice(bytes);
                 record(&[], &[bytes.len() as u32, 0])

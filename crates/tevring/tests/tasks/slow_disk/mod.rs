@@ -19,6 +19,7 @@ tests! {
         timers_run_while_a_disk_is_slow,
         timers_run_while_a_disk_with_cached_names_is_slow,
         a_kept_flush_error_stops_a_chain,
+        short_counts_move_no_byte_to_the_wrong_place,
     ],
 }
 
@@ -144,4 +145,28 @@ fn a_kept_flush_error_stops_a_chain(setup: &Setup) {
         assert_eq!(got, (Err(Some(libc::EIO)), Err(Some(libc::ECANCELED)), false));
     })
     .unwrap();
+}
+
+fn short_counts_move_no_byte_to_the_wrong_place(setup: &Setup) {
+    const BYTES: &[u8] = b"0123456789";
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let mut server = fuse::mount(folder, 3600);
+    server.set_nonblocking(true).unwrap();
+    let ctx = setup.context();
+    let _ticking = ctx.every(ms(1), move |_, _| _ = server.write(b"."));
+    let calls = async move {
+        let path = folder.join("short");
+        for (flags, is_direct) in [(0, false), (0, true), (libc::O_CREAT, true)] {
+            let open = op::Open::new(&path, libc::O_RDWR | libc::O_TRUNC | flags);
+            let file = submit(if is_direct { open.direct() } else { open }).await?;
+            assert_eq!(submit(op::Write::new(&file, BYTES).at(0)).await.0?, BYTES.len());
+            assert_eq!(fs::read(&path).await?, BYTES);
+            let read = || op::Read::new(&file, Vec::with_capacity(9));
+            assert_eq!(submit(read().at(1)).await.1, b"123");
+            assert_eq!([submit(read()).await.1, submit(read()).await.1], [b"012", b"345"]);
+            submit(op::Close::new(&file)).await?;
+        }
+        Outcome::Ok(())
+    };
+    ctx.block_on(calls).unwrap().unwrap();
 }
