@@ -1,6 +1,6 @@
 //! One descriptor that stands for a whole poller, for an outer loop to wait on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
@@ -19,6 +19,8 @@ pub(crate) struct EmbedFd {
     generation: Generation,
     inner: RefCell<Option<Rc<Epoll>>>,
     cq_eventfd: RefCell<Option<Rc<PrivateFd>>>,
+    /// The outer loop was last told to wait, so that a notice has made the descriptor readable.
+    pub(crate) is_awaited: Cell<bool>,
 }
 
 impl EmbedFd {
@@ -41,18 +43,31 @@ impl EmbedFd {
             generation: fork::generation(),
             inner: RefCell::default(),
             cq_eventfd: RefCell::default(),
+            is_awaited: Cell::new(false),
         })
     }
 
-    /// Makes it unreadable as far as old news goes. A look for news must follow.
-    pub(crate) fn rewind(&self) -> Result<()> {
+    pub(crate) fn check_process(&self) -> Result<()> {
         if self.generation != fork::generation() {
             let error =
                 Error::new(ErrorKind::Closed, "the embedding belongs to the parent process");
             return Err(error.advise("call Context::embed again in the child"));
         }
-        self.cq_eventfd.borrow().iter().for_each(|cq_eventfd| notice::acknowledge(cq_eventfd));
         Ok(())
+    }
+
+    /// Makes it unreadable as far as the ring's old news goes. A look for news must follow.
+    pub(crate) fn rewind(poller: &Poller, was_awaited: bool) {
+        let Some(driver) = &poller.driver else { return };
+        if !driver.ring.mute_cq_eventfd() || was_awaited {
+            poller.cq_eventfd.iter().for_each(|cq_eventfd| notice::acknowledge(cq_eventfd));
+        }
+    }
+
+    /// Has it show the ring's news from now on, and returns whether any has come since the look.
+    pub(crate) fn arm(poller: &Poller) -> bool {
+        let is_holding = poller.driver.as_ref().is_some_and(|it| it.ring.unmute_cq_eventfd());
+        is_holding && (poller.waits_in_ring() || poller.ring_is_busy())
     }
 
     /// Points it at the poller's present kernel objects.

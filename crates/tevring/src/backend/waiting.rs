@@ -47,6 +47,14 @@ impl Poller {
         })
     }
 
+    /// Whether epoll's descriptor alone shows all that a wait would find.
+    pub(crate) fn needs_no_look<P>(&mut self, table: &mut Table<P>) -> Result<bool> {
+        self.notice_fork(table);
+        self.set.settle(table)?;
+        let uses_ring = self.wants_ring() || self.ring_is_busy();
+        Ok(self.set.uses_epoll && !self.set.has_polled() && !uses_ring && !table.has_ready())
+    }
+
     /// Regular files never block, so they need no place in the wait itself.
     fn poll_files<P>(&mut self, table: &mut Table<P>) -> Result<()> {
         self.set.update_poll_list(table, &mut self.poll_list);

@@ -111,7 +111,15 @@ impl<P: Payload> Engine<P> {
         limit: impl FnOnce() -> Nanos,
         mut around: impl FnMut(WaitPoint),
     ) -> Result<Nanos> {
-        embed_fd.rewind()?;
+        embed_fd.check_process()?;
+        let has_own_cause = {
+            let core = &mut *self.0.borrow_mut();
+            let was_awaited = embed_fd.is_awaited.take();
+            EmbedFd::rewind(&core.poller, was_awaited);
+            let raised = core.notices.notifier().filter(|it| it.take_notice() && was_awaited);
+            raised.inspect(|notifier| notifier.acknowledge()).is_some()
+                || core.has_operations() && core.operations.has_unstarted()
+        };
         let limit = self.start_operations(&mut around)?.min(limit());
         let mut core = self.0.borrow_mut();
         core.renew_notifier()?;
@@ -120,13 +128,25 @@ impl<P: Payload> Engine<P> {
         if timeout == 0 || core.signals.pending().is_some() || core.table.has_ready() {
             return Ok(0);
         }
-        drop(core);
-        // This submits what is queued, and finds what no descriptor of ours would show.
-        let news = self.wait_for(0, &mut |_| {})?;
-        let core = &mut *self.0.borrow_mut();
+        let Core { poller, table, .. } = &mut *core;
+        // The outer wait will show what epoll has. But if nothing else explains this call, ask it:
+        // a notice that came late would stay for ever.
+        let news = if has_own_cause && poller.needs_no_look(table)? {
+            core.gather_operations()?
+        } else {
+            drop(core);
+            // This submits what is queued, and finds what no descriptor of ours would show.
+            let news = self.wait_for(0, &mut |_| {})?;
+            core = self.0.borrow_mut();
+            news
+        };
         embed_fd.follow(&core.poller)?;
+        if news || EmbedFd::arm(&core.poller) {
+            return Ok(0);
+        }
         let notified = core.notices.notifier().is_some_and(|notifier| !notifier.fall_asleep());
-        Ok(if news || notified { 0 } else { core.within_sleeps(timeout) })
+        embed_fd.is_awaited.set(!notified);
+        Ok(if notified { 0 } else { core.within_sleeps(timeout) })
     }
 }
 

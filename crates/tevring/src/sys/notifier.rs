@@ -52,6 +52,11 @@ impl Notifier {
         self.state.swap(AWAKE, Ordering::AcqRel);
     }
 
+    /// Like [`Notifier::wake_up`], and says whether it has been notified.
+    pub(crate) fn take_notice(&self) -> bool {
+        self.state.swap(AWAKE, Ordering::AcqRel) == NOTIFIED
+    }
+
     pub(crate) fn acknowledge(&self) {
         notice::acknowledge(&self.eventfd);
     }

@@ -9,12 +9,13 @@ mod setup;
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::io_uring::IoringRegisterOp::{self, RegisterEventfd, UnregisterRingFds};
 use rustix::io_uring::{
-    IoringEnterFlags as Enter, IoringSqFlags, io_uring_getevents_arg, io_uring_ptr,
+    IoringCqFlags, IoringEnterFlags as Enter, IoringSqFlags, io_uring_getevents_arg, io_uring_ptr,
     io_uring_register, io_uring_rsrc_update,
 };
 
@@ -293,6 +294,26 @@ impl Ring {
         // SAFETY: the argument is one descriptor number.
         let registered = unsafe { self.register(RegisterEventfd, (&raw mut fd).cast(), 1) };
         registered.map(drop).map_err(|errno| refusal::of("io_uring_register", errno))
+    }
+
+    /// Spares the signals while nobody waits, and returns whether it could.
+    ///
+    /// Unmuting must not miss one. That needs the kernel to set its flag before it reads ours, in
+    /// an order that only this architecture keeps for it.
+    pub(crate) fn mute_cq_eventfd(&self) -> bool {
+        let can = cfg!(target_arch = "x86_64")
+            && self.has(Feature::DeferTaskrun)
+            && self.has(Feature::TaskrunFlag);
+        if can {
+            self.queues.set_cq_flags(IoringCqFlags::EVENTFD_DISABLED, Ordering::Relaxed);
+        }
+        can
+    }
+
+    /// Returns whether there are completions to fetch, which may not have signalled.
+    pub(crate) fn unmute_cq_eventfd(&self) -> bool {
+        self.queues.set_cq_flags(IoringCqFlags::empty(), Ordering::SeqCst);
+        self.is_holding_completions() || self.queues.has_completions()
     }
 
     /// # Safety

@@ -5,7 +5,8 @@ use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::io_uring::{
-    IORING_OFF_SQ_RING, IORING_OFF_SQES, IoringSetupFlags, IoringSqFlags, io_uring_params,
+    IORING_OFF_SQ_RING, IORING_OFF_SQES, IoringCqFlags, IoringSetupFlags, IoringSqFlags,
+    io_uring_params,
 };
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
@@ -67,6 +68,7 @@ pub(super) struct Queues {
     rewinds: bool,
     cq_head: Word,
     cq_tail: Word,
+    cq_flags: Word,
     cq_entries: u32,
     cqes: *const Cqe,
     sqes: Mapping,
@@ -93,6 +95,7 @@ impl Queues {
             rewinds: params.flags.contains(abi::SETUP_SQ_REWIND),
             cq_head: Word(rings.at(params.cq_off.head)),
             cq_tail: Word(rings.at(params.cq_off.tail)),
+            cq_flags: Word(rings.at(params.cq_off.flags)),
             cq_entries: params.cq_entries,
             cqes: rings.at(params.cq_off.cqes),
             sqes: Mapping::new(&ring, IORING_OFF_SQES, sq_entries * size_of::<Sqe>())?,
@@ -144,6 +147,10 @@ impl Queues {
     #[inline]
     pub(super) fn flags(&self) -> IoringSqFlags {
         IoringSqFlags::from_bits_retain(self.sq_flags.get().load(Ordering::Acquire))
+    }
+
+    pub(super) fn set_cq_flags(&self, flags: IoringCqFlags, order: Ordering) {
+        self.cq_flags.get().store(flags.bits(), order);
     }
 
     #[inline]
