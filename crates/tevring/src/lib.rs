@@ -69,6 +69,8 @@ mod sys;
 mod table;
 mod token;
 
+#[doc(hidden)]
+pub use callback::Requester;
 pub use callback::{
     Builder, Context, Counters, Deadline, Embedding, EventKind, Immediate, Pass, Pending,
     PostError, Remote, Signal, SignalEvent, SignalInfo, SignalWatch, Tick, Timer, Trace, Watch,

@@ -28,7 +28,7 @@ pub use builder::Builder;
 pub use context::Context;
 pub use embedding::Embedding;
 pub use immediate::Immediate;
-pub use operation::Pending;
+pub use operation::{Pending, Requester};
 pub use pass::Pass;
 pub use remote::{PostError, Remote};
 pub(crate) use scheduler::SWEEPS_PER_WAIT;

@@ -1,11 +1,14 @@
 //! Submitting [operations](crate::op), and the handle of one.
 
+use std::rc::{Rc, Weak};
+
 use super::closure::Closure;
-use super::context::{Context, Engine, Handler};
+use super::context::{Context, Engine, Handler, Shared};
 use super::handle::Registration;
 use super::timer::Deadline;
-use crate::engine::{Event, Finished, Token};
+use crate::engine::{Event, Finished, Generation, Token, generation};
 use crate::op::{Multishot, Operation, Shot};
+use crate::sys::identity::Captured;
 
 /// The handle of an operation.
 ///
@@ -90,6 +93,33 @@ impl Pending {
     }
 }
 
+/// See [`Context::requester`].
+#[doc(hidden)]
+pub struct Requester {
+    captured: Option<Captured>,
+    shared: Weak<Shared>,
+    made_in: Generation,
+}
+
+impl Drop for Requester {
+    fn drop(&mut self) {
+        let shared = self.shared.upgrade().filter(|_| self.made_in == generation());
+        if let Some((shared, who)) = shared.zip(self.captured.as_ref()) {
+            let host = || self.shared.clone() as _;
+            shared.engine.with_operations(host, |core| core.forget_personality(who.personality));
+        }
+    }
+}
+
+#[inline(always)]
+fn on_output<O: Operation>(handler: impl FnOnce(&Context, O::Output) + 'static) -> Handler {
+    Handler::Closure(Closure::once(move |ctx, finished| {
+        if let Some(operation) = finished.and_then(Finished::into_inner::<O>) {
+            handler(ctx, operation.into_output());
+        }
+    }))
+}
+
 impl Context {
     /// Starts `operation` by the next wait, and runs `handler` once with its output.
     ///
@@ -103,12 +133,31 @@ impl Context {
         operation: O,
         handler: impl FnOnce(&Context, O::Output) + 'static,
     ) -> Pending {
-        let complete = Closure::once(move |ctx, finished| {
-            if let Some(operation) = finished.and_then(Finished::into_inner::<O>) {
-                handler(ctx, operation.into_output());
-            }
+        let token = self.engine().add_operation(self.host(), operation, on_output::<O>(handler));
+        Pending(Registration::new(self, token))
+    }
+
+    /// The thread's present identity, so that many operations need not each take it.
+    ///
+    /// The process must change identity thread by thread, and not through libc.
+    #[doc(hidden)]
+    pub fn requester(&self) -> Requester {
+        let captured = self.engine().with_operations(self.host(), |core| core.capture_for_many());
+        Requester { captured, shared: Rc::downgrade(&self.shared), made_in: generation() }
+    }
+
+    /// Like [`Context::submit`], as a requester of this context's that is kept until the handler runs.
+    #[doc(hidden)]
+    pub fn submit_as<O: Operation>(
+        &self,
+        requester: &Requester,
+        operation: O,
+        handler: impl FnOnce(&Context, O::Output) + 'static,
+    ) -> Pending {
+        let Some(who) = &requester.captured else { return self.submit(operation, handler) };
+        let token = self.engine().with_operations(self.host(), |core| {
+            core.submit_as(who, operation, on_output::<O>(handler))
         });
-        let token = self.engine().add_operation(self.host(), operation, Handler::Closure(complete));
         Pending(Registration::new(self, token))
     }
 

@@ -1,5 +1,8 @@
 //! The identity that file permissions are checked against, and lending it to a worker thread.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use rustix::io::Errno;
 use rustix::process::{Gid, getegid, geteuid, getgroups};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
@@ -44,6 +47,17 @@ pub(crate) struct Identity {
     group: u32,
     groups: Vec<Gid>,
     capabilities: CapabilitySet,
+}
+
+thread_local! {
+    /// What [`Identity::run_and_stay`] last left this thread with.
+    static KEPT: RefCell<Option<Arc<Identity>>> = const { RefCell::new(None) };
+}
+
+/// An identity as the ring names it, or 0, and as a worker thread needs it.
+pub(crate) struct Captured {
+    pub(crate) personality: u16,
+    pub(crate) identity: SysResult<Arc<Identity>>,
 }
 
 /// Sets this thread's file-system user or group, and returns what it was.
@@ -97,6 +111,19 @@ impl Identity {
             let _ = own.assume(self);
             result
         })
+    }
+
+    /// Like [`Identity::run`] for a worker thread, in a process whose threads change only their own.
+    pub(crate) fn run_and_stay(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> SysResult<usize>,
+    ) -> SysResult<usize> {
+        let kept = KEPT.take().filter(|kept| kept == self);
+        if kept.is_none() && !self.is_current() {
+            self.assume(&Self::current()?)?;
+        }
+        KEPT.set(kept.or_else(|| Some(self.clone())));
+        work()
     }
 
     fn assume(&self, present: &Self) -> SysResult<()> {

@@ -91,6 +91,8 @@ pub struct Record {
     pub(crate) hooked: bool,
     /// Whether it must run as who asked for it.
     pub(crate) has_identity: bool,
+    /// Its identity is a requester's, who also keeps its personality.
+    pub(crate) has_requester: bool,
     pub(crate) pauses: u8,
     /// How often in a row it has been given `EAGAIN`.
     pub(crate) blockings: u8,
@@ -118,6 +120,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub(crate) fn set_identity(&mut self, identity: Result<Arc<Identity>, Errno>) {
+        self.identity = identity.inspect_err(|&errno| self.identity_failure = errno).ok();
+    }
+
     pub(crate) fn has_turn(&self) -> bool {
         (0..2).all(|side| {
             self.links[side].previous == Link::NONE || self.queues[side] == OpQueue::Free
@@ -161,6 +167,7 @@ impl Request {
             has_barrier: false,
             hooked: false,
             has_identity: false,
+            has_requester: false,
             pauses: 0,
             blockings: 0,
             orphanings: 0,

@@ -1,20 +1,17 @@
 //! An operation's way through the engine: submitted, started, concluded, announced and taken.
 
 use std::rc::Weak;
-use std::sync::Arc;
 
 use rustix::io::Errno;
 
 use super::queues::Places;
 use crate::clock::{NEVER, Nanos, real_time};
-use crate::config::Feature;
 use crate::engine::event::{Event, Payload};
 use crate::engine::state::Core;
 use crate::engine::timers::Next;
 use crate::op::op_impl::OpImpl;
 use crate::resource::Host;
 use crate::sys::fork;
-use crate::sys::identity::{self, Identity};
 use crate::table::{Request, Source, Stage, TimerClock};
 use crate::token::{Link, Token};
 
@@ -53,6 +50,15 @@ impl<P: Payload> Core<P> {
     #[inline(always)]
     pub(super) fn submit(&mut self, op: impl OpImpl, payload: P) -> Token {
         let needs_identity = op.any_step_needs_identity();
+        let token = self.queue_new(op, payload);
+        if needs_identity {
+            self.capture_identity(token.index);
+        }
+        token
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_new(&mut self, op: impl OpImpl, payload: P) -> Token {
         let places = Places::of(&op, &self.operations.releases);
         let request = Request::new(op, self.operations.abandoned_changes.count);
         let token = self.table.insert(payload, Source::Operation(request));
@@ -61,37 +67,7 @@ impl<P: Payload> Core<P> {
         if self.join_queues(token.index, places) {
             self.schedule(token.index);
         }
-        if needs_identity {
-            self.capture_identity(token.index);
-        }
         token
-    }
-
-    /// The kernel takes credentials when a request runs, and the program may change user before then.
-    fn capture_identity(&mut self, index: u32) {
-        let Self { operations, poller, table, .. } = self;
-        if !*operations.identity_can_change.get_or_insert_with(identity::can_change) {
-            return;
-        }
-        let ring = poller.operation_ring(table).filter(|ring| ring.has(Feature::Personality));
-        let (record, op) = table.request_mut(index).parts();
-        let in_ring = ring.as_ref().is_some_and(|ring| op.facts().opcode_in(ring).is_some());
-        let may_leave = op.may_leave_ring();
-        record.has_identity = true;
-        record.personality = ring
-            .filter(|_| in_ring || may_leave)
-            .and_then(|ring| {
-                ring.remember_identity().inspect_err(|&errno| record.identity_failure = errno).ok()
-            })
-            .unwrap_or(0);
-        if record.personality == 0 || may_leave {
-            if !operations.last_identity.as_ref().is_some_and(|last| last.is_current()) {
-                let current =
-                    Identity::current().inspect_err(|&errno| record.identity_failure = errno);
-                operations.last_identity = current.ok().map(Arc::new);
-            }
-            record.identity = operations.last_identity.clone();
-        }
     }
 
     /// Has the next wait plan the operation.
@@ -211,7 +187,7 @@ impl<P: Payload> Core<P> {
     pub(super) fn conclude(&mut self, index: u32) {
         let request = self.table.request(index);
         if [request.deadline, request.sleep, request.watch] != [Link::NONE; 3]
-            || request.personality != 0
+            || request.personality != 0 && !request.has_requester
         {
             self.end_attachments(index);
         }
@@ -232,9 +208,10 @@ impl<P: Payload> Core<P> {
         self.clear_deadline(index);
         self.cut_sleep(index);
         self.stop_waiting(index);
-        let personality = std::mem::take(&mut self.table.request_mut(index).personality);
-        if let Some(ring) = self.poller.pinned_ring().filter(|_| personality != 0) {
-            ring.forget_identity(personality);
+        let record = self.table.request_mut(index);
+        let personality = std::mem::take(&mut record.personality);
+        if !record.has_requester {
+            self.forget_personality(personality);
         }
     }
 

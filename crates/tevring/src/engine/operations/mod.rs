@@ -8,6 +8,7 @@
 pub(super) mod api;
 mod completing;
 mod file_order;
+mod identities;
 mod life_cycle;
 mod loans;
 mod queues;

@@ -59,6 +59,10 @@ impl Operations {
         Some(error.caused_by(self.workers.failure?).advise("allow clone, or raise ulimit -u"))
     }
 
+    pub(in crate::engine) fn has_unstarted(&self) -> bool {
+        !self.to_start.is_empty()
+    }
+
     /// Whether there is something to do without waiting.
     #[inline]
     pub(super) fn has_news(&self) -> bool {

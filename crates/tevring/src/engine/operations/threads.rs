@@ -36,8 +36,15 @@ impl<P: Payload> Core<P> {
         if as_requester && (identity.is_none() || record.is_on_a_slot()) {
             return Err(record.identity_failure);
         }
-        let must_run = record.facts.unstoppable;
-        self.operations.workers.stage(Job { index, work, identity, must_run, pause });
+        let (must_run, identity_lasts) = (record.facts.unstoppable, record.has_requester);
+        self.operations.workers.stage(Job {
+            index,
+            work,
+            identity,
+            identity_lasts,
+            must_run,
+            pause,
+        });
         record.begin_io(Stage::OnThread);
         Ok(())
     }

@@ -73,6 +73,8 @@ pub(super) struct Job {
     pub(super) index: u32,
     pub(super) work: Work,
     pub(super) identity: Option<Arc<Identity>>,
+    /// A worker need not check that it still has the identity that it last took.
+    pub(super) identity_lasts: bool,
     /// It holds a descriptor that nothing else will close.
     pub(super) must_run: bool,
     /// If it is to be made again after `ENXIO`, how much later.
@@ -80,7 +82,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    fn call(&self) -> SysResult<usize> {
+    fn call(&self, on_worker: bool) -> SysResult<usize> {
         // SAFETY: the operation vouches for its plan, and is left alone until the answer.
         let call = || unsafe {
             match &self.work {
@@ -89,7 +91,11 @@ impl Job {
                 Work::Sequence(sequence) => sequence.make(),
             }
         };
-        self.identity.as_ref().map_or_else(call, |identity| identity.run(call))
+        match &self.identity {
+            Some(identity) if on_worker && self.identity_lasts => identity.run_and_stay(call),
+            Some(identity) => identity.run(call),
+            None => call(),
+        }
     }
 }
 
@@ -102,7 +108,7 @@ struct Dispatched {
 
 impl worker_threads::Job for Dispatched {
     fn run(&mut self) -> Option<Duration> {
-        self.result = self.job.call();
+        self.result = self.job.call(true);
         let pause = self.job.pause.filter(|_| self.result == Err(Errno::NXIO))?;
         self.job.pause = Some(longer_pause(pause));
         Some(Duration::from_nanos(pause as u64))
@@ -162,7 +168,7 @@ impl Workers {
     /// Hands the staged jobs over. They fail only if there can be no thread at all.
     pub(super) fn dispatch(&mut self, notifier: SysResult<Arc<Notifier>>, most_threads: usize) {
         if let Err(errno) = notifier.and_then(|notifier| self.submit(notifier, most_threads)) {
-            self.answer_staged(|job| if job.must_run { job.call() } else { Err(errno) });
+            self.answer_staged(|job| if job.must_run { job.call(false) } else { Err(errno) });
         }
     }
 
@@ -184,7 +190,7 @@ impl Workers {
     }
 
     pub(super) fn run_staged_here(&mut self) {
-        self.answer_staged(Job::call);
+        self.answer_staged(|job| job.call(false));
     }
 
     fn answer_staged(&mut self, result: impl Fn(&Job) -> SysResult<usize>) {
