@@ -95,6 +95,7 @@ samba: setup
 
 include $(DROPIN_CRATE)/native.mk
 include $(DROPIN_CRATE)/tests/c/tests.mk
+include crates/tevring-vfs/vfs.mk
 include bench/tevent/bench.mk
 include bench/peers/bench.mk
 include crates/tevring/tests/soak/soak.mk

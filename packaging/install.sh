@@ -19,3 +19,8 @@ for built in target/release/tevring target/dropin/{libtevent.so.0,tevring.pc,inc
     [[ -f $built ]] || fail "$built is missing; run \`make\` first, as the owner of this tree and with cargo on PATH"
 done
 each_file install_file
+if [[ -f $vfs_module && -n $VFSDIR ]]; then
+    each_module_file install_file
+elif [[ -f $vfs_module ]]; then
+    echo "Not installing the Samba module: set VFSDIR to the vfs folder in the MODULESDIR of \`smbd -b\`"
+fi

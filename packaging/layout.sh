@@ -17,8 +17,15 @@ LIBDIR=${LIBDIR%/}
 : "${MANDIR:=$DATADIR/man}"
 : "${ZSHDIR:=$DATADIR/zsh/site-functions}"
 
+# smbd loads modules from one folder only. An installation for the whole system uses that.
+if [[ ! -v VFSDIR && ($PREFIX == /usr || $PREFIX == /usr/local) ]]; then
+    VFSDIR=$(PATH=$PATH:/usr/sbin:/sbin smbd -b 2>/dev/null | awk '$1 == "MODULESDIR:" { print $2 "/vfs" }' || true)
+fi
+: "${VFSDIR:=}"
+vfs_module=target/vfs/tevring.so
+
 # DESTDIR is exempt: it is written into no file and no search path.
-for name in PREFIX LIBDIR INCLUDEDIR PKGCONFIGDIR DATADIR MANDIR ZSHDIR; do
+for name in PREFIX LIBDIR INCLUDEDIR PKGCONFIGDIR DATADIR MANDIR ZSHDIR VFSDIR; do
     [[ ${!name}/ == /* ]] || fail "$name must be an absolute path, not '${!name}'"
     [[ ${!name} != *[[:space:]:\;,\$\#\\\'\"\|\&]* ]] ||
         fail "$name is '${!name}', but compiler flags and search paths cannot hold spaces or any of :;,\$#\\'\"|&"
@@ -33,6 +40,7 @@ esac
 # The dynamic linker never looks here by itself, so the system's libtevent stays in charge.
 dropin_dir=$LIBDIR/tevring
 doc_dir=$DATADIR/doc/tevring
+module_doc_dir=$DATADIR/doc/samba-vfs-tevring
 
 # each_file ACTION: calls ACTION MODE PATH COMMAND..., where COMMAND prints the file.
 each_file() {
@@ -47,6 +55,12 @@ each_file() {
     "$1" 644 "$DATADIR/fish/vendor_completions.d/tevring.fish" $command generate fish
     "$1" 644 "$doc_dir/LICENSE-APACHE" cat LICENSE-APACHE
     "$1" 644 "$doc_dir/LICENSE-MIT" cat LICENSE-MIT
+}
+
+# The same for the Samba module, which has a licence of its own.
+each_module_file() {
+    "$1" 644 "$VFSDIR/tevring.so" cat $vfs_module
+    "$1" 644 "$module_doc_dir/COPYING" cat crates/tevring-vfs/COPYING
 }
 
 # With the rpath, a program that uses tevring.h starts without `tevring run`.

@@ -15,7 +15,8 @@ remove_file() {
 
 found=
 each_file remove_file
+[[ -z $VFSDIR ]] || each_module_file remove_file
 [[ -n $found ]] || echo "Nothing of tevring is installed under $DESTDIR$PREFIX"
-for folder in "$DESTDIR$dropin_dir" "$DESTDIR$doc_dir"; do
+for folder in "$DESTDIR$dropin_dir" "$DESTDIR$doc_dir" "$DESTDIR$module_doc_dir"; do
     [[ ! -d $folder ]] || rmdir --ignore-fail-on-non-empty "$folder"
 done

@@ -3,7 +3,7 @@
 # is a prerequisite; the rest comes from rustup, crates.io and Debian's packages,
 # none of which enables a service.
 #
-#   install-tools.sh [build|test|compatibility|bench|old-kernel]
+#   install-tools.sh [build|vfs|test|compatibility|bench|old-kernel]
 set -euo pipefail
 
 missing_packages=()
@@ -83,6 +83,19 @@ need_package build-essential cc --version
 need_package libtalloc-dev has_header talloc.h
 case ${1:-test} in
 build) ;;
+vfs)
+    # What Samba's configure insists on.
+    need_package bison bison --version
+    need_package flex flex --version
+    need_package libacl1-dev has_header sys/acl.h
+    need_package libgnutls28-dev has_header gnutls/gnutls.h
+    need_package libkrb5-dev has_header krb5.h
+    need_package libparse-yapp-perl perl -MParse::Yapp::Driver -e 1
+    need_package pkg-config pkg-config --version
+    need_package python3 python3 --version
+    need_package xz-utils xz --version
+    need_package zlib1g-dev has_header zlib.h
+    ;;
 test)
     need_package attr getfattr --version
     need_package curl curl --version
@@ -116,7 +129,7 @@ bench)
 old-kernel)
     need_package e2fsprogs env PATH="$PATH:/usr/sbin:/sbin" mke2fs -V
     ;;
-*) fail "unknown purpose '$1'; choose build, test, compatibility, bench or old-kernel" ;;
+*) fail "unknown purpose '$1'; choose build, vfs, test, compatibility, bench or old-kernel" ;;
 esac
 
 if ((${#missing_packages[@]} > 0)); then

@@ -38,3 +38,20 @@ unpack_packages() {
         dpkg-deb --extract "$archive" "$1" && rm "$archive" || return
     done
 }
+
+# use_only_suites TYPE SUFFIX...: replaces the lists with those of the distribution's own suite, given
+# a suffix such as '' or -backports, and sets $codename to its name. TYPE is deb or deb-src.
+use_only_suites() {
+    local uri suffix
+    codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    # shellcheck disable=SC2016
+    read -r uri < <(private_apt apt-get indextargets --format '$(REPO_URI)' "Release: $codename") || return
+    for suffix in "${@:2}"; do
+        echo "$1 $uri $codename$suffix main"
+    done >"$apt_folder/sources.list"
+    cat >>"$apt_folder/apt.conf" <<CONF
+Dir::Etc::SourceList "$apt_folder/sources.list";
+Dir::Etc::SourceParts "-";
+CONF
+    private_apt apt-get update
+}

@@ -6,7 +6,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 # A caller's `make test PREFIX=...` must not send an installation out of the scratch folder.
 unset MAKEFLAGS MAKEOVERRIDES MFLAGS MAKELEVEL
-unset DESTDIR PREFIX LIBDIR INCLUDEDIR PKGCONFIGDIR DATADIR MANDIR ZSHDIR
+unset DESTDIR PREFIX LIBDIR INCLUDEDIR PKGCONFIGDIR DATADIR MANDIR ZSHDIR VFSDIR
 unset LD_LIBRARY_PATH "${!TEVRING_@}"
 
 fail() {

@@ -126,6 +126,32 @@ the_deb_holds_the_same_files() {
     runs_on_dropin "$root/usr/bin/tevring" "$root/usr/lib/tevring"
 }
 
+the_module_goes_where_smbd_says_or_where_it_is_told() {
+    local stage=$scratch/module
+    prints 'set VFSDIR' make_without_cargo install PREFIX="$prefix" DESTDIR="$stage"
+    refuses 'VFSDIR must be an absolute path' make_without_cargo install DESTDIR="$stage" VFSDIR=vfs
+    mkdir "$scratch/bin"
+    printf '#!/bin/sh\necho "   MODULESDIR: /opt/samba/modules"\n' >"$scratch/bin/smbd"
+    chmod +x "$scratch/bin/smbd"
+    PATH=$scratch/bin:$PATH quietly make_without_cargo install DESTDIR="$stage"
+    quietly cmp target/vfs/tevring.so "$stage/opt/samba/modules/vfs/tevring.so"
+    prints 'GNU GENERAL PUBLIC' cat "$stage/usr/local/share/doc/samba-vfs-tevring/COPYING"
+    quietly make_without_cargo uninstall DESTDIR="$stage" VFSDIR=/opt/samba/modules/vfs
+    same '' "$(find "$stage/opt" "$stage/usr" -name '*tevring*')"
+}
+
+the_modules_deb_is_tied_to_its_samba() {
+    local deb root=$scratch/unpacked-module series
+    series=$(sed -n 's/^SAMBA_VERSION_M..OR=//p' target/vfs/samba/VERSION | paste -sd .)
+    quietly make deb-vfs DEB_DIR="$scratch/deb"
+    deb=$(echo "$scratch"/deb/samba-vfs-tevring_*.deb)
+    dpkg-deb --extract "$deb" "$root"
+    quietly cmp target/vfs/tevring.so "$root/usr/lib/$(cc -print-multiarch)/samba/vfs/tevring.so"
+    prints "samba (>= 2:$series), samba (<< 2:" dpkg-deb --field "$deb" Depends
+    prints 'libc6 (>= ' dpkg-deb --field "$deb" Depends
+    prints GPL-3 cat "$root/usr/share/doc/samba-vfs-tevring/copyright"
+}
+
 # The deb comes last: its prefix is /usr, so DESTDIR must be known to work.
 check install_needs_no_cargo_and_puts_each_file_in_place \
     only_tevring_run_moves_a_program_to_the_dropin \
@@ -136,4 +162,6 @@ check install_needs_no_cargo_and_puts_each_file_in_place \
     destdir_stages_the_files_and_is_written_into_none \
     the_command_finds_the_dropin_in_each_libdir \
     unusable_folders_are_refused_before_anything_is_written \
+    the_module_goes_where_smbd_says_or_where_it_is_told \
+    the_modules_deb_is_tied_to_its_samba \
     the_deb_holds_the_same_files

@@ -44,14 +44,19 @@ impl Client {
         expect(client.receive()?, status::SUCCESS)?;
         client.log_on(1, 12, 32, status::MORE_PROCESSING_REQUIRED)?;
         client.log_on(3, 60, 64, status::SUCCESS)?;
+        client.connect_share(share).map(|()| client)
+    }
+
+    /// Sends later requests to another share, leaving the last one's files open.
+    pub fn connect_share(&mut self, share: &str) -> io::Result<()> {
         let path = wide(&format!(r"\\127.0.0.1\{share}"));
-        client.send_with(None, |to| {
+        self.send_with(None, |to| {
             put(to, &[(9, 4), (72, 2), (path.len() as u64, 2)]);
             to.extend(path);
             (3, 0)
         })?;
-        client.tree = field(expect(client.receive()?, status::SUCCESS)?.message, 36, 4);
-        Ok(client)
+        self.tree = field(expect(self.receive()?, status::SUCCESS)?.message, 36, 4);
+        Ok(())
     }
 
     /// Sends an NTLMSSP message that is empty but for its type and flags.

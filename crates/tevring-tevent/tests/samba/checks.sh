@@ -128,7 +128,7 @@ log_level_is() {
 
 # A new connection reads the file anyway. Only the listener's log level shows a reload.
 sighup_reloads_the_configuration() {
-    printf '[global]\nlog level = 1\n[added]\npath = %s\n' "$SMB_DIR/share" >>"$SMB_CONF"
+    printf '[global]\nlog level = 1 vfs:3\n[added]\npath = %s\n' "$SMB_DIR/share" >>"$SMB_CONF"
     log_level_is 0 || fail "the log level changed before the signal"
     kill -HUP "$SMB_PID"
     eventually log_level_is 1
@@ -144,6 +144,29 @@ checksums_agree_after_200_mb() {
     client share -c "get large"
     rm "$SMB_DIR/share/large"
     [[ $(sha256sum <large) == "$sent" ]] || fail "the copy that came back differs"
+}
+
+has_grown() {
+    (($(stat --format=%s "$1" 2>/dev/null || echo 0) > $2))
+}
+
+# Twice the client is killed in the middle of each copy, which must then succeed.
+a_copy_survives_killed_clients() {
+    local sent command copy megabytes
+    sent=$(head -c 100M /dev/urandom | tee sent | sha256sum)
+    for command in "put sent copy" "get copy received"; do
+        [[ $command == put* ]] && copy=$SMB_DIR/share/copy || copy=received
+        for megabytes in 0 20; do
+            rm -f "$copy"
+            smbclient "$SMB_SHARE" -p "$SMB_PORT" -U "$SMB_AUTH" -c "$command" &
+            until has_grown "$copy" $((megabytes << 20)); do kill -0 $!; done
+            kill -KILL $! || true
+            wait $! || true
+        done
+        eventually client share -c "$command"
+        [[ $(sha256sum <"$copy") == "$sent" ]] || fail "$copy differs"
+    done
+    rm "$SMB_DIR/share/copy"
 }
 
 fifty_clients_at_once() {
@@ -166,10 +189,14 @@ ldb_finds_what_was_added() {
     diff <(seq 7 10 999) <(sed -n 's/^number: //p' found.ldif | sort -n)
 }
 
+the_module_served_requests() {
+    grep -rIqE 'tevring: \[share\] served [0-9]+ requests at once, handed off [1-9]' "$SMB_DIR/log"
+}
+
 only_a_refused_ring_is_logged() {
     if [[ $SAMBA_SETUP == refused ]]; then
         grep -rIh 'tevring:.*io_uring' "$SMB_DIR/log" || fail "smbd's log does not mention it"
-    elif grep -rIh 'tevring:' "$SMB_DIR/log"; then
+    elif grep -rIh 'tevring:' "$SMB_DIR/log" | grep -vE ' served | goes to '; then
         fail "smbd's log holds a complaint"
     fi
 }
@@ -237,10 +264,12 @@ service)
     check smbd_answers_ping
     check sighup_reloads_the_configuration
     check checksums_agree_after_200_mb
+    check a_copy_survives_killed_clients
     check fifty_clients_at_once
     check ldb_finds_what_was_added
     ;;
 *) fail "usage: checks.sh torture|service" ;;
 esac
 check only_a_refused_ring_is_logged
+[[ -z ${SMB_MODULE:-} ]] || check the_module_served_requests
 exit "$status"

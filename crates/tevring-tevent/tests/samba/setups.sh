@@ -6,6 +6,7 @@
 #   io_uring  the drop-in, waiting in the ring
 #   refused   the drop-in, asked for io_uring under a seccomp filter that refuses it
 #
+# With +module after its name, the share has vfs_tevring too.
 # TEVRING_READINESS and TEVRING_DISABLE pass through.
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -19,8 +20,10 @@ source "$repository/scripts/samba-env.sh"
 
 # with_smbd SETUP COMMAND...: both smbd and COMMAND run in that setup.
 with_smbd() {
-    local prefix
-    case $1 in
+    local prefix module=()
+    [[ $1 != *+module ]] || module=(SMB_MODULE="$repository/target/vfs/tevring.so"
+        SMB_EXTRA_GLOBAL='log level = 0 vfs:3' SMB_EXTRA_SHARE='vfs objects = acl_xattr streams_xattr tevring')
+    case ${1%+module} in
     stock) prefix=() ;;
     standard | io_uring) prefix=("$tevring" run --backend "$1" --) ;;
     refused) prefix=("$refuse_io_uring" "$tevring" run --backend io_uring --) ;;
@@ -29,7 +32,7 @@ with_smbd() {
         return 2
         ;;
     esac
-    SAMBA_SETUP=$1 "${prefix[@]}" "$here/with-smbd.sh" "${@:2}"
+    SAMBA_SETUP=${1%+module} env "${module[@]}" "${prefix[@]}" "$here/with-smbd.sh" "${@:2}"
 }
 
 # A script's background jobs ignore Ctrl-C, so pass it on to their servers as SIGTERM.
@@ -46,7 +49,7 @@ trap 'stop_servers; exit 143' TERM
 # Prints why this machine cannot provide a setup, or nothing if it can.
 obstacle_to() {
     local probe
-    case $1 in
+    case ${1%+module} in
     io_uring)
         probe=$("$tevring" probe --json) || return
         [[ $probe != *'"usable": false'* ]] || echo "io_uring is unusable here; see tevring probe"

@@ -9,6 +9,7 @@
 # Optional inputs:
 #   SMB_EXTRA_GLOBAL  more smb.conf lines for [global]
 #   SMB_EXTRA_SHARE   more lines for the share; may open further sections
+#   SMB_MODULE        a VFS module's file, for "vfs objects" to name
 #   SMB_KEEP=1        keep the temporary directory, logs included
 #
 # Given to COMMAND:
@@ -108,6 +109,8 @@ mkdir -m 755 "$dir"/{state,cache,lock,pid,log,ncalrpc,winbindd}
 mkdir -m 700 "$dir"/{private,share}
 chown "$account" "$dir/share"
 echo "$account = tester" >"$dir/users.map"
+
+[[ -z ${SMB_MODULE:-} ]] || add_vfs_module "$(realpath "$SMB_MODULE")" "$dir/modules"
 
 write_conf() {
     cat >"$conf" <<CONF
