@@ -41,7 +41,7 @@ $(DROPIN): $(DROPIN_ARCHIVE) $(DROPIN_CRATE)/c/log.c $(VERSION_SCRIPT) Makefile
 	    -Wl,--as-needed -ltalloc -lpthread -ldl -lm && mv $@.$$$$ $@
 
 # Every check.
-test: lint test-rust test-examples test-symbols test-dropin-c test-samba
+test: lint test-rust test-examples test-symbols test-dropin-c test-samba test-daemons
 
 # Each behavioural test runs on every back end, hence --quiet.
 test-rust: setup
@@ -98,6 +98,7 @@ include $(DROPIN_CRATE)/tests/c/tests.mk
 include crates/tevring-vfs/vfs.mk
 include bench/tevent/bench.mk
 include bench/peers/bench.mk
+include $(DROPIN_CRATE)/tests/daemons/daemons.mk
 include crates/tevring/tests/soak/soak.mk
 include crates/tevring/tests/differential/differential.mk
 include packaging/install.mk

@@ -1,7 +1,7 @@
 //! The connection.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use crate::message::{Entry, File, HEADER, Reply, Request, field, put, status, wide};
@@ -28,7 +28,12 @@ fn expect(reply: Reply<'_>, expected: u32) -> io::Result<Reply<'_>> {
 impl Client {
     /// Connects to 127.0.0.1. The share needs `guest ok`.
     pub fn connect(port: u16, share: &str) -> io::Result<Self> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        Self::connect_to((Ipv4Addr::LOCALHOST, port).into(), share)
+    }
+
+    /// The same, at another address.
+    pub fn connect_to(address: SocketAddr, share: &str) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(HANG_GUARD))?;
         stream.set_write_timeout(Some(HANG_GUARD))?;

@@ -1,4 +1,4 @@
-//! A small, anonymous SMB 2.1 client for an smbd on loopback. Unlike a real one, it leaves the order
+//! A small, anonymous SMB 2.1 client for a private smbd. Unlike a real one, it leaves the order
 //! of requests to its caller, who can so cancel, close or hang up with any of them in flight.
 //!
 //! ```no_run

@@ -18,11 +18,9 @@ export TEVRING_DROPIN_DIR=${TEVRING_DROPIN_DIR:-$repository/target/dropin}
 # shellcheck source=scripts/samba-env.sh
 source "$repository/scripts/samba-env.sh"
 
-# with_smbd SETUP COMMAND...: both smbd and COMMAND run in that setup.
-with_smbd() {
-    local prefix module=()
-    [[ $1 != *+module ]] || module=(SMB_MODULE="$repository/target/vfs/tevring.so"
-        SMB_EXTRA_GLOBAL='log level = 0 vfs:3' SMB_EXTRA_SHARE='vfs objects = acl_xattr streams_xattr tevring')
+# in_setup SETUP COMMAND...
+in_setup() {
+    local prefix
     case ${1%+module} in
     stock) prefix=() ;;
     standard | io_uring) prefix=("$tevring" run --backend "$1" --) ;;
@@ -32,7 +30,15 @@ with_smbd() {
         return 2
         ;;
     esac
-    SAMBA_SETUP=${1%+module} env "${module[@]}" "${prefix[@]}" "$here/with-smbd.sh" "${@:2}"
+    SAMBA_SETUP=${1%+module} "${prefix[@]}" "${@:2}"
+}
+
+# with_smbd SETUP COMMAND...: both smbd and COMMAND run in that setup.
+with_smbd() {
+    local module=()
+    [[ $1 != *+module ]] || module=(SMB_MODULE="$repository/target/vfs/tevring.so"
+        SMB_EXTRA_GLOBAL='log level = 0 vfs:3' SMB_EXTRA_SHARE='vfs objects = acl_xattr streams_xattr tevring')
+    in_setup "$1" env "${module[@]}" "$here/with-smbd.sh" "${@:2}"
 }
 
 # A script's background jobs ignore Ctrl-C, so pass it on to their servers as SIGTERM.
