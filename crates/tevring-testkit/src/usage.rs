@@ -51,6 +51,11 @@ pub fn mappings(name: &str) -> usize {
     maps.lines().filter(|line| line.contains(name)).count()
 }
 
+/// How many mappings are of rings, less those that this thread keeps for its later contexts.
+pub fn ring_mappings() -> usize {
+    mappings("io_uring") - 2 * tevring::engine::spare_rings()
+}
+
 /// The bytes of anonymous memory that are resident.
 pub fn resident() -> usize {
     let status = fs::read_to_string("/proc/self/status").expect("/proc should be mounted");

@@ -7,6 +7,7 @@
 //! - A report that is too old for the readiness mode is confirmed with the kernel first.
 //! - Nothing holds a borrowed descriptor's file open. Once `remove` returns, nothing holds an
 //!   owned one's either.
+//! - No watch leaves a request in a ring that would interrupt a handler's blocking calls for it.
 //! - Kernel objects are made on first need. Every entry point looks for a fork before it touches
 //!   one, and a child makes its own.
 
@@ -18,6 +19,7 @@ mod poller;
 mod ring_driver;
 mod selection;
 mod sleep;
+mod thread_ring;
 mod waiting;
 mod watching;
 

@@ -5,8 +5,10 @@ use std::rc::Rc;
 use super::descriptor_set::DescriptorSet;
 use super::ring_driver::{RingDriver, RingWatches, Targets};
 use super::sleep::{EpollBuffer, PollFirst, PollList};
+use super::thread_ring;
+use crate::clock::Nanos;
 use crate::config::Config;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::interest::{Condition, Interest};
 use crate::sys::fork::{PrivateFd, Process};
 use crate::table::Table;
@@ -32,6 +34,8 @@ pub(crate) struct Poller {
     pub(super) ring_refusal: Option<Error>,
     pub(super) ring_is_pinned: bool,
     pub(super) ring_lacks_workers: bool,
+    /// Whether owned watches may be polled in the ring, where they stay armed while handlers run.
+    pub(super) ring_takes_watches: bool,
     /// Tells an outer loop that the ring has completions.
     pub(super) cq_eventfd: Option<Rc<PrivateFd>>,
     pub(super) poll_list: PollList,
@@ -51,6 +55,7 @@ impl Poller {
             ring_refusal: None,
             ring_is_pinned: false,
             ring_lacks_workers: false,
+            ring_takes_watches: !config.moves_between_threads,
             cq_eventfd: None,
             poll_list: PollList::default(),
             epoll_buffer: EpollBuffer::default(),
@@ -62,6 +67,39 @@ impl Poller {
     #[inline(always)]
     pub(crate) fn is_in_use(&self) -> bool {
         !self.process.is_none()
+    }
+
+    /// Whether its waits in the ring are in the thread's, for want of one of its own.
+    #[inline(always)]
+    pub(super) fn borrows_ring(&self) -> bool {
+        self.driver.is_none() && self.config.moves_between_threads
+    }
+
+    /// Waits in its own ring or the thread's. `None` if it has neither.
+    #[inline(always)]
+    pub(super) fn drive<P>(
+        &mut self,
+        table: &mut Table<P>,
+        most: usize,
+        timeout: Nanos,
+    ) -> Option<Result<bool>> {
+        if self.borrows_ring() {
+            return self.ring_refusal.is_none().then(|| self.drive_borrowed(table, most, timeout));
+        }
+        let (driver, mut targets) = self.ring_parts(table)?;
+        Some(driver.wait(&mut targets, most, timeout))
+    }
+
+    #[inline(never)]
+    fn drive_borrowed<P>(
+        &mut self,
+        table: &mut Table<P>,
+        most: usize,
+        timeout: Nanos,
+    ) -> Result<bool> {
+        let Self { config, in_ring, set, poll_first, .. } = self;
+        let mut targets = Targets { table, in_ring, set, poll_first };
+        thread_ring::lend(config, |driver| driver.wait(&mut targets, most, timeout))
     }
 
     #[inline(always)]

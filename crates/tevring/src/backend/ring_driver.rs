@@ -102,6 +102,8 @@ pub(super) struct RingDriver {
     pub(super) batching: Batching,
     enters_skipped: u8,
     polls_armed: usize,
+    /// Whether the wait on the set must be over when [`RingDriver::wait`] returns.
+    withdraws: bool,
     /// Operations' requests that are outstanding, and their completions that have been reaped.
     pub(super) operations: usize,
     pub(super) completions: Fifo<Cqe>,
@@ -112,6 +114,7 @@ impl RingDriver {
         let can_batch = ring.has(Feature::MinTimeout) && config.sq_poll.is_none();
         Self {
             batching: Batching::new(if can_batch { config.batch_patience_micros } else { 0 }),
+            withdraws: ring.interrupts_its_thread(),
             ring,
             barred: None,
             set_wait: None,
@@ -128,6 +131,21 @@ impl RingDriver {
         self.barred.clone().map_or(Ok(()), Err)
     }
 
+    /// One that keeps nothing of a context's from one wait to the next.
+    pub(super) fn shared(ring: Ring, config: &Config) -> Self {
+        Self { withdraws: true, ..Self::new(ring, config) }
+    }
+
+    /// Leaves the ring for the thread's next context, unless a request is still in it.
+    pub(super) fn retire(self) {
+        if self.operations + self.polls_armed == 0
+            && self.set_wait.is_none()
+            && self.barred.is_none()
+        {
+            self.ring.retire();
+        }
+    }
+
     /// Waits for up to `most` members of the set and any owned watch. Returns whether anything completed.
     #[inline(always)]
     pub(super) fn wait<P>(
@@ -137,6 +155,12 @@ impl RingDriver {
         timeout: Nanos,
     ) -> Result<bool> {
         let mut news = self.reap(targets, Origin::Unknown);
+        if self.withdraws
+            && timeout == 0
+            && let Some(found) = self.look_at_set(targets, most)
+        {
+            return Ok(news || found);
+        }
         let mut widening = self.arm_polls(targets);
         self.arm_set(targets, most);
         let quiet = self.ring.has(Feature::DeferTaskrun)
@@ -176,10 +200,41 @@ impl RingDriver {
             }
             // A poll that was cancelled to ask for more still gets its turn in this round.
             if !std::mem::take(&mut widening) {
-                return Ok(news);
+                break;
             }
             self.arm_polls(targets);
         }
+        // With operations in flight the thread can be interrupted anyway.
+        if self.withdraws && self.operations == 0 && self.set_wait.is_some() {
+            self.withdraw(targets)?;
+            news |= targets.table.has_ready();
+        }
+        Ok(news)
+    }
+
+    /// If the ring has nothing else to do, this spares a request that would be withdrawn at once,
+    /// and whose completion would wake an outer loop. Returns whether any member was ready.
+    #[inline(never)]
+    fn look_at_set<P>(&mut self, targets: &mut Targets<'_, P>, most: usize) -> Option<bool> {
+        if self.operations > 0
+            || self.set_wait.is_some()
+            || self.ring.has_backlog()
+            || self.barred.is_some()
+        {
+            return None;
+        }
+        let count = self.buffer.wait(targets.set.epoll()?, most, 0).ok()?;
+        targets.set.report_epoll(targets.table, self.buffer.events(count), Age::Fresh);
+        Some(count > 0)
+    }
+
+    #[inline(never)]
+    fn withdraw<P>(&mut self, targets: &mut Targets<'_, P>) -> Result<()> {
+        while self.set_wait.is_some() {
+            self.ring.queue_cancel(EPOLL_SET);
+            self.collect(targets)?;
+        }
+        Ok(())
     }
 
     /// The ring's flags show that an enter would bring nothing. Now and then we make sure.

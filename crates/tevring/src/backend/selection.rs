@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::poller::Poller;
 use super::ring_driver::RingDriver;
+use super::thread_ring;
 use crate::config::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::sys::datagrams::has_udp_segment;
@@ -31,7 +32,14 @@ impl Poller {
     /// Like [`Poller::ensure_ring`], but a ring cannot wait for a set that has moved to poll.
     #[inline]
     pub(super) fn keep_ring<P>(&mut self, table: &mut Table<P>) -> Result<bool> {
-        if self.set.uses_epoll { self.ensure_ring(table) } else { self.follow_set_to_poll(table) }
+        if !self.set.uses_epoll {
+            return self.follow_set_to_poll(table);
+        }
+        if !self.borrows_ring() {
+            return self.ensure_ring(table);
+        }
+        thread_ring::lend(&self.config, |_| Ok(true))
+            .or_else(|error| self.give_up_ring(table, error).map(|()| false))
     }
 
     #[cold]
@@ -54,11 +62,18 @@ impl Poller {
         self.notice_fork(table);
         if self.driver.is_none() && self.ring_refusal.is_none() {
             match self.new_ring() {
-                Ok(ring) => self.driver = Some(Box::new(RingDriver::new(ring, &self.config))),
+                Ok(ring) => self.adopt_ring(table, ring)?,
                 Err(error) => self.give_up_ring(table, error)?,
             }
         }
         Ok(self.driver.is_some())
+    }
+
+    #[cold]
+    fn adopt_ring<P>(&mut self, table: &mut Table<P>, ring: Ring) -> Result<()> {
+        self.ring_takes_watches &= !ring.interrupts_its_thread();
+        self.driver = Some(Box::new(RingDriver::new(ring, &self.config)));
+        if self.ring_takes_watches { Ok(()) } else { self.move_watches_to_set(table) }
     }
 
     #[cold]
@@ -86,6 +101,11 @@ impl Poller {
         #[cfg(feature = "tracing")]
         tracing::info!(%error, "doing without io_uring");
         self.ring_refusal = Some(error);
+        self.move_watches_to_set(table)
+    }
+
+    /// None may be armed.
+    fn move_watches_to_set<P>(&mut self, table: &mut Table<P>) -> Result<()> {
         for index in watches_in_ring(table) {
             self.in_ring.remove(table, index);
             self.set.adopt(table, index);

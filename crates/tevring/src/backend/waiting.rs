@@ -79,9 +79,8 @@ impl Poller {
     pub(crate) fn wait_in_ring<P>(&mut self, table: &mut Table<P>, timeout: Nanos) -> Result<bool> {
         self.notice_fork(table);
         let most = self.batch_size(table);
-        let Some((driver, mut targets)) = self.ring_parts(table) else { return Ok(true) };
-        driver
-            .wait(&mut targets, most, timeout)
+        self.drive(table, most, timeout)
+            .unwrap_or(Ok(true))
             .or_else(|error| self.give_up_ring(table, error).map(|()| true))
     }
 
@@ -141,9 +140,7 @@ impl Poller {
         }
         let most = self.batch_size(table);
         let found = if self.config.backend == Backend::IoUring {
-            let in_use = self.waits_in_ring();
-            let ring = self.ring_parts(table).filter(|_| in_use);
-            ring.is_some_and(|(driver, mut it)| matches!(driver.wait(&mut it, most, 0), Ok(true)))
+            self.waits_in_ring() && matches!(self.drive(table, most, 0), Some(Ok(true)))
         } else if most == 1 {
             let mut event = [EpollEvent::EMPTY];
             let found = self.set.epoll()?.wait(&mut event, 0) == Ok(1);

@@ -42,7 +42,9 @@ impl Poller {
     pub(crate) fn add<P: Default>(&mut self, table: &mut Table<P>, watch: Watch) -> Result<Token> {
         self.notice_fork(table);
         let token = table.insert_watch(watch);
-        if matches!(watch.ownership, Ownership::Owned | Ownership::Internal) && self.waits_in_ring()
+        if matches!(watch.ownership, Ownership::Owned | Ownership::Internal)
+            && self.waits_in_ring()
+            && self.ring_takes_watches
         {
             self.in_ring.add(table, token.index);
         } else if let Err(error) = self.set.add(table, token.index) {
@@ -72,6 +74,9 @@ impl Poller {
         }
         if self.process.is_current() {
             self.cancel_in_ring(table, |driver, targets| driver.disarm_all(targets));
+            if let Some(driver) = self.driver.take() {
+                driver.retire();
+            }
         } else {
             (self.process, self.cq_eventfd) = (Process::current(), None);
         }

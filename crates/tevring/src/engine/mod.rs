@@ -34,6 +34,7 @@ pub use crate::resource::unread::Received;
 pub use crate::sys::fork::{ForkSafe, Generation, generation};
 pub use crate::sys::mailbox::Mailbox;
 pub use crate::sys::notifier::Notifier;
+pub use crate::sys::ring::spare_rings;
 pub use crate::sys::signal::{Delivery, INFO_BACKLOG, RawInfo, Reader as SignalReader, deliveries};
 pub use crate::table::{Ownership, Request as Finished};
 pub use crate::token::Token;

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod blocking_calls;
 mod closing;
 mod closures;
 mod contexts;
@@ -30,6 +31,7 @@ mod watches;
 fn main() {
     settings::print_choices_if_asked();
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        blocking_calls::tests(),
         closing::tests(),
         closures::tests(),
         contexts::tests(),

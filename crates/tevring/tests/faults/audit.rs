@@ -58,7 +58,7 @@ impl<'a> Audit<'a> {
             let leaked = (
                 usage::heap().saturating_sub(heap + self.residue).saturating_sub(bytes),
                 usage::descriptors() - descriptors,
-                usage::mappings("io_uring").saturating_sub(rings),
+                usage::ring_mappings().saturating_sub(rings),
             );
             if leaked == (0, 0, 0) {
                 return reports;

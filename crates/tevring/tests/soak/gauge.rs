@@ -95,7 +95,7 @@ impl fmt::Display for Gauge {
 /// Once the context is gone, only the library's process-wide state may remain.
 pub fn assert_back_to(before: Reading) {
     let Reading([heap, _, _, descriptors, threads]) = before;
-    assert_eq!((usage::descriptors(), usage::mappings("io_uring")), (descriptors, 0));
+    assert_eq!((usage::descriptors(), usage::ring_mappings()), (descriptors, 0));
     assert!(usage::heap() <= heap + (32 << 10), "{} bytes remain", usage::heap() - heap);
     // A thread that has been joined can be listed a moment longer.
     let deadline = Instant::now() + Duration::from_secs(10);

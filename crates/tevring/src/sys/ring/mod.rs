@@ -5,7 +5,9 @@ mod queues;
 mod refusal;
 mod resources;
 mod setup;
+mod spares;
 
+use std::cell::RefCell;
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
@@ -15,17 +17,19 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::io_uring::IoringRegisterOp::{self, RegisterEventfd, UnregisterRingFds};
 use rustix::io_uring::{
-    IoringCqFlags, IoringEnterFlags as Enter, IoringSqFlags, io_uring_getevents_arg, io_uring_ptr,
-    io_uring_register, io_uring_rsrc_update,
+    IoringCqFlags, IoringEnterFlags as Enter, IoringFeatureFlags, IoringRegisterFlags,
+    IoringSetupFlags, IoringSqFlags, io_uring_getevents_arg, io_uring_params, io_uring_ptr,
+    io_uring_rsrc_update,
 };
 
 pub(crate) use abi::{Cqe, Sqe};
-pub(crate) use refusal::{can_start_a_thread, no_workers};
+pub(crate) use refusal::{can_start_a_thread, no_workers, switched_off};
 pub(crate) use resources::BufferQueue;
 pub(crate) use setup::LARGEST_RING;
+pub use spares::spare_rings;
 
 use super::epoll::EpollEvent;
-use super::fork::PrivateFd;
+use super::fork::{PrivateFd, Process};
 use super::{SysResult, Timespec, pointer_or_null, syscall};
 use crate::clock::{NEVER, Nanos};
 use crate::config::{Feature, FeatureSet};
@@ -57,6 +61,24 @@ pub(crate) struct Batch {
     pub(crate) patience_micros: u32,
 }
 
+/// What a ring was asked to be.
+#[derive(Clone, Copy, Eq, PartialEq)]
+struct Shape {
+    flags: IoringSetupFlags,
+    entries: u32,
+    completions: u32,
+}
+
+/// What must be taken out of a ring before another context has it.
+#[derive(Default)]
+struct Registered {
+    eventfd: bool,
+    files: bool,
+    buffers: bool,
+    groups: Vec<u16>,
+    identities: usize,
+}
+
 /// In a forked child a ring must not be used, only dropped.
 pub(crate) struct Ring {
     queues: Queues,
@@ -73,11 +95,19 @@ pub(crate) struct Ring {
     shortages: u8,
     epoll_events: Option<NonNull<[EpollEvent; EPOLL_BATCH]>>,
     kernel_holds_epoll_events: bool,
-    fd: PrivateFd,
+    /// The flags that it was made with.
+    made_with: IoringSetupFlags,
+    kernel_offers: IoringFeatureFlags,
+    /// What a later context must ask for to be given it. `None` if it is simply to be closed.
+    shape: Option<Shape>,
+    registered: RefCell<Registered>,
+    process: Process,
+    /// `None` once it goes by its registered index alone.
+    fd: Option<PrivateFd>,
 }
 
 impl Ring {
-    fn assemble(fd: PrivateFd, queues: Queues) -> Self {
+    fn assemble(fd: PrivateFd, queues: Queues, params: &io_uring_params) -> Self {
         Self {
             queues,
             backlog: Vec::new(),
@@ -90,8 +120,23 @@ impl Ring {
             shortages: 0,
             epoll_events: None,
             kernel_holds_epoll_events: false,
-            fd,
+            made_with: params.flags,
+            kernel_offers: params.features,
+            shape: None,
+            registered: RefCell::default(),
+            process: Process::current(),
+            fd: Some(fd),
         }
+    }
+
+    /// Whether the kernel announces a completion by interrupting whatever call the thread is in.
+    pub(crate) fn interrupts_its_thread(&self) -> bool {
+        !self.has(Feature::DeferTaskrun) && !self.has_submission_thread
+    }
+
+    /// Leaves it registered when this is dropped, so that it is torn down with the thread.
+    fn stay_until_thread_ends(&mut self) {
+        self.do_without(Feature::RegisteredRing);
     }
 
     #[inline]
@@ -293,7 +338,9 @@ impl Ring {
         let mut fd = counter.as_fd().as_raw_fd();
         // SAFETY: the argument is one descriptor number.
         let registered = unsafe { self.register(RegisterEventfd, (&raw mut fd).cast(), 1) };
-        registered.map(drop).map_err(|errno| refusal::of("io_uring_register", errno))
+        registered.map_err(|errno| refusal::of("io_uring_register", errno))?;
+        self.registered.borrow_mut().eventfd = true;
+        Ok(())
     }
 
     /// Spares the signals while nobody waits, and returns whether it could.
@@ -325,27 +372,36 @@ impl Ring {
         argument: *mut c_void,
         count: u32,
     ) -> SysResult<u32> {
+        let (target, flags) = match &self.fd {
+            Some(fd) => (fd.as_raw_fd(), IoringRegisterFlags::empty()),
+            None => (self.target, IoringRegisterFlags::USE_REGISTERED_RING),
+        };
+        let opcode = (opcode as u32 | flags.bits()) as usize;
+        let arguments =
+            [target as usize, opcode, argument.expose_provenance(), count as usize, 0, 0];
         // SAFETY: the caller vouches for the argument.
-        unsafe { io_uring_register(&self.fd, opcode, argument, count) }
+        unsafe { syscall(libc::SYS_io_uring_register, arguments) }.map(|result| result as u32)
+    }
+
+    /// Teardown is asynchronous, so a buffer that the kernel still holds has to leak.
+    fn free_epoll_events(&mut self) {
+        let is_unsent = self.unsent().iter().any(|request| request.user_data == EPOLL_SET);
+        let is_held = self.process.is_current() && self.kernel_holds_epoll_events && !is_unsent;
+        if let Some(buffer) = self.epoll_events.take().filter(|_| !is_held) {
+            // SAFETY: it came from a box, and no request of this process refers to it.
+            drop(unsafe { Box::from_raw(buffer.as_ptr()) });
+        }
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        let ours = self.fd.is_ours();
-        if ours && self.has(Feature::RegisteredRing) {
+        if self.process.is_current() && self.has(Feature::RegisteredRing) {
             let mut update = io_uring_rsrc_update::default();
             update.offset = self.target as u32;
             // SAFETY: the argument is one update record.
             let _ = unsafe { self.register(UnregisterRingFds, (&raw mut update).cast(), 1) };
         }
-        // Teardown is asynchronous, so a buffer that the kernel still holds has to leak.
-        let is_unsent = self.unsent().iter().any(|request| request.user_data == EPOLL_SET);
-        if let Some(buffer) =
-            self.epoll_events.filter(|_| !(ours && self.kernel_holds_epoll_events) || is_unsent)
-        {
-            // SAFETY: it came from a box, and no request of this process refers to it.
-            drop(unsafe { Box::from_raw(buffer.as_ptr()) });
-        }
+        self.free_epoll_events();
     }
 }

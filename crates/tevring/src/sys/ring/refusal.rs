@@ -16,13 +16,19 @@ fn unavailable(cause: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("io_uring is unavailable: {cause}"))
 }
 
-pub(super) fn switched_off() -> Error {
+pub(crate) fn switched_off() -> Error {
     unavailable("it is switched off")
         .advise("take io_uring out of TEVRING_DISABLE, or out of the builder's disabled features")
 }
 
 pub(super) fn old_kernel() -> Error {
     unavailable("the kernel's version of it is too old").advise(OLD_KERNEL)
+}
+
+pub(super) fn unregistered() -> Error {
+    unavailable("this thread cannot register a ring").advise(
+        "a C context waits in io_uring on Linux 5.18 or later, if io_uring_register is allowed",
+    )
 }
 
 pub(crate) fn no_workers() -> Error {

@@ -1,20 +1,21 @@
 //! What can be registered with a ring: files, buffers and identities.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::io_uring::IoringRegisterOp::{
-    self, RegisterBuffers2, RegisterBuffersUpdate, RegisterFileAllocRange, RegisterFiles2,
-    RegisterFilesUpdate, RegisterIowqMaxWorkers, RegisterPbufRing, RegisterPersonality,
-    UnregisterFiles, UnregisterPbufRing, UnregisterPersonality,
+    self, RegisterBuffers2, RegisterBuffersUpdate, RegisterFileAllocRange, RegisterFiles,
+    RegisterFiles2, RegisterFilesUpdate, RegisterIowqMaxWorkers, RegisterPbufRing,
+    RegisterPersonality, UnregisterBuffers, UnregisterEventfd, UnregisterFiles, UnregisterPbufRing,
+    UnregisterPersonality,
 };
 use rustix::io_uring::{
     IoringRsrcFlags, io_uring_buf, io_uring_buf_reg, io_uring_ptr, io_uring_rsrc_register,
     io_uring_rsrc_update, io_uring_rsrc_update2,
 };
 
-use super::Ring;
+use super::{Registered, Ring};
 use crate::sys::SysResult;
 use crate::sys::call::address;
 use crate::sys::memory::Pages;
@@ -23,6 +24,25 @@ use crate::sys::memory::Pages;
 const FIRST_GROUP: u16 = 64;
 
 impl Ring {
+    pub(super) fn unregister_all(&self) -> SysResult<()> {
+        let Registered { eventfd, files, buffers, groups, identities } = self.registered.take();
+        let tables =
+            [(eventfd, UnregisterEventfd), (files, UnregisterFiles), (buffers, UnregisterBuffers)];
+        for (_, opcode) in tables.into_iter().filter(|&(is_there, _)| is_there) {
+            // SAFETY: none of these takes an argument.
+            unsafe { self.register(opcode, ptr::null_mut(), 0) }?;
+        }
+        groups.into_iter().try_for_each(|group| self.unregister_group(group))?;
+        // Each belongs to an operation, and has gone with it unless the kernel refused.
+        if identities == 0 { Ok(()) } else { Err(rustix::io::Errno::BUSY) }
+    }
+
+    /// Makes a file table of this one file.
+    pub(super) fn hold_file(&self, fd: BorrowedFd<'_>) -> SysResult<()> {
+        // SAFETY: the record is one descriptor number.
+        unsafe { self.register_record(RegisterFiles, fd.as_raw_fd(), 1) }
+    }
+
     /// # Safety
     ///
     /// `record` and `count` must be what `opcode` expects.
@@ -44,7 +64,9 @@ impl Ring {
     }
 
     pub(crate) fn make_file_table(&self, slots: u32) -> SysResult<()> {
-        self.register_table(RegisterFiles2, slots)
+        self.register_table(RegisterFiles2, slots)?;
+        self.registered.borrow_mut().files = true;
+        Ok(())
     }
 
     /// Lets the kernel choose among the first `slots` slots only.
@@ -64,11 +86,14 @@ impl Ring {
     /// Closes every file in the table now, rather than when the kernel tears the ring down.
     pub(crate) fn drop_file_table(&self) {
         // SAFETY: there is no argument.
-        let _ = unsafe { self.register(UnregisterFiles, ptr::null_mut(), 0) };
+        let dropped = unsafe { self.register(UnregisterFiles, ptr::null_mut(), 0) };
+        self.registered.borrow_mut().files &= dropped.is_err();
     }
 
     pub(crate) fn make_buffer_table(&self, slots: u32) -> SysResult<()> {
-        self.register_table(RegisterBuffers2, slots)
+        self.register_table(RegisterBuffers2, slots)?;
+        self.registered.borrow_mut().buffers = true;
+        Ok(())
     }
 
     /// Pins `pages` under `index`, or lets go of what was there.
@@ -99,25 +124,35 @@ impl Ring {
         record.ring_addr = io_uring_ptr::new(pages.at(0).cast());
         // SAFETY: the queue has that many entries, and its pinned pages outlast their mapping.
         unsafe { self.register_record(RegisterPbufRing, record, 1)? };
+        self.registered.borrow_mut().groups.push(group);
         Ok(BufferQueue { pages, mask: (entries - 1) as u16, tail: 0 })
     }
 
     pub(crate) fn drop_buffer_group(&self, group: u16) {
+        if self.unregister_group(group).is_ok() {
+            self.registered.borrow_mut().groups.retain(|&other| other != group);
+        }
+    }
+
+    fn unregister_group(&self, group: u16) -> SysResult<()> {
         let mut record = io_uring_buf_reg::default();
         record.bgid = group;
         // SAFETY: this is the record that the opcode takes.
-        let _ = unsafe { self.register_record(UnregisterPbufRing, record, 1) };
+        unsafe { self.register_record(UnregisterPbufRing, record, 1) }
     }
 
     /// Takes a copy of this thread's credentials, for requests to name.
     pub(crate) fn remember_identity(&self) -> SysResult<u16> {
         // SAFETY: there is no argument.
-        unsafe { self.register(RegisterPersonality, ptr::null_mut(), 0) }.map(|id| id as u16)
+        let id = unsafe { self.register(RegisterPersonality, ptr::null_mut(), 0) }?;
+        self.registered.borrow_mut().identities += 1;
+        Ok(id as u16)
     }
 
     pub(crate) fn forget_identity(&self, id: u16) {
         // SAFETY: the id goes in place of a count.
-        let _ = unsafe { self.register(UnregisterPersonality, ptr::null_mut(), id.into()) };
+        let forgotten = unsafe { self.register(UnregisterPersonality, ptr::null_mut(), id.into()) };
+        self.registered.borrow_mut().identities -= usize::from(forgotten.is_ok());
     }
 
     /// Caps both kinds of kernel worker. Before Linux 5.15 there is no way to.

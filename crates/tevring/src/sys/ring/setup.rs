@@ -12,7 +12,7 @@ use rustix::io_uring::{
 
 use super::abi::{self, OpcodeTable};
 use super::queues::Queues;
-use super::{Ring, refusal};
+use super::{Ring, Shape, refusal, spares};
 use crate::config::{Config, Feature, FeatureSet};
 use crate::error::Result;
 use crate::sys::SysResult;
@@ -84,38 +84,89 @@ impl Ring {
         Self::with_mode(config, Setup::IOPOLL)
     }
 
+    /// A ring that has no descriptor and is never torn down while this thread lives. The inner error
+    /// is one that will not pass, and has cost a ring's memory.
+    pub(crate) fn for_thread(config: &Config) -> Result<Result<Self>> {
+        let mut config = Config { moves_between_threads: false, ..config.clone() };
+        config.disabled.remove(Feature::RegisteredRing);
+        let mut ring = Self::open(&config, Setup::empty())?;
+        if !ring.has(Feature::RegisteredRing) {
+            ring.leak();
+            return Ok(Err(refusal::unregistered()));
+        }
+        ring.stay_until_thread_ends();
+        ring.fd = None;
+        ring.enter(0)?;
+        Ok(Ok(ring))
+    }
+
     fn with_mode(config: &Config, mode: Setup) -> Result<Self> {
         if !config.allows(Feature::IoUring) {
             return Err(refusal::switched_off());
         }
-        let (fd, params) =
-            create_best(config, mode).map_err(|errno| refusal::of("io_uring_setup", errno))?;
-        if !params.features.contains(REQUIRED) {
-            return Err(refusal::old_kernel());
-        }
-        let fd = PrivateFd::new(fd).map_err(|errno| refusal::of("fcntl", errno))?;
-        let queues = Queues::map(&fd, &params).map_err(|errno| refusal::of("mmap", errno))?;
-        let mut ring = Self::assemble(fd, queues);
-        ring.detect_features(config, &params);
+        let mut ring = Self::open(config, mode)?;
         // A filter may let set-up through and still refuse the calls that matter.
         ring.enter(0)?;
         ring.has_submission_thread = mode == Setup::SQPOLL;
         Ok(ring)
     }
 
-    fn detect_features(&mut self, config: &Config, params: &io_uring_params) {
+    /// One of the thread's spares, or else a new ring.
+    fn open(config: &Config, mode: Setup) -> Result<Self> {
+        let shape = shape_for(config);
+        let may_register = config.allows(Feature::RegisteredRing) && !config.moves_between_threads;
+        let reusable = Some(shape).filter(|_| may_register && mode.is_empty());
+        if let Some(mut spare) = reusable.and_then(spares::take) {
+            spare.detect_features(config);
+            spare.go_by_index(spare.target);
+            return Ok(spare);
+        }
+        let (fd, params) = create_best(shape, mode, config.sq_poll.unwrap_or(0))
+            .map_err(|errno| refusal::of("io_uring_setup", errno))?;
+        if !params.features.contains(REQUIRED) {
+            return Err(refusal::old_kernel());
+        }
+        let fd = PrivateFd::new(fd).map_err(|errno| refusal::of("fcntl", errno))?;
+        let queues = Queues::map(&fd, &params).map_err(|errno| refusal::of("mmap", errno))?;
+        let mut ring = Self::assemble(fd, queues, &params);
+        ring.shape = reusable;
+        ring.detect_features(config);
+        // A thread has 16 places for rings; later ones go by their descriptors.
+        while may_register && ring.register_itself() == Err(Errno::BUSY) && spares::make_room() {}
+        Ok(ring)
+    }
+
+    fn register_itself(&mut self) -> SysResult<()> {
+        let mut update = io_uring_rsrc_update::default();
+        update.offset = u32::MAX;
+        update.data = io_uring_ptr::new(ptr::without_provenance_mut(self.target as usize));
+        // SAFETY: the argument is one update record.
+        unsafe { self.register(RegisterRingFds, (&raw mut update).cast(), 1) }?;
+        self.go_by_index(update.offset as RawFd);
+        Ok(())
+    }
+
+    fn go_by_index(&mut self, index: RawFd) {
+        self.features.insert(Feature::RegisteredRing);
+        self.target = index;
+        self.enter_flags |= Enter::REGISTERED_RING;
+    }
+
+    fn detect_features(&mut self, config: &Config) {
+        self.enter_flags = Enter::GETEVENTS;
         let mut features = FeatureSet::default();
         features.insert(Feature::IoUring);
         for (feature, flag, _) in FLAGS {
-            if params.flags.contains(flag) {
+            if self.made_with.contains(flag) {
                 features.insert(feature);
             }
         }
-        if config.allows(Feature::NoIowait) && params.features.contains(abi::FEAT_NO_IOWAIT) {
+        if config.allows(Feature::NoIowait) && self.kernel_offers.contains(abi::FEAT_NO_IOWAIT) {
             features.insert(Feature::NoIowait);
             self.enter_flags |= abi::ENTER_NO_IOWAIT;
         }
-        if config.allows(Feature::MinTimeout) && params.features.contains(abi::FEAT_MIN_TIMEOUT) {
+        if config.allows(Feature::MinTimeout) && self.kernel_offers.contains(abi::FEAT_MIN_TIMEOUT)
+        {
             features.insert(Feature::MinTimeout);
         }
         let mut opcodes = OpcodeTable::EMPTY;
@@ -135,18 +186,6 @@ impl Ring {
         if config.allows(Feature::RwfNosignal) && crate::sys::call::has_rwf_nosignal() {
             features.insert(Feature::RwfNosignal);
         }
-        if config.allows(Feature::RegisteredRing) && !config.moves_between_threads {
-            // A thread has 16 places for rings; later ones go by their descriptors.
-            let mut update = io_uring_rsrc_update::default();
-            update.offset = u32::MAX;
-            update.data = io_uring_ptr::new(ptr::without_provenance_mut(self.target as usize));
-            // SAFETY: the argument is one update record.
-            if unsafe { self.register(RegisterRingFds, (&raw mut update).cast(), 1) }.is_ok() {
-                features.insert(Feature::RegisteredRing);
-                self.target = update.offset as RawFd;
-                self.enter_flags |= Enter::REGISTERED_RING;
-            }
-        }
         self.features = features;
     }
 }
@@ -159,15 +198,24 @@ fn wanted_flags(config: &Config) -> Setup {
     })
 }
 
-fn create_best(config: &Config, mode: Setup) -> SysResult<(OwnedFd, io_uring_params)> {
-    let (mut flags, mut entries) = (wanted_flags(config), config.ring_entries);
-    let mut completions = config.completion_entries.unwrap_or(entries * COMPLETIONS_PER_ENTRY);
+fn shape_for(config: &Config) -> Shape {
+    let entries = config.ring_entries;
+    let completions = config.completion_entries.unwrap_or(entries * COMPLETIONS_PER_ENTRY);
+    Shape { flags: wanted_flags(config), entries, completions }
+}
+
+fn create_best(
+    shape: Shape,
+    mode: Setup,
+    sq_thread_idle: u32,
+) -> SysResult<(OwnedFd, io_uring_params)> {
+    let Shape { mut flags, mut entries, mut completions } = shape;
     if !mode.is_empty() {
         // The rest concern task work, which neither kind of polling goes through.
         flags &= Setup::SUBMIT_ALL | Setup::SINGLE_ISSUER | Setup::NO_SQARRAY;
     }
     loop {
-        match create(entries, completions, flags | mode, config.sq_poll.unwrap_or(0)) {
+        match create(entries, completions, flags | mode, sq_thread_idle) {
             Err(Errno::INVAL) if !flags.is_empty() => {
                 flags -=
                     STEP_DOWN.into_iter().find(|&step| flags.intersects(step)).unwrap_or(flags);
