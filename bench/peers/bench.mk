@@ -9,7 +9,8 @@ PEERS_CFLAGS := -std=gnu2x -O2 -g -Wall -Wextra -Werror -fno-strict-aliasing
 
 .PHONY: bench-page peers peers-rust http-example lint-peers test-peers
 
-bench-page: peers $(if $(filter tevent,$(or $(ONLY),tevent)),dropin samba $(TEVENT_BENCH))
+bench-page: peers $(if $(filter tevent,$(or $(ONLY),tevent)),dropin $(TEVENT_BENCH)) \
+    $(if $(filter smbd,$(or $(ONLY),smbd)),dropin vfs samba)
 	@scripts/install-tools.sh bench
 	$(PEERS_DIR)/peers page $(BENCH_ARGS) $(ONLY)
 

@@ -59,13 +59,18 @@ pub fn output_of(command: &mut Command) -> Result<String> {
 
 /// A command that runs on `cpu`, and dies with the harness.
 pub fn command_on(cpu: usize, words: &[String]) -> Command {
+    let mut command = lasting_command_on(cpu, words);
+    let prepare = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: `prepare` only makes a system call.
+    unsafe { command.pre_exec(prepare) };
+    command
+}
+
+/// The same, for a program that must be left to clear up.
+pub fn lasting_command_on(cpu: usize, words: &[String]) -> Command {
     let mut command = Command::new(&words[0]);
-    let prepare = move || {
-        process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        pin(cpu)
-    };
-    // SAFETY: `prepare` only makes two system calls.
-    unsafe { command.args(&words[1..]).pre_exec(prepare) };
+    // SAFETY: `pin` only makes a system call.
+    unsafe { command.args(&words[1..]).pre_exec(move || pin(cpu)) };
     command
 }
 
@@ -99,36 +104,6 @@ impl Process {
         }
         Ok(line)
     }
-
-    /// The CPU time of all its threads, once it has gone to sleep. While it runs on another CPU,
-    /// its clock lags by up to a scheduler tick.
-    pub fn cpu_time_at_rest(&self) -> Result<Duration> {
-        let (start, mut earlier) = (Instant::now(), None);
-        while start.elapsed() < Duration::from_secs(10) {
-            let status = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
-            let state = status.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next());
-            ensure!(state != Some('Z'), "it has ended");
-            let asleep = state == Some('S');
-            let now = asleep.then(|| self.cpu_time()).transpose()?;
-            if let Some(time) = now.filter(|_| now == earlier) {
-                return Ok(time);
-            }
-            earlier = now;
-            thread::sleep(Duration::from_micros(100));
-        }
-        bail!("it does not sleep when it has no work")
-    }
-
-    fn cpu_time(&self) -> Result<Duration> {
-        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: each call writes only to the variable that it is lent.
-        let read = unsafe {
-            libc::clock_getcpuclockid(self.id() as libc::pid_t, &mut clock) == 0
-                && libc::clock_gettime(clock, &mut time) == 0
-        };
-        ensure!(read, "cannot read its CPU clock");
-        Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-    }
 }
 
 impl Drop for Process {
@@ -137,4 +112,34 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The CPU time of all a process's threads, once it has gone to sleep. While it runs on another CPU,
+/// its clock lags by up to a scheduler tick.
+pub fn cpu_time_at_rest(process: u32) -> Result<Duration> {
+    let (start, mut earlier) = (Instant::now(), None);
+    while start.elapsed() < Duration::from_secs(10) {
+        let status = fs::read_to_string(format!("/proc/{process}/stat"))?;
+        let state = status.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next());
+        ensure!(state != Some('Z'), "it has ended");
+        let asleep = state == Some('S');
+        let now = asleep.then(|| cpu_time(process)).transpose()?;
+        if let Some(time) = now.filter(|_| now == earlier) {
+            return Ok(time);
+        }
+        earlier = now;
+        thread::sleep(Duration::from_micros(100));
+    }
+    bail!("it does not sleep when it has no work")
+}
+
+fn cpu_time(process: u32) -> Result<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to the variable that it is lent.
+    let read = unsafe {
+        libc::clock_getcpuclockid(process as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(read, "cannot read its CPU clock");
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use tevring_harness::rounds;
 
 pub use self::choice::Choice;
-pub use self::results::{CPU, Contest, Entry, Figures, MEMORY};
+pub use self::results::{CPU, Contest, Entry, FAULTS, Figures, MEMORY};
 pub use self::roster::{Contender, Role, in_repository};
 use self::workload::Schedule;
 pub use self::workload::Workload;

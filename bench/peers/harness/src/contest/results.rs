@@ -14,9 +14,11 @@ pub type Figures = BTreeMap<String, f64>;
 pub const CPU: &str = "cpu";
 /// Bytes for each connection, watch or timer.
 pub const MEMORY: &str = "memory";
+/// Page faults for each unit of work.
+pub const FAULTS: &str = "faults";
 
 /// Each figure's name and unit, and whether it is a cost that contenders are compared by.
-const COLUMNS: [(&str, &str, bool); 8] = [
+const COLUMNS: [(&str, &str, bool); 9] = [
     (CPU, "ns", true),
     ("add", "ns", true),
     ("cancel", "ns", true),
@@ -24,6 +26,7 @@ const COLUMNS: [(&str, &str, bool); 8] = [
     ("rate", "a second", false),
     ("p99", "µs", false),
     ("busy", "%", false),
+    (FAULTS, "each", false),
     (MEMORY, "bytes", false),
 ];
 

@@ -8,6 +8,7 @@ mod load;
 pub mod nginx;
 mod server;
 mod serving;
+mod smbd;
 pub mod tevent;
 mod workers;
 
@@ -29,6 +30,7 @@ pub enum Subject {
     Reads,
     Growth,
     Tevent,
+    Smbd,
 }
 
 impl Subject {
@@ -43,6 +45,7 @@ impl Subject {
             Self::Watches => workers::watches,
             Self::Timers => workers::timers,
             Self::Reads => fio::reads,
+            Self::Smbd => smbd::measure,
             Self::Growth => return growth::measure(choice, cpus),
             Self::Tevent => return tevent::measure(choice),
         };

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use kit::serving::FREE_PORT;
 
 use crate::contest::in_repository;
-use crate::host::Process;
+use crate::host::{Process, cpu_time_at_rest};
 
 pub const PROGRAM: &str = "target/peers/nginx/usr/sbin/nginx";
 
@@ -30,7 +30,7 @@ pub fn start(cpu: usize, program: &str, folder: &str) -> Result<(Process, Socket
     let process = Process::start(cpu, &words.map(String::from))?;
     for _ in 0..1000 {
         if TcpStream::connect(address).is_ok() {
-            process.cpu_time_at_rest()?;
+            cpu_time_at_rest(process.id())?;
             fs::remove_dir_all(home)?;
             return Ok((process, address));
         }

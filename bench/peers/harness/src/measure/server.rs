@@ -8,7 +8,7 @@ use kit::meter::resident_bytes;
 
 use super::load::{Load, Shape};
 use crate::contest::{CPU, Contender, Figures, MEMORY, Player};
-use crate::host::Process;
+use crate::host::{Process, cpu_time_at_rest};
 
 /// A turn also lasts until each connection has had two round trips.
 const TURN: Duration = Duration::from_millis(30);
@@ -46,7 +46,7 @@ pub fn start_all(
 
 impl Server {
     pub fn new(process: Process, load: Load) -> Result<Self> {
-        process.cpu_time_at_rest()?;
+        cpu_time_at_rest(process.id())?;
         let memory_at_start = resident_bytes(process.id())?;
         Ok(Self { load, process, memory_at_start, memory_each: None })
     }
@@ -56,9 +56,9 @@ impl Player for Server {
     /// The server is idle at both ends of the turn, so its time is that of whole round trips.
     fn take_turn(&mut self) -> Result<Figures> {
         self.load.run(TURN / 6, 1)?;
-        let before = self.process.cpu_time_at_rest()?;
+        let before = cpu_time_at_rest(self.process.id())?;
         let run = self.load.run(TURN, 2)?;
-        let cpu = (self.process.cpu_time_at_rest()? - before).as_secs_f64();
+        let cpu = (cpu_time_at_rest(self.process.id())? - before).as_secs_f64();
         ensure!(cpu > 0.0, "the process that was started did none of the work");
         let memory = match self.memory_each {
             Some(memory) => memory,

@@ -1,4 +1,4 @@
-//! The C program in bench/tevent, and smbd, on stock libtevent and on the drop-in.
+//! The C program in bench/tevent on stock libtevent and on the drop-in.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,7 +15,7 @@ use crate::host::{Cpus, output_of};
 
 #[derive(Clone, Copy)]
 struct Terms {
-    /// `smbd`, or a workload of `with-tevent`.
+    /// A workload of `with-tevent`.
     work: &'static str,
     readiness: &'static str,
     turn_ms: u32,
@@ -39,13 +39,12 @@ const WORKLOADS: &[Workload<Terms>] = &[
     Workload::new(["context", "Create a context, run one due timer, free it"], [1, 41], fresh("context", 40)),
     Workload::new(["request", "Create, finish and free a request"], [1, 41], fresh("request", 40)),
     Workload::new(["threaded", "A threaded immediate"], [1, 41], fresh("threaded", 40)),
-    Workload::new(["smbd", "smbd under `smb2.bench.echo`"], [1, 17], fresh("smbd", 1000)),
 ];
 
 /// The arguments of `make bench-tevent`. TEVRING_BACKEND is passed on.
 #[derive(clap::Args, Default)]
 pub struct Options {
-    /// Those that need two CPUs are left out if there is one [default: all]
+    /// threaded is left out if there is only one CPU [default: all]
     #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(row_names()))]
     rows: Vec<String>,
     /// Leave a row out
@@ -54,7 +53,7 @@ pub struct Options {
     /// Pairs of turns [default: the row's own]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
     pairs: Option<u32>,
-    /// The length of a turn; smbd's is rounded up to whole seconds [default: the row's own]
+    /// The length of a turn [default: the row's own]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=600_000))]
     turn_ms: Option<u32>,
     /// Run one library only, for 10 s in all, for a profiler
@@ -80,8 +79,8 @@ impl Options {
     pub fn measure(mut self) -> Result<Vec<Contest>> {
         let mut choice = Choice::default();
         if Cpus::find().is_err() {
-            eprintln!("There is one CPU, so the rows threaded and smbd are left out.");
-            self.skip.extend(["threaded".into(), "smbd".into()]);
+            eprintln!("There is one CPU, so the row threaded is left out.");
+            self.skip.push("threaded".into());
         }
         choice.workloads = row_names().into_iter().map(String::from).collect();
         choice.workloads.retain(|row| self.rows.is_empty() || self.rows.contains(row));
@@ -115,27 +114,19 @@ impl Options {
             |_| roster.clone(),
             |terms, contenders| {
                 let terms = Terms { turn_ms: self.turn_ms.unwrap_or(terms.turn_ms), ..*terms };
-                contenders.iter().map(|each| terms.turn(&each.program, system)).collect()
+                contenders.iter().map(|each| terms.turn(&each.program)).collect()
             },
         )
     }
 }
 
 impl Terms {
-    /// Both programs fail unless the library that was loaded is the one in `folder`.
-    fn turn(self, folder: &Path, system: &Path) -> Result<Turn> {
+    /// The program fails unless the library that was loaded is the one in `folder`.
+    fn turn(self, folder: &Path) -> Result<Turn> {
         let folder = folder.canonicalize().with_context(|| format!("cannot find {folder:?}"))?;
-        let mut command;
-        if self.work == "smbd" {
-            let cpus = Cpus::find()?;
-            let numbers = [self.turn_ms.div_ceil(1000) as usize, cpus.contenders, cpus.harness];
-            command = Command::new(in_repository("bench/tevent/smbd-turn.sh"));
-            command.args([&folder, system]).args(numbers.map(|number| number.to_string()));
-        } else {
-            command = Command::new(in_repository("target/bench/with-tevent"));
-            command.args([self.work, &self.turn_ms.to_string()]).arg(folder.join("libtevent.so.0"));
-            command.env("LD_LIBRARY_PATH", folder);
-        }
+        let mut command = Command::new(in_repository("target/bench/with-tevent"));
+        command.args([self.work, &self.turn_ms.to_string()]).arg(folder.join("libtevent.so.0"));
+        command.env("LD_LIBRARY_PATH", folder);
         match self.readiness {
             "" => command.env_remove("TEVRING_READINESS"),
             readiness => command.env("TEVRING_READINESS", readiness),

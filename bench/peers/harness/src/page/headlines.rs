@@ -19,6 +19,13 @@ const HEADLINES: &[[&str; 4]] = &[
     ["`http_files` example, 1 MiB", "nginx", "1 MiB files: http_files", "nginx"],
     ["TCP proxy, bulk", "tokio", "1 MiB messages: tevring", "tokio-64k"],
     ["UDP echo, 128 senders", "tokio", "128 senders: tevring", "tokio"],
+    ["smbd with `vfs_tevring`, 4 KiB reads", "default smbd", "Read 4 KiB: module", "default"],
+    [
+        "smbd with `vfs_tevring`, 1 MiB reads",
+        "default smbd",
+        "Read 1 MiB, depth 4: module",
+        "default",
+    ],
 ];
 
 pub const CHART: &str = "charts/headlines.svg";

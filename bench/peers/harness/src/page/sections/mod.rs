@@ -3,6 +3,7 @@
 mod command;
 mod contests;
 mod serving;
+mod smbd;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -25,6 +26,7 @@ pub enum Section {
     Reads,
     Backends,
     Tevent,
+    Smbd,
     Accept,
     Files,
     Randread,
@@ -51,6 +53,7 @@ impl Section {
             Self::Reads => serving::reads(&results(Subject::Reads)?),
             Self::Backends => command::backends(quick),
             Self::Tevent => Ok(tevent(&results(Subject::Tevent)?)),
+            Self::Smbd => smbd::findings(&results(Subject::Smbd)?),
             Self::Accept => command::accept(quick),
             Self::Files => command::files(quick),
             Self::Randread => command::randread(quick),

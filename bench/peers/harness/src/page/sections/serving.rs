@@ -89,7 +89,7 @@ fn targets(contests: &[Contest], aims: &[Aim]) -> Result<Vec<Target>> {
     Ok(targets)
 }
 
-fn target(contest: &Contest, [ours, rival]: [&str; 2], least: f64) -> Result<Target> {
+pub(super) fn target(contest: &Contest, [ours, rival]: [&str; 2], least: f64) -> Result<Target> {
     let pair = [entry(contest, ours)?, entry(contest, rival)?];
     Ok(Target::speed(&format!("{}: {ours}", contest.title), pair, CPU, Goal::AtLeast(least)))
 }
