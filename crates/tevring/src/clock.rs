@@ -116,6 +116,12 @@ fn kernel_time(clock: libc::clockid_t) -> Nanos {
     time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
 }
 
+/// The system's monotonic time from an origin of its own, which is quicker than [`real_time`].
+#[inline(always)]
+pub(crate) fn uptime() -> Nanos {
+    kernel_time(libc::CLOCK_MONOTONIC)
+}
+
 #[inline]
 pub(crate) fn span_nanos(span: Duration) -> Nanos {
     Nanos::try_from(span.as_nanos()).unwrap_or(NEVER)

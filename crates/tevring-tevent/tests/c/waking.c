@@ -1,8 +1,6 @@
 /* What a trace callback adds just before the wait, and steps of the wall clock. */
 #include "harness/native.h"
 
-#include <glob.h>
-
 static void (*before_wait)(void);
 
 static void act_once(enum tevent_trace_point point, UNUSED void *data) {
@@ -152,18 +150,7 @@ TEST(a_callback_that_puts_off_a_timer_at_each_wait_does_not_spin, ANY) {
 
 /* Whether the process has a timerfd that the kernel cancels when the clock is set. */
 static bool hears_clock_steps(void) {
-    glob_t paths;
-    bool found = false;
-    EQUAL(glob("/proc/self/fdinfo/*", 0, NULL, &paths), 0);
-    for (size_t i = 0; i < paths.gl_pathc; i++) {
-        char text[256] = "";
-        int fd = open(paths.gl_pathv[i], O_RDONLY);
-        if (fd < 0) continue;
-        found |= read(fd, text, sizeof text - 1) > 0 && strstr(text, "settime flags: 03");
-        close(fd);
-    }
-    globfree(&paths);
-    return found;
+    return some_fdinfo_has("settime flags: 03");
 }
 
 static void end_once_steps_are_heard(enum tevent_trace_point point, void *req) {

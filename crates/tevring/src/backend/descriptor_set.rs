@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, RawFd};
 use std::rc::Rc;
 
 use rustix::io::Errno;
@@ -38,6 +38,9 @@ impl Hasher for NumberHasher {
     }
 }
 
+/// Samba makes a context with an end time for each call, and those must not open an alarm.
+const TIMED_WAITS_BEFORE_ALARM: u8 = 64;
+
 pub(super) struct DescriptorSet {
     /// The first watch on each number.
     firsts: HashMap<RawFd, u32, BuildHasherDefault<NumberHasher>>,
@@ -50,6 +53,9 @@ pub(super) struct DescriptorSet {
     /// A member was closed before we removed it. A duplicate would keep it in the epoll set.
     may_have_orphans: bool,
     may_use_pwait2: bool,
+    /// How many more timed waits an epoll set makes before it opens its alarm. Zero is never.
+    waits_until_alarm: u8,
+    uses_alarm: bool,
     pub(super) may_fall_back: bool,
     pub(super) uses_epoll: bool,
     pub(super) epoll_refusal: Option<Error>,
@@ -97,6 +103,8 @@ impl DescriptorSet {
             poll_list_is_stale: false,
             may_have_orphans: false,
             may_use_pwait2: config.allows(Feature::EpollPwait2),
+            waits_until_alarm: 0,
+            uses_alarm: config.uses_alarm,
             may_fall_back: config.may_fall_back(),
             uses_epoll: config.backend != Backend::Poll,
             epoll_refusal: None,
@@ -330,14 +338,16 @@ impl DescriptorSet {
     /// Adds a descriptor to epoll. False if it is not open, or is a file that is always ready.
     fn enter_epoll<P>(&mut self, table: &Table<P>, first: u32) -> Result<bool> {
         let epoll = match &self.epoll {
+            Some(epoll) if epoll.owns(table.watch(first).fd) => return Ok(false),
             Some(epoll) => epoll,
             None => {
                 let epoll = Epoll::new(self.may_use_pwait2)
                     .map_err(|errno| Error::os("epoll_create1", errno))?;
-                if epoll.as_fd().as_raw_fd() == table.watch(first).fd {
+                if epoll.owns(table.watch(first).fd) {
                     // The number was free, so the descriptor is not open.
                     return Ok(false);
                 }
+                self.waits_until_alarm = if self.uses_alarm { TIMED_WAITS_BEFORE_ALARM } else { 0 };
                 self.epoll.insert(Rc::new(epoll))
             }
         };
@@ -373,6 +383,26 @@ impl DescriptorSet {
             self.to_register.pop();
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn count_timed_wait<P>(&mut self, table: &mut Table<P>) {
+        if self.waits_until_alarm > 0 {
+            self.waits_until_alarm -= 1;
+            if self.waits_until_alarm == 0 {
+                self.open_alarm(table);
+            }
+        }
+    }
+
+    /// If that fails, waits keep their own timeouts.
+    #[cold]
+    fn open_alarm<P>(&mut self, table: &mut Table<P>) {
+        let number = self.epoll.as_ref().and_then(|epoll| epoll.open_alarm().ok());
+        // The number was free, so these watches' descriptor is closed.
+        if let Some(&first) = number.and_then(|number| self.firsts.get(&number)) {
+            self.end(table, first);
+        }
     }
 
     /// Moves to poll for good, where that is allowed.

@@ -5,7 +5,7 @@
 
 use super::descriptor_set::member;
 use super::poller::{PollEvent, Poller};
-use super::sleep::{Sleep, event_count};
+use super::sleep::{Sleep, event_count, is_timed};
 use crate::clock::Nanos;
 use crate::config::{Backend, Readiness};
 use crate::error::Result;
@@ -32,7 +32,15 @@ impl Poller {
             self.poll_files(table)?;
         }
         if in_ring {
+            // An alarm that cannot be stopped would end every wait.
+            if self.set.epoll().is_some_and(|epoll| epoll.stop_alarm().is_err()) {
+                self.set.dissolve_epoll(table);
+                self.set.settle(table)?;
+            }
             return Ok(Sleep::Ring);
+        }
+        if is_timed(timeout) {
+            self.set.count_timed_wait(table);
         }
         Ok(match self.set.epoll() {
             Some(epoll) => {

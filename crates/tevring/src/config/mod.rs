@@ -88,6 +88,8 @@ pub struct Config {
     pub moves_between_threads: bool,
     /// Spend a descriptor on waking when the wall clock is set.
     pub follows_clock_steps: bool,
+    /// Once waits with timeouts prove frequent, spend a descriptor on making them cheaper.
+    pub(crate) uses_alarm: bool,
     pub(crate) ring_entries: u32,
     /// `None` is in proportion to the entries.
     pub(crate) completion_entries: Option<u32>,
@@ -111,6 +113,7 @@ impl Default for Config {
             always_fall_back: false,
             moves_between_threads: false,
             follows_clock_steps: true,
+            uses_alarm: false,
             ring_entries: 256,
             completion_entries: None,
             sq_poll: None,
@@ -134,6 +137,7 @@ impl Config {
             always_fall_back: true,
             moves_between_threads: true,
             follows_clock_steps: false,
+            uses_alarm: true,
             ..Self::default()
         }
     }

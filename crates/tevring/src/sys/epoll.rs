@@ -1,15 +1,17 @@
 //! An epoll set, whose members are numbers that may no longer be open.
 
+use std::cell::OnceCell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::epoll::{CreateFlags, create};
 use rustix::io::Errno;
 
+use super::alarm::Alarm;
 use super::fork::PrivateFd;
 use super::poll::{PollEntry, poll};
 use super::{SysResult, Timespec, check, pointer_or_null, syscall};
-use crate::clock::{NEVER, Nanos};
+use crate::clock::{NEVER, Nanos, uptime};
 use crate::interest::Condition;
 
 #[derive(Clone, Copy)]
@@ -57,24 +59,85 @@ pub(crate) fn control(
 
 static PWAIT2_REFUSED: AtomicBool = AtomicBool::new(false);
 
+/// No token has this tag.
+const ALARM_TAG: u64 = 0;
+
 pub(crate) struct Epoll {
     fd: PrivateFd,
+    /// A member that only [`Epoll::wait`] knows of.
+    alarm: OnceCell<Alarm>,
     may_use_pwait2: bool,
 }
 
 impl Epoll {
     pub(crate) fn new(may_use_pwait2: bool) -> SysResult<Self> {
-        Ok(Self { fd: PrivateFd::new(create(CreateFlags::CLOEXEC)?)?, may_use_pwait2 })
+        let fd = PrivateFd::new(create(CreateFlags::CLOEXEC)?)?;
+        Ok(Self { fd, alarm: OnceCell::new(), may_use_pwait2 })
+    }
+
+    /// Spends a descriptor on making timed waits cheaper, and returns its number.
+    pub(crate) fn open_alarm(&self) -> SysResult<RawFd> {
+        let alarm = Alarm::new()?;
+        control(self.as_fd(), Change::Add, alarm.raw_fd(), libc::POLLIN as u32, ALARM_TAG)?;
+        Ok(self.alarm.get_or_init(|| alarm).raw_fd())
+    }
+
+    /// Keeps the alarm from ending a wait that something else makes on the set.
+    #[inline(always)]
+    pub(crate) fn stop_alarm(&self) -> SysResult<()> {
+        self.alarm.get().map_or(Ok(()), Alarm::stop)
+    }
+
+    /// Whether `fd` is one of the set's own descriptors.
+    pub(crate) fn owns(&self, fd: RawFd) -> bool {
+        self.fd.as_raw_fd() == fd || self.alarm.get().is_some_and(|alarm| alarm.raw_fd() == fd)
     }
 
     /// Fills the start of `events`, and returns how many.
     #[inline(always)]
     pub(crate) fn wait(&self, events: &mut [EpollEvent], timeout: Nanos) -> SysResult<usize> {
-        match timeout {
+        let alarm = self.alarm.get();
+        let (start, served) = match alarm {
+            Some(alarm) if timeout != 0 => {
+                let now = uptime();
+                (now, alarm.serves(now, timeout)?)
+            }
+            _ => (0, false),
+        };
+        let count = match timeout {
             0 => self.wait_millis(events, 0),
-            NEVER => self.wait_millis(events, -1),
+            _ if served || timeout == NEVER => self.wait_millis(events, -1),
             _ => self.wait_precisely(events, timeout),
+        }?;
+        match alarm {
+            Some(alarm) if events.iter().take(count).any(|event| event.tag() == ALARM_TAG) => {
+                self.wait_past(alarm, events, count, start.saturating_add(timeout))
+            }
+            _ => Ok(count),
         }
+    }
+
+    /// Hides the alarm's event. If there is no other, it waits on until `deadline`, or looks once more.
+    #[cold]
+    #[inline(never)]
+    fn wait_past(
+        &self,
+        alarm: &Alarm,
+        events: &mut [EpollEvent],
+        count: usize,
+        deadline: Nanos,
+    ) -> SysResult<usize> {
+        alarm.heard();
+        if count > 1 {
+            let at = events.iter().take_while(|event| event.tag() != ALARM_TAG).count();
+            events.copy_within(at + 1..count, at);
+            return alarm.stop().map(|()| count - 1);
+        }
+        let left = if deadline == NEVER { NEVER } else { (deadline - uptime()).max(0) };
+        if left == 0 {
+            alarm.stop()?;
+        }
+        self.wait(events, left)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod address;
+mod alarm;
 pub(crate) mod call;
 pub(crate) mod datagrams;
 pub(crate) mod epoll;

@@ -1,6 +1,7 @@
 /* Descriptors, signals, threads, children and seccomp filters. */
 #include "test.h"
 
+#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -38,6 +39,21 @@ bool at_eof(int socket) {
 
 bool is_open(int fd) {
     return fcntl(fd, F_GETFD) >= 0;
+}
+
+bool some_fdinfo_has(const char *wanted) {
+    glob_t paths;
+    bool found = false;
+    EQUAL(glob("/proc/self/fdinfo/*", 0, NULL, &paths), 0);
+    for (size_t i = 0; i < paths.gl_pathc; i++) {
+        char text[256] = "";
+        int fd = open(paths.gl_pathv[i], O_RDONLY);
+        if (fd < 0) continue;
+        found |= read(fd, text, sizeof text - 1) > 0 && strstr(text, wanted);
+        close(fd);
+    }
+    globfree(&paths);
+    return found;
 }
 
 bool has_passed(struct timeval deadline) {

@@ -153,6 +153,8 @@ void put(int fd);
 void take(int fd);
 bool at_eof(int socket);
 bool is_open(int fd);
+/* Whether /proc says this of any open descriptor. */
+bool some_fdinfo_has(const char *wanted);
 bool has_passed(struct timeval deadline);
 bool disposition_is(int number, void (*handler)(int));
 void queue_signal(int number, int value);
