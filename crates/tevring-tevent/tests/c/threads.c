@@ -1,6 +1,8 @@
 /* Threaded contexts, thread proxies, and contexts that several threads use. */
 #include "harness/test.h"
 
+#include <malloc.h>
+
 enum { WORKERS = 4, MESSAGES = 200 };
 
 static struct tevent_threaded_context *threaded;
@@ -256,4 +258,13 @@ TEST(poll_mt_wakes_for_changes_from_another_thread, ANY) {
     pthread_mutex_unlock(&lock);
     join(server);
     forget();
+}
+
+TEST(a_threaded_context_keeps_the_heap_for_a_few_large_buffers, DIFFERS | NATIVE | ONCE) {
+    enum { MIB = 1 << 20 };
+    void *volatile buffers[4];
+    CHECK(tevent_threaded_context_create(root, ev));
+    for (size_t i = 0; i < COUNT(buffers); i++) buffers[i] = malloc(MIB);
+    for (size_t i = 0; i < COUNT(buffers); i++) free(buffers[i]);
+    CHECK(mallinfo2().fordblks >= COUNT(buffers) * MIB);
 }
