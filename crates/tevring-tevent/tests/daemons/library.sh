@@ -11,8 +11,9 @@ tevent_of_setup() {
     fi
 }
 
+# The ring in which a thread waits has no descriptor, but it is mapped.
 holds_a_ring() {
-    [[ $(readlink "/proc/$1"/fd/* 2>/dev/null) == *'[io_uring]'* ]]
+    grep -qF '[io_uring]' "/proc/$1/maps"
 }
 
 # runs_on SETUP MACHINE PROGRAM...
