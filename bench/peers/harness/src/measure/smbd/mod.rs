@@ -58,6 +58,8 @@ fn roster(terms: &Terms) -> Vec<Contender> {
     if terms.work == Work::Echo {
         return roster;
     }
+    // Where the ring is blocked, default smbd pays for the filter too.
+    roster.push(stock("default", Role::Peer, "").refused());
     if !matches!(terms.work, Work::List | Work::AsyncList) {
         roster.push(stock("vfs_io_uring", Role::Peer, "vfs objects = io_uring"));
         roster.push(stock("blocking", Role::Yardstick, "aio read size = 0; aio write size = 0"));

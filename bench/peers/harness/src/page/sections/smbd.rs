@@ -25,7 +25,7 @@ pub fn findings(contests: &[Contest]) -> Result<Findings> {
     for &(workload, ours, least) in AIMS.iter().chain(&level) {
         let contest = named(contests, workload)?;
         targets.push(target(contest, [ours, "default"], least)?);
-        targets.push(target(contest, [&format!("{ours}-refused"), "default"], least)?);
+        targets.push(target(contest, [&format!("{ours}-refused"), "default-refused"], least)?);
     }
     for workload in HANDED_OFF {
         targets.push(target(named(contests, workload)?, ["module", "vfs_io_uring"], 1.0)?);
