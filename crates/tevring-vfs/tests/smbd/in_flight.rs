@@ -7,7 +7,7 @@ use tevring_testkit::Setup;
 
 use crate::server::{Server, pattern};
 use crate::slow_disk::{Kind, SIZE, SlowDisk};
-use crate::{Outcome, tests};
+use crate::support::{Outcome, tests};
 
 tests![
     an_echo_is_answered_while_a_request_waits,

@@ -10,23 +10,9 @@ mod results;
 mod server;
 mod slow_disk;
 mod stacking;
+mod support;
 
 use tevring_testkit::{Setup, run};
-
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
-
-/// Lists a module's `fn(&Setup) -> Outcome` tests.
-#[macro_export]
-macro_rules! tests {
-    ($($test:ident),* $(,)?) => {
-        pub fn all() -> Vec<tevring_testkit::SetupTest> {
-            vec![$(tevring_testkit::SetupTest::new(
-                concat!(module_path!(), "::", stringify!($test)),
-                |setup| $test(setup).unwrap(),
-            )),*]
-        }
-    };
-}
 
 fn main() {
     let all = [results::all(), in_flight::all(), stacking::all()].into_iter().flatten();

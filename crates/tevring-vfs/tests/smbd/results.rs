@@ -11,7 +11,7 @@ use tevring_testkit::{Setup, skip};
 
 use crate::server::{Counts, Server, folder, pattern};
 use crate::slow_disk::{Kind, SlowDisk};
-use crate::{Outcome, tests};
+use crate::support::{Outcome, tests};
 
 tests![
     reads_are_whole_whatever_is_cached,

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tevring_smb_client::{Client, Request};
 use tevring_testkit::{Setup, reset_hang_guard};
 
-use crate::Outcome;
+use crate::support::Outcome;
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 

@@ -17,8 +17,8 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tempfile::TempDir;
 use tevring_testkit::skip;
 
-use crate::Outcome;
 use crate::server::{folder, pattern};
+use crate::support::Outcome;
 
 pub const SIZE: usize = 1 << 20;
 const FILE: INodeNo = INodeNo(2);

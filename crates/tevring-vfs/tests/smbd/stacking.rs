@@ -4,7 +4,7 @@ use tevring_smb_client::{Client, Request};
 use tevring_testkit::Setup;
 
 use crate::server::{Server, folder, pattern};
-use crate::{Outcome, tests};
+use crate::support::{Outcome, tests};
 
 tests![
     streams_and_files_work_with_other_modules_above_it,
