@@ -40,8 +40,8 @@ logs_are_clean() {
     local complaints
     ! grep -rIE -A 15 -m 1 'PANIC|INTERNAL ERROR|panicked at|Bad talloc magic' "$scratch/logs" ||
         fail "something crashed"
-    # The module's reports begin with the share.
-    complaints=$(grep -rIh 'tevring: [^[]' "$scratch/logs" || true)
+    # The module's reports begin with the share, or say that it has the ring.
+    complaints=$(grep -rIh 'tevring: [^[]' "$scratch/logs" | grep -v 'goes to io_uring$' || true)
     if [[ $SAMBA_SETUP == refused ]]; then
         # sssd has closed its standard error by the time it first waits.
         [[ $complaints == *io_uring* || -e $scratch/logs/client/sssd.out ]] ||
