@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Closed,
     /// A system call failed; [`Error::raw_os_error`] has the number.
     Os,
+    /// A socket, file or future was used on another thread than its context's.
+    WrongThread,
 }
 
 /// A failure, with its cause and, where there is one, a remedy.

@@ -9,6 +9,7 @@ use super::trace::Tracer;
 use crate::engine::{Host, Token};
 use crate::resource::pool::BufferPool;
 use crate::sys::splice::Pipe;
+use crate::sys::thread_bound::ContextCount;
 
 pub(super) type Handler = super::handler::Handler<Context>;
 pub(super) type Engine = crate::engine::Engine<Handler>;
@@ -63,6 +64,7 @@ pub(super) struct Shared {
     /// The recurring handler that is running, and whether a nested pass has paused its event.
     pub(super) running: Cell<Option<(Token, bool)>>,
     pub(super) stopping: Cell<bool>,
+    _count: ContextCount,
 }
 
 impl Context {
@@ -80,6 +82,7 @@ impl Context {
             in_pass: Cell::new(false),
             running: Cell::new(None),
             stopping: Cell::new(false),
+            _count: ContextCount::new(),
         };
         Self { shared: Rc::new(shared) }
     }

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Wake, Waker};
 use std::thread::{self, ThreadId};
 
 use slab::Slab;
@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::sys::fork::{Generation, generation};
 use crate::sys::mailbox::Mailbox;
 use crate::sys::notifier::Notifier;
+use crate::sys::thread_bound::{StrayListener, drop_strays, listen_for_strays};
 
 /// How many times the queue is served between two looks at I/O. A few lets a task that another
 /// woke add its operations to the same submission.
@@ -34,6 +35,16 @@ pub(crate) struct RemoteQueue {
     /// Its place in that thread's [`QUEUES`].
     key: usize,
     mailbox: Mailbox<Runnable>,
+}
+
+/// Has the context drop what other threads have sent home.
+impl Wake for RemoteQueue {
+    fn wake(self: Arc<Self>) {
+        let builder = async_task::Builder::new().metadata(None);
+        let (runnable, task) = builder.spawn(|_| async { drop_strays() }, drop);
+        task.detach();
+        let _ = self.mailbox.send(runnable, |runnable| runnable);
+    }
 }
 
 thread_local! {
@@ -76,6 +87,7 @@ struct Queue {
     epoch: Cell<u32>,
     /// Made by the first spawn of each epoch.
     remote: RefCell<Option<Arc<RemoteQueue>>>,
+    strays: Cell<Option<StrayListener>>,
     notifier: RefCell<Option<Arc<Notifier>>>,
     /// The notifier, while another loop sleeps on our behalf and may run code that wakes a task.
     outer_loop: Cell<Option<Arc<Notifier>>>,
@@ -100,6 +112,7 @@ impl Queue {
         let _ =
             QUEUES.try_with(|queues| queues.borrow_mut().insert((remote.clone(), self.clone())));
         self.process.set(generation());
+        self.strays.set(Some(listen_for_strays(remote.clone().into())));
         remote
     }
 
@@ -253,7 +266,8 @@ impl Scheduler {
         let _ = QUEUES.try_with(|queues| queues.borrow_mut().try_remove(remote.key));
         queue.left_in_sweep.set(0);
         queue.sweeps.set(0);
-        drop((queue.notifier.take(), queue.outer_loop.take()));
+        drop((queue.notifier.take(), queue.outer_loop.take(), queue.strays.take()));
+        drop_strays();
         // Last, since a destructor may spawn.
         drop((remote.mailbox.close(), queue.ready.take()));
     }

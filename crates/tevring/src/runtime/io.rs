@@ -22,6 +22,7 @@ use crate::callback::Awaited;
 use crate::engine::Ownership;
 use crate::error::{Error, ErrorKind};
 use crate::interest::Interest;
+use crate::sys::thread_bound::ThreadBound;
 
 /// Waits until `fd` is ready for any of `interest`, and returns which.
 ///
@@ -36,8 +37,10 @@ pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
         ));
     }
     let number = fd.as_fd().as_raw_fd();
-    let watch = with_current(|ctx| Awaited::watch(ctx, number, Ownership::Borrowed, interest))??;
-    poll_fn(|cx| watch.poll_ready(cx.waker())).await.ok_or_else(|| {
+    let watch = |ctx: &_| Awaited::watch(ctx, number, Ownership::Borrowed, interest);
+    let watch = ThreadBound::new(with_current(watch)??);
+    let ready = poll_fn(|cx| watch.get()?.poll_ready(cx.waker()).map(io::Result::Ok));
+    ready.await?.ok_or_else(|| {
         let what = "the context has been dropped or cleared, or the descriptor closed";
         Error::new(ErrorKind::Closed, what).into()
     })

@@ -41,6 +41,6 @@ pub async fn wait(child: &mut Child) -> io::Result<ExitStatus> {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        poll_fn(|cx| children.poll_while_watched(cx)).await.ok_or_else(context_is_gone)?;
+        poll_fn(|cx| children.poll_while_watched(cx)).await?.ok_or_else(context_is_gone)?;
     }
 }

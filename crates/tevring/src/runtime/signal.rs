@@ -10,6 +10,7 @@ use super::with_current;
 pub use crate::Signal;
 use crate::callback::Awaited;
 use crate::engine::SignalReader;
+use crate::sys::thread_bound::ThreadBound;
 
 /// The arrivals of one signal. It is caught for as long as this lives, even past its context.
 ///
@@ -26,6 +27,10 @@ use crate::engine::SignalReader;
 /// ```
 pub struct Signals {
     signal: Signal,
+    state: ThreadBound<State>,
+}
+
+struct State {
     /// Counts apart from any context, so that clearing one loses nothing.
     reader: RefCell<SignalReader>,
     /// Only wakes the tasks.
@@ -41,11 +46,8 @@ impl Signals {
     pub fn new(signal: Signal) -> io::Result<Self> {
         // In this order, the watch sees whatever the reader counts.
         let watch = watch(signal)?.into();
-        Ok(Self {
-            signal,
-            watch,
-            reader: SignalReader::open(signal.as_raw(), libc::SA_RESTART)?.into(),
-        })
+        let reader = SignalReader::open(signal.as_raw(), libc::SA_RESTART)?.into();
+        Ok(Self { signal, state: ThreadBound::new(State { reader, watch }) })
     }
 
     /// Waits for the signal, and returns how many times it has come. Dropping this loses none.
@@ -54,33 +56,39 @@ impl Signals {
     ///
     /// # Panics
     ///
-    /// If it has to do that outside a task, or where [`Signals::new`] would fail.
+    /// If it has to do that outside a task, or where [`Signals::new`] would fail; and on another
+    /// thread than the one that made it.
     pub async fn recv(&self) -> u64 {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
 
     pub(super) fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<u64> {
         loop {
-            if let Some(count) = ready!(self.poll_while_watched(cx)) {
-                return Poll::Ready(count);
-            }
-            *self.watch.borrow_mut() = watch(self.signal).unwrap_or_else(|error| panic!("{error}"));
+            let renewed = match ready!(self.poll_while_watched(cx)) {
+                Ok(Some(count)) => return Poll::Ready(count),
+                Ok(None) => {
+                    watch(self.signal).and_then(|new| Ok(self.state.get()?.watch.replace(new)))
+                }
+                Err(error) => Err(error),
+            };
+            renewed.unwrap_or_else(|error| panic!("{error}"));
         }
     }
 
     /// `None` if the context has been cleared or dropped.
-    pub(super) fn poll_while_watched(&self, cx: &mut Context<'_>) -> Poll<Option<u64>> {
-        let arrivals = self.reader.borrow_mut().take();
+    pub(super) fn poll_while_watched(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<u64>>> {
+        let State { reader, watch } = self.state.get()?;
+        let arrivals = reader.borrow_mut().take();
         match arrivals {
-            None => self.watch.borrow().poll_gone(cx.waker()),
-            Some(arrivals) => Poll::Ready(Some(arrivals.count)),
+            None => watch.borrow().poll_gone(cx.waker()).map(Ok),
+            Some(arrivals) => Poll::Ready(Ok(Some(arrivals.count))),
         }
     }
 }
 
 impl fmt::Debug for Signals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pending = self.reader.borrow().has_pending();
+        let pending = self.state.get().is_ok_and(|state| state.reader.borrow().has_pending());
         f.debug_struct("Signals").field("signal", &self.signal).field("pending", &pending).finish()
     }
 }

@@ -22,6 +22,7 @@ use std::{fmt, io};
 
 use super::with_current;
 use crate::callback::{Awaited, Deadline, current};
+use crate::sys::thread_bound::ThreadBound;
 
 /// The time on the calling task's context, or the system's outside a task.
 pub fn now() -> Instant {
@@ -44,7 +45,7 @@ pub fn sleep_until(deadline: impl Into<Deadline>) -> Sleep {
 #[must_use = "futures do nothing unless they are awaited"]
 pub struct Sleep {
     deadline: Deadline,
-    timer: Option<Awaited>,
+    timer: Option<ThreadBound<Awaited>>,
 }
 
 impl Future for Sleep {
@@ -53,7 +54,8 @@ impl Future for Sleep {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = &mut *self;
         let poll = with_current(|ctx| {
-            if let Some(timer) = &this.timer {
+            // One that has moved to another thread starts again there.
+            if let Some(timer) = this.timer.as_ref().and_then(|timer| timer.get().ok()) {
                 ready!(timer.poll_gone::<()>(cx.waker()));
                 // It may have gone with its context, rather than fired.
                 if this.deadline.has_passed(ctx) {
@@ -61,10 +63,10 @@ impl Future for Sleep {
                 }
             }
             this.deadline = this.deadline.fixed(ctx);
-            this.timer
-                .insert(Awaited::timer(ctx, this.deadline))
-                .poll_gone::<()>(cx.waker())
-                .map(drop)
+            let timer = Awaited::timer(ctx, this.deadline);
+            let poll = timer.poll_gone::<()>(cx.waker()).map(drop);
+            this.timer = Some(ThreadBound::new(timer));
+            poll
         });
         poll.unwrap_or_else(|error| panic!("{error}"))
     }

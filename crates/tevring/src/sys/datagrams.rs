@@ -172,6 +172,11 @@ pub(crate) struct Slots {
     messages: Vec<Message>,
 }
 
+// SAFETY: its pointers lead only to its own memory, which changes only through `&mut self`.
+unsafe impl Send for Slots {}
+// SAFETY: as above.
+unsafe impl Sync for Slots {}
+
 impl Slots {
     pub(crate) fn new(count: usize, size: usize) -> Self {
         // With an odd number of cache lines, the slots start all over a page. At a stride of 2 KiB,

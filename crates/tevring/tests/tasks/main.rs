@@ -37,6 +37,7 @@ mod slow_disk;
 mod sources;
 mod spawning;
 mod streams;
+mod threads;
 mod time;
 #[cfg(feature = "tracing")]
 mod tracing;
@@ -79,6 +80,7 @@ fn main() {
         sources::tests(),
         spawning::tests(),
         streams::tests(),
+        threads::tests(),
         time::tests(),
         #[cfg(feature = "tracing")]
         tracing::tests(),

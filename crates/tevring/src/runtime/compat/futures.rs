@@ -18,25 +18,25 @@ macro_rules! streams {
     ($($stream:ty),*) => {$(
         impl AsyncRead for $stream {
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-                self.0.poll_read(cx, buffer)
+                self.0.get()?.poll_read(cx, buffer)
             }
         }
 
         impl AsyncWrite for $stream {
             fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-                self.0.poll_write(cx, bytes)
+                self.0.get()?.poll_write(cx, bytes)
             }
 
             fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[io::IoSlice<'_>]) -> Poll<io::Result<usize>> {
-                self.0.poll_write_vectored(cx, slices)
+                self.0.get()?.poll_write_vectored(cx, slices)
             }
 
             fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_flush(cx)
+                self.0.get()?.poll_flush(cx)
             }
 
             fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_close(cx)
+                self.0.get()?.poll_close(cx)
             }
         }
     )*};

@@ -48,17 +48,17 @@ macro_rules! streams {
     ($($stream:ty),*) => {$(
         impl rt::Read for $stream {
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, mut buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_read(cx, &mut buffer).map_ok(drop)
+                self.0.get()?.poll_read(cx, &mut buffer).map_ok(drop)
             }
         }
 
         impl rt::Write for $stream {
             fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-                self.0.poll_write(cx, bytes)
+                self.0.get()?.poll_write(cx, bytes)
             }
 
             fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[io::IoSlice<'_>]) -> Poll<io::Result<usize>> {
-                self.0.poll_write_vectored(cx, slices)
+                self.0.get()?.poll_write_vectored(cx, slices)
             }
 
             fn is_write_vectored(&self) -> bool {
@@ -66,11 +66,11 @@ macro_rules! streams {
             }
 
             fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_flush(cx)
+                self.0.get()?.poll_flush(cx)
             }
 
             fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.poll_close(cx)
+                self.0.get()?.poll_close(cx)
             }
         }
     )*};

@@ -2,6 +2,7 @@
 //! anything goes wrong, and then the operation does the job.
 
 use std::future::poll_fn;
+use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::task::{Context, Poll};
@@ -17,6 +18,7 @@ use crate::runtime::buffers::LARGEST_PIECE;
 use crate::runtime::turns::{is_clear, poll_allowance};
 use crate::sys::file::cached_status;
 use crate::sys::lookup::{Location, Opened};
+use crate::sys::thread_bound::ThreadBound;
 
 #[inline]
 pub(super) fn may_use(fd: &Descriptor) -> bool {
@@ -66,25 +68,33 @@ pub(super) async fn read(path: &Path, most: usize) -> Option<Vec<u8>> {
     let status = cached_status(opened.fd.as_fd()).ok()?;
     let is_file = FileType::from_raw_mode(status.stx_mode.into()).is_file();
     let size = usize::try_from(status.stx_size).ok().filter(|&size| is_file && size <= most)?;
-    let (file, mut contents) = (adopt(opened, libc::O_RDONLY)?, Vec::new());
+    let (file, mut contents) = (ThreadBound::new(adopt(opened, libc::O_RDONLY)?), Vec::new());
     contents.try_reserve_exact(size).ok()?;
     // A local file's size is exact, so no further read need look for the end.
     while contents.len() < size {
         let room = (size - contents.len()).min(LARGEST_PIECE);
-        if append_piece(&file, &mut contents, room).await? == 0 {
+        if append_piece(|| file.get(), &mut contents, room).await? == 0 {
             break;
         }
     }
     Some(contents)
 }
 
-async fn append_piece(fd: &Descriptor, target: &mut Vec<u8>, room: usize) -> Option<usize> {
+async fn append_piece<'a>(
+    fd: impl Fn() -> io::Result<&'a Descriptor>,
+    target: &mut Vec<u8>,
+    room: usize,
+) -> Option<usize> {
     poll_fn(|cx| poll_allowance(cx, room)).await;
+    let fd = fd().ok()?;
     may_read(fd).then(|| fd.0.append_cached(target, room, None))?
 }
 
 /// Appends what is cached from the file's position on. Returns whether that was the rest of it.
-pub(super) async fn append_rest(fd: &Descriptor, target: &mut Vec<u8>) -> bool {
+pub(super) async fn append_rest<'a>(
+    fd: impl Fn() -> io::Result<&'a Descriptor> + Copy,
+    target: &mut Vec<u8>,
+) -> bool {
     loop {
         if target.len() == target.capacity() && target.try_reserve(4096).is_err() {
             return false;

@@ -1,4 +1,4 @@
-//! An open file, and how to open one.
+//! An open file.
 
 use std::ffi::{OsStr, OsString};
 use std::future::poll_fn;
@@ -9,11 +9,12 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::at_once;
+use super::open_options::OpenOptions;
 use super::reading::Reading;
 use crate::op::internal::{Pause, Seek, Truncate};
 use crate::op::{
-    Close, Fsync, GetXattr, Install, ListXattr, Metadata, Open, Read, RemoveXattr, SetXattr, Statx,
-    Write,
+    Close, Fsync, GetXattr, Install, ListXattr, Metadata, Operation, Read, RemoveXattr, SetXattr,
+    Statx, Write,
 };
 use crate::resource::buffer::{BounceBuffer, Bytes};
 use crate::resource::descriptor::Descriptor;
@@ -21,6 +22,7 @@ use crate::runtime::buffers;
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
 use crate::runtime::with_current;
+use crate::sys::thread_bound::ThreadBound;
 
 /// An open file.
 ///
@@ -28,8 +30,13 @@ use crate::runtime::with_current;
 /// done, in whole or part, but never after a later call on the file.
 ///
 /// With `O_DIRECT`, slices must be aligned as for std's file.
+///
+/// Like a [socket](crate::net), it is `Send` and `Sync`, but works only on its context's thread.
 #[derive(Debug)]
-pub struct File {
+pub struct File(ThreadBound<State>);
+
+#[derive(Debug)]
+struct State {
     reading: Reading,
     fd: Descriptor,
     /// The descriptor has other owners.
@@ -38,11 +45,28 @@ pub struct File {
 
 impl File {
     fn new(fd: Descriptor) -> Self {
-        Self { reading: Reading::default(), is_shared: Rc::strong_count(&fd.0) > 1, fd }
+        let is_shared = Rc::strong_count(&fd.0) > 1;
+        Self(ThreadBound::new(State { reading: Reading::default(), is_shared, fd }))
     }
 
-    pub(in crate::runtime) fn descriptor(&self) -> &Descriptor {
-        &self.fd
+    #[inline]
+    pub(in crate::runtime) fn descriptor(&self) -> io::Result<&Descriptor> {
+        Ok(&self.0.get()?.fd)
+    }
+
+    /// The descriptor, with no read left over from a trait's caller.
+    fn settled(&self) -> io::Result<&Descriptor> {
+        let state = self.0.get()?;
+        state.reading.withdraw();
+        Ok(&state.fd)
+    }
+
+    /// Runs the operation that `make` gives.
+    async fn run<O: Operation>(
+        &self,
+        make: impl FnOnce(&Descriptor) -> O,
+    ) -> io::Result<O::Output> {
+        self.descriptor().map(make).map(run)?.await
     }
 
     /// Opens a file for reading.
@@ -72,63 +96,73 @@ impl File {
 
     /// Gives the file back to std, at its present position.
     pub async fn into_std(self) -> io::Result<std::fs::File> {
-        let Self { reading, fd, is_shared } = self;
-        reading.collect();
+        let (fd, is_shared) = self.0.into_inner().map(|State { reading, fd, is_shared }| {
+            reading.collect();
+            (ThreadBound::new(fd), is_shared)
+        })?;
         // Dropped calls hold the descriptor until they end. A duplicate would not do, since
         // closing the original releases the process's locks.
-        while !is_shared && Rc::strong_count(&fd.0) > 1 {
+        while !is_shared && Rc::strong_count(&fd.get()?.0) > 1 {
             run(Pause::new()).await??;
         }
-        if let Some(errno) = fd.0.unread.take_error() {
+        if let Some(errno) = fd.get()?.0.unread.take_error() {
             return Err(errno.into());
         }
-        match fd.into_fd() {
-            Ok(fd) => Ok(fd.into()),
-            Err(fd) if is_shared || fd.0.unread.is_empty() => {
-                run(Install::new(&fd)).await?.map(Into::into)
-            }
+        let installing = match fd.into_inner()?.into_fd() {
+            Ok(fd) => return Ok(fd.into()),
+            Err(fd) if is_shared || fd.0.unread.is_empty() => run(Install::new(&fd)),
             Err(_) => {
                 let why = "the file holds data that a dropped read took, and cannot seek back";
-                Err(io::Error::new(io::ErrorKind::ResourceBusy, why))
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
             }
-        }
+        };
+        installing.await?.map(Into::into)
     }
 
     /// Closes the file off the loop's thread, and reports an error that dropping it would not.
     pub async fn close(self) -> io::Result<()> {
-        self.reading.withdraw();
-        let is_alone = Rc::strong_count(&self.fd.0) == 1 && self.fd.0.unread.is_empty();
-        if is_alone && at_once::may_use(&self.fd) && self.fd.0.closes_at_once() {
+        let fd = self.settled()?;
+        let is_alone = Rc::strong_count(&fd.0) == 1 && fd.0.unread.is_empty();
+        if is_alone && at_once::may_use(fd) && fd.0.closes_at_once() {
             drop(self);
             allowance().await;
             return Ok(());
         }
-        run(Close::new(&self.fd)).await?
+        self.run(Close::new).await?
     }
 
-    #[cfg(feature = "futures-io")]
     pub(in crate::runtime) fn poll_read(
-        &mut self,
+        &self,
         cx: &mut std::task::Context<'_>,
         target: &mut [u8],
     ) -> std::task::Poll<io::Result<usize>> {
-        self.reading.poll_read(&self.fd, cx, target)
+        let State { reading, fd, .. } = self.0.get()?;
+        reading.poll_read(fd, cx, target)
     }
 
     /// Reads up to 256 KiB at the file's position. 0 is the end of the file.
     pub async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.reading.read(&self.fd, buffer).await
+        struct WithdrawOnDrop<'a>(&'a File);
+        impl Drop for WithdrawOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.0.at_home(|state| state.reading.withdraw());
+            }
+        }
+        // A read through a trait may have been left, and the file have changed since.
+        self.settled()?;
+        let file = WithdrawOnDrop(self);
+        poll_fn(|cx| file.0.poll_read(cx, buffer)).await
     }
 
     /// Appends the rest of the file to `buffer`, and returns how much that was.
     pub async fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
         const PIECE: usize = buffers::LARGEST_PIECE;
         let before = buffer.len();
-        self.reading.withdraw();
-        if at_once::append_rest(&self.fd, buffer).await {
+        self.settled()?;
+        if at_once::append_rest(|| self.descriptor(), buffer).await {
             return Ok(buffer.len() - before);
         }
-        let alignment = usize::from(buffers::alignment_for(&self.fd));
+        let alignment = usize::from(buffers::alignment_for(self.descriptor()?));
         let mut memory = vec![0; alignment - 1 + PIECE];
         let padding = memory.as_ptr().align_offset(alignment);
         let piece = &mut memory[padding..][..PIECE];
@@ -141,9 +175,11 @@ impl File {
     }
 
     async fn write_piece(&self, bytes: &[u8], offset: Option<u64>) -> io::Result<usize> {
-        self.reading.withdraw();
-        let write = Write::new(&self.fd, buffers::aligned_copy_of(&self.fd, bytes));
-        run(offset.into_iter().fold(write, Write::at)).await?.0
+        self.settled()?;
+        let write = |fd: &Descriptor| {
+            offset.into_iter().fold(Write::new(fd, buffers::aligned_copy_of(fd, bytes)), Write::at)
+        };
+        self.run(write).await?.0
     }
 
     async fn write_pieces(&self, mut bytes: &[u8], mut offset: Option<u64>) -> io::Result<()> {
@@ -169,17 +205,18 @@ impl File {
 
     /// Moves the file's position, and returns the new one.
     pub async fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.reading.withdraw();
+        self.settled()?;
         allowance().await;
+        let fd = self.descriptor()?;
         let to_now = match to {
-            _ if !self.fd.0.is_idle() => None,
+            _ if !fd.0.is_idle() => None,
             SeekFrom::Start(offset) => Some(rustix::fs::SeekFrom::Start(offset)),
             SeekFrom::Current(offset) => Some(rustix::fs::SeekFrom::Current(offset)),
             SeekFrom::End(_) => None,
         };
-        let Some(to_now) = to_now else { return run(Seek::new(&self.fd, to)).await? };
-        let position = self.fd.with_fd(|fd| rustix::fs::seek(fd, to_now)).ok_or(Errno::BADF)??;
-        self.fd.0.note_seek(to);
+        let Some(to_now) = to_now else { return self.run(|fd| Seek::new(fd, to)).await? };
+        let position = fd.with_fd(|fd| rustix::fs::seek(fd, to_now)).ok_or(Errno::BADF)??;
+        fd.0.note_seek(to);
         Ok(position)
     }
 
@@ -190,13 +227,14 @@ impl File {
         if room == 0 {
             return Ok(0);
         }
-        if at_once::may_use(&self.fd)
-            && let Some(count) = self.fd.0.read_cached(&mut buffer[..room], Some(offset))
+        let fd = self.descriptor()?;
+        if at_once::may_use(fd)
+            && let Some(count) = fd.0.read_cached(&mut buffer[..room], Some(offset))
         {
             return Ok(count);
         }
         let (read, piece) =
-            run(Read::new(&self.fd, buffers::aligned_like(&self.fd, buffer)).at(offset)).await?;
+            self.run(|fd| Read::new(fd, buffers::aligned_like(fd, buffer)).at(offset)).await?;
         buffers::deliver(piece.bytes(), buffer);
         read
     }
@@ -209,46 +247,48 @@ impl File {
     /// Examines the file.
     pub async fn metadata(&self) -> io::Result<Metadata> {
         allowance().await;
-        match at_once::may_use(&self.fd).then(|| Metadata::of_local(&self.fd)).flatten() {
+        let local =
+            self.descriptor().map(|fd| at_once::may_use(fd).then(|| Metadata::of_local(fd)))?;
+        match local.flatten() {
             Some(metadata) => Ok(metadata),
-            None => run(Statx::of(&self.fd)).await?,
+            None => self.run(Statx::of).await?,
         }
     }
 
     /// Cuts or extends the file to `size` bytes.
     pub async fn set_len(&self, size: u64) -> io::Result<()> {
-        self.reading.withdraw();
-        run(Truncate::new(&self.fd, size)).await?
+        self.settled()?;
+        self.run(|fd| Truncate::new(fd, size)).await?
     }
 
     /// Flushes its data and metadata to the disk.
     pub async fn sync_all(&self) -> io::Result<()> {
-        run(Fsync::new(&self.fd)).await?
+        self.run(Fsync::new).await?
     }
 
     /// Flushes its data, and the metadata that reading it back needs.
     pub async fn sync_data(&self) -> io::Result<()> {
-        run(Fsync::new(&self.fd).data_only()).await?
+        self.run(|fd| Fsync::new(fd).data_only()).await?
     }
 
     /// An extended attribute's value, or `None` if the file has none of that name.
     pub async fn get_xattr(&self, name: impl AsRef<OsStr>) -> io::Result<Option<Vec<u8>>> {
-        optional_value(GetXattr::of(&self.fd, name)).await
+        optional_value(self.run(|fd| GetXattr::of(fd, name)).await?)
     }
 
     /// Sets an extended attribute.
     pub async fn set_xattr(&self, name: impl AsRef<OsStr>, value: &[u8]) -> io::Result<()> {
-        run(SetXattr::of(&self.fd, name, BounceBuffer::copy_of(value))).await?.0.map(drop)
+        self.run(|fd| SetXattr::of(fd, name, BounceBuffer::copy_of(value))).await?.0.map(drop)
     }
 
     /// The names of its extended attributes.
     pub async fn list_xattr(&self) -> io::Result<Vec<OsString>> {
-        run(ListXattr::of(&self.fd)).await?
+        self.run(ListXattr::of).await?
     }
 
     /// Removes an extended attribute.
     pub async fn remove_xattr(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
-        run(RemoveXattr::of(&self.fd, name)).await?
+        self.run(|fd| RemoveXattr::of(fd, name)).await?
     }
 }
 
@@ -259,96 +299,16 @@ impl From<Descriptor> for File {
     }
 }
 
-pub(super) async fn optional_value(get: GetXattr) -> io::Result<Option<Vec<u8>>> {
-    match run(get).await? {
+pub(super) fn optional_value(value: io::Result<Vec<u8>>) -> io::Result<Option<Vec<u8>>> {
+    match value {
         Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(None),
         value => value.map(Some),
     }
 }
 
-/// The same choices as [`std::fs::OpenOptions`].
-#[derive(Clone, Debug, Default)]
-pub struct OpenOptions {
-    read: bool,
-    write: bool,
-    append: bool,
-    truncate: bool,
-    create: bool,
-    create_new: bool,
-    mode: Option<u32>,
-    custom_flags: i32,
-}
-
-macro_rules! switches {
-    ($($name:ident: $doc:literal;)*) => {$(
-        #[doc = $doc]
-        pub fn $name(&mut self, $name: bool) -> &mut Self {
-            self.$name = $name;
-            self
-        }
-    )*};
-}
-
 impl OpenOptions {
-    /// Everything off.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    switches! {
-        read: "Opens it for reading.";
-        write: "Opens it for writing.";
-        append: "Opens it for writing at its end.";
-        truncate: "Empties it. This needs `write`.";
-        create: "Creates it if it is not there. This needs `write` or `append`.";
-        create_new: "Creates it, and fails if it is there. This needs `write` or `append`.";
-    }
-
-    /// Sets a new file's permissions, before the umask. The default is 0o666.
-    pub fn mode(&mut self, mode: u32) -> &mut Self {
-        self.mode = Some(mode);
-        self
-    }
-
-    /// Adds `O_*` flags, other than the access mode.
-    pub fn custom_flags(&mut self, flags: i32) -> &mut Self {
-        self.custom_flags = flags & !libc::O_ACCMODE;
-        self
-    }
-
-    fn flags(&self) -> io::Result<i32> {
-        let invalid = |why| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
-        let access = match (self.read, self.write || self.append) {
-            (false, false) => return invalid("a file must be opened to read, write or append"),
-            (true, false) if self.truncate || self.create || self.create_new => {
-                return invalid("creating or truncating a file needs write or append");
-            }
-            _ if self.append && self.truncate && !self.create_new => {
-                return invalid("append and truncate exclude each other");
-            }
-            (true, false) => libc::O_RDONLY,
-            (false, true) => libc::O_WRONLY,
-            (true, true) => libc::O_RDWR,
-        };
-        let switches = [
-            (self.append, libc::O_APPEND),
-            (self.truncate, libc::O_TRUNC),
-            (self.create, libc::O_CREAT),
-            (self.create_new, libc::O_CREAT | libc::O_EXCL),
-        ];
-        Ok(switches
-            .iter()
-            .filter(|(on, _)| *on)
-            .fold(access | self.custom_flags, |all, (_, flag)| all | flag))
-    }
-
     /// Opens the file at `path`.
     pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
-        allowance().await;
-        if let Some(file) = at_once::open(path.as_ref(), self.flags()?) {
-            return Ok(File::new(file));
-        }
-        let open = Open::new(path, self.flags()?).mode(self.mode.unwrap_or(0o666));
-        run(open).await?.map(File::new)
+        self.open_descriptor(path.as_ref()).await.map(File::new)
     }
 }

@@ -17,6 +17,7 @@
 
 mod at_once;
 mod file;
+mod open_options;
 mod reading;
 
 use std::ffi::{OsStr, OsString};
@@ -24,7 +25,8 @@ use std::io;
 use std::path::Path;
 
 pub use crate::op::Metadata;
-pub use file::{File, OpenOptions};
+pub use file::File;
+pub use open_options::OpenOptions;
 
 use super::task::run;
 use super::turns::allowance;
@@ -129,7 +131,7 @@ pub async fn get_xattr(
     path: impl AsRef<Path>,
     name: impl AsRef<OsStr>,
 ) -> io::Result<Option<Vec<u8>>> {
-    file::optional_value(GetXattr::path(path, name)).await
+    file::optional_value(run(GetXattr::path(path, name)).await?)
 }
 
 /// Sets an extended attribute.

@@ -1,7 +1,6 @@
 //! Reading at a file's position, so that a read which is dropped has taken nothing.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
@@ -35,19 +34,6 @@ impl Reading {
     pub(super) fn collect(self) {
         self.readable.collect();
         self.read.take().into_iter().for_each(Awaited::collect);
-    }
-
-    pub(super) async fn read(&self, fd: &Descriptor, target: &mut [u8]) -> io::Result<usize> {
-        struct WithdrawOnDrop<'a>(&'a Reading);
-        impl Drop for WithdrawOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.withdraw();
-            }
-        }
-        // A read through a trait may have been left, and the file have changed since.
-        self.withdraw();
-        let _guard = WithdrawOnDrop(self);
-        poll_fn(|cx| self.poll_read(fd, cx, target)).await
     }
 
     pub(super) fn poll_read(

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
 
+use super::calls::{BoundStream, Sending};
 use super::reading::Target;
 use super::stream::Stream;
 use super::tcp::TcpStream;
@@ -30,7 +31,7 @@ const STREAK: u8 = 4;
 pub trait Connection: Sealed {}
 
 pub trait Sealed {
-    fn stream(&self) -> &Stream;
+    fn stream(&self) -> &BoundStream;
 }
 
 macro_rules! connections {
@@ -38,7 +39,7 @@ macro_rules! connections {
         impl Connection for $stream {}
 
         impl Sealed for $stream {
-            fn stream(&self) -> &Stream {
+            fn stream(&self) -> &BoundStream {
                 &self.0
             }
         }
@@ -110,7 +111,7 @@ pub async fn copy_bidirectional(
     .await
 }
 
-async fn copy_and_close(from: &Stream, to: &Stream) -> io::Result<u64> {
+async fn copy_and_close(from: &BoundStream, to: &BoundStream) -> io::Result<u64> {
     let count = Copying::new(from, to).run().await?;
     match to.shutdown(Shutdown::Write).await {
         // If that was a reset, the other direction has heard of it or will.
@@ -120,8 +121,11 @@ async fn copy_and_close(from: &Stream, to: &Stream) -> io::Result<u64> {
 }
 
 struct Copying<'a> {
-    from: &'a Stream,
-    to: &'a Stream,
+    from: &'a BoundStream,
+    to: &'a BoundStream,
+    sending: Option<Sending<'a>>,
+    /// A copy of what `sending` has, if that began behind another write.
+    spare: Option<Box<[u8]>>,
     count: u64,
     is_bulk: bool,
     /// How many reads in a row have spoken against `is_bulk`.
@@ -129,22 +133,42 @@ struct Copying<'a> {
 }
 
 impl<'a> Copying<'a> {
-    fn new(from: &'a Stream, to: &'a Stream) -> Self {
-        Self { from, to, count: 0, is_bulk: false, streak: 0 }
+    fn new(from: &'a BoundStream, to: &'a BoundStream) -> Self {
+        Self { from, to, sending: None, spare: None, count: 0, is_bulk: false, streak: 0 }
     }
 
     async fn run(&mut self) -> io::Result<u64> {
-        let (from, to) = (self.from, self.to);
-        while let Some(buffer) = poll_fn(|cx| self.poll_next(cx)).await? {
-            to.output.pass_on(&to.fd, buffer, |bytes| from.input.put_back(bytes)).await?;
-        }
+        poll_fn(|cx| self.poll_to_end(cx)).await?;
         // The last bytes may be on their way from an earlier copy that was dropped.
-        to.output.flush(&to.fd).await.map(|()| self.count)
+        self.to.flush().await.map(|()| self.count)
+    }
+
+    #[inline]
+    fn poll_to_end(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            if let Some(sending) = &mut self.sending {
+                ready!(sending.poll::<Buffer>(cx))?;
+                (self.sending, self.spare) = (None, None);
+            }
+            let Some(buffer) = ready!(self.poll_next(cx))? else { return Poll::Ready(Ok(())) };
+            let (sent, to) = (self.to.try_at_once(&buffer)?, self.to.get()?);
+            if sent < buffer.len() {
+                self.spare = (!to.output.is_clear(&to.fd)).then(|| buffer[sent..].into());
+                self.sending = Some(self.to.submit(buffer, sent)?);
+            }
+        }
+    }
+
+    /// Both ends, so that nothing is taken from one if the other is another thread's.
+    #[inline]
+    fn ends(&self) -> io::Result<(&'a Stream, &'a Stream)> {
+        Ok((self.from.get()?, self.to.get()?))
     }
 
     /// The next bytes that could not be spliced, or `None` at the end.
     #[inline]
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Buffer>>> {
+        let (from, _) = self.ends()?;
         while self.is_bulk
             && let Some(pipe) = self.prepare_splice()?
         {
@@ -153,31 +177,31 @@ impl<'a> Copying<'a> {
             match ready!(spliced) {
                 (0, _) => return Poll::Ready(Ok(None)),
                 (count, rest) => {
-                    self.note(count);
+                    self.note(from, count);
                     if !rest.is_empty() {
                         return Poll::Ready(Ok(Some(Buffer::on_heap(rest, None))));
                     }
                 }
             }
         }
-        let buffer = ready!(self.from.input.poll_buffer(&self.from.fd, cx))?;
-        buffer.iter().for_each(|buffer| self.note(buffer.len()));
+        let buffer = ready!(from.input.poll_buffer(&from.fd, cx))?;
+        buffer.iter().for_each(|buffer| self.note(from, buffer.len()));
         Poll::Ready(Ok(buffer))
     }
 
     #[inline]
-    fn note(&mut self, count: usize) {
+    fn note(&mut self, from: &Stream, count: usize) {
         self.count += count as u64;
         self.streak = if (count >= LARGE) == self.is_bulk { 0 } else { self.streak + 1 };
         if self.streak == STREAK {
             (self.is_bulk, self.streak) = (!self.is_bulk, 0);
-            self.from.input.resume_reading_ahead();
+            from.input.resume_reading_ahead();
         }
     }
 
     /// An empty pipe, if a splice would overtake no bytes on either stream.
     fn prepare_splice(&self) -> io::Result<Option<Pipe>> {
-        let Self { from, to, .. } = self;
+        let (from, to) = self.ends()?;
         with_current(|ctx| {
             let pipe = ctx.take_pipe()?;
             let is_ready = [from, to].iter().all(|end| may_splice(ctx, &end.fd))
@@ -193,7 +217,7 @@ impl<'a> Copying<'a> {
 
     /// How much it took from the source, and the part of that which is still to be sent.
     fn poll_splice(&self, pipe: &Pipe, cx: &mut Context<'_>) -> Poll<io::Result<(usize, Vec<u8>)>> {
-        let Self { from, to, .. } = self;
+        let (from, to) = self.ends()?;
         let mut rest = Vec::new();
         let count = ready!(from.input.poll_socket(&from.fd, cx, Pipe::SIZE, |socket| {
             match pipe.fill(socket) {
@@ -218,6 +242,9 @@ impl<'a> Copying<'a> {
 
 impl Drop for Copying<'_> {
     fn drop(&mut self) {
-        self.from.input.resume_reading_ahead();
+        if let Some((bytes, sending)) = self.spare.take().zip(self.sending.take()) {
+            sending.put_back_if_withdrawn(bytes, self.from);
+        }
+        self.from.at_home(|from| from.input.resume_reading_ahead());
     }
 }

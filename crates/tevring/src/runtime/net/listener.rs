@@ -11,6 +11,7 @@ use crate::callback::Awaited;
 use crate::op::{AcceptMany, Shot};
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::{context_is_gone, with_current};
+use crate::sys::thread_bound::ThreadBound;
 
 /// With this many connections accepted ahead, further clients wait in the kernel's backlog.
 const ACCEPT_AHEAD: usize = 64;
@@ -21,11 +22,20 @@ pub(super) struct Listener {
     _unbinding: Unbinding,
 }
 
-impl Listener {
-    pub(super) fn new(fd: impl Into<OwnedFd>) -> io::Result<Self> {
-        Ok(Self { accepting: RefCell::new(None), fd: super::adopt(fd)?, _unbinding: Unbinding })
+pub(super) type BoundListener = ThreadBound<Listener>;
+
+impl BoundListener {
+    pub(super) fn adopt(fd: impl Into<OwnedFd>) -> io::Result<Self> {
+        let fd = super::adopt(fd)?;
+        Ok(Self::new(Listener { accepting: RefCell::new(None), fd, _unbinding: Unbinding }))
     }
 
+    pub(super) async fn accept(&self) -> io::Result<Descriptor> {
+        poll_fn(|cx| self.get()?.poll_accept(cx)).await
+    }
+}
+
+impl Listener {
     fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Descriptor>> {
         let accepting = &mut *self.accepting.borrow_mut();
         let awaited = match accepting {
@@ -44,10 +54,6 @@ impl Listener {
         Poll::Ready(Err(end.unwrap_or_else(context_is_gone)))
     }
 
-    pub(super) async fn accept(&self) -> io::Result<Descriptor> {
-        poll_fn(|cx| self.poll_accept(cx)).await
-    }
-
     pub(super) fn into_std<L: From<OwnedFd>, S: From<OwnedFd>>(self) -> io::Result<(L, Vec<S>)> {
         self.accepting.take().into_iter().for_each(Awaited::collect);
         let ahead = std::iter::from_fn(|| self.fd.0.unread.take_connection());
@@ -59,7 +65,7 @@ impl Listener {
 
 /// A listener's connections, one after another.
 pub struct Incoming<'a, S> {
-    pub(super) listener: &'a Listener,
+    pub(super) listener: &'a BoundListener,
     pub(super) wrap: fn(Descriptor) -> S,
 }
 
@@ -70,30 +76,30 @@ impl<S> Incoming<'_, S> {
     }
 
     pub(in crate::runtime) fn poll_connection(&self, cx: &mut Context<'_>) -> Poll<io::Result<S>> {
-        self.listener.poll_accept(cx).map_ok(self.wrap)
+        self.listener.get()?.poll_accept(cx).map_ok(self.wrap)
     }
 }
 
 impl<S> fmt::Debug for Incoming<'_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Incoming").field(&self.listener.fd).finish()
+        f.debug_tuple("Incoming").field(&self.listener.get().ok().map(|it| &it.fd)).finish()
     }
 }
 
 /// Gives a type that wraps a [`Listener`] its methods.
 macro_rules! listener_methods {
     ($listener:ident, $std:ty, $stream:ident, $std_stream:ty) => {
-        super::socket_methods!($listener, |this| &this.0.fd);
+        super::socket_methods!($listener, |this| this.0.get().map(|listener| &listener.fd));
 
         impl $listener {
             /// Takes over a listener of std's, blocking or not.
             pub fn from_std(listener: $std) -> io::Result<Self> {
-                super::listener::Listener::new(listener).map(Self)
+                super::listener::BoundListener::adopt(listener).map(Self)
             }
 
             /// Gives the listener back to std, with the connections that had been accepted ahead.
             pub async fn into_std(self) -> io::Result<($std, Vec<$std_stream>)> {
-                self.0.into_std()
+                self.0.into_inner()?.into_std()
             }
 
             /// The connections, without the cost of asking for each one's address.

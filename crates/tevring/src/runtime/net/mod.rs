@@ -4,7 +4,9 @@
 //! is there for the next call.
 //!
 //! A socket belongs to the context of the task that made it. Its methods take `&self`, so tasks
-//! can share one through an `Rc`.
+//! can share one through an `Rc` or an `Arc`. Sockets and their futures are `Send` and `Sync`, for
+//! libraries that ask for it, but work only on that context's thread: elsewhere a call fails with
+//! [`WrongThread`](crate::ErrorKind::WrongThread), and a drop leaves the closing to that thread.
 //!
 //! To read lines, switch on the `futures-io` feature and wrap `&stream` in the `BufReader` of
 //! `futures-lite` or `futures`.
@@ -25,6 +27,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod calls;
 pub(super) mod copying;
 mod datagram;
 mod listener;
@@ -32,6 +35,7 @@ mod reading;
 mod resolve;
 mod send_file;
 mod stream;
+mod stream_methods;
 mod tcp;
 mod unix;
 mod writing;
@@ -41,7 +45,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub use datagram::{Batch, UdpSocket, UnixDatagram};
 pub use listener::Incoming;
-#[cfg(feature = "hyper")]
+#[cfg(any(feature = "hyper", feature = "tokio"))]
 pub(super) use reading::Target;
 pub use resolve::ToSocketAddrs;
 pub use tcp::{TcpListener, TcpStream};
@@ -50,6 +54,7 @@ pub use unix::{UnixListener, UnixStream};
 use super::with_current;
 use crate::op::{Address, Connect};
 use crate::resource::descriptor::Descriptor;
+use crate::sys::thread_bound::ThreadBound;
 
 fn adopt(fd: impl Into<OwnedFd>) -> io::Result<Descriptor> {
     with_current(|ctx| ctx.descriptor(fd))
@@ -75,9 +80,14 @@ fn peer_inet(fd: &Descriptor) -> io::Result<std::net::SocketAddr> {
 async fn connect(peer: Address) -> io::Result<Descriptor> {
     use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
     let family = AddressFamily::from_raw(peer.family() as u16);
-    let socket = adopt(socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)?;
-    super::task::run(Connect::new(&socket, peer)).await??;
-    Ok(socket)
+    connect_socket(socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?, peer).await
+}
+
+async fn connect_socket(socket: OwnedFd, peer: Address) -> io::Result<Descriptor> {
+    let socket = ThreadBound::new(adopt(socket)?);
+    let connecting = super::task::run(Connect::new(socket.get()?, peer));
+    connecting.await??;
+    socket.into_inner()
 }
 
 /// Gives a socket back to std, once nothing is under way on it.
@@ -105,20 +115,27 @@ impl Drop for Unbinding {
 macro_rules! socket_methods {
     ($socket:ident, |$this:ident| $fd:expr) => {
         impl $socket {
+            #[inline]
+            fn fd(&self) -> io::Result<&crate::Descriptor> {
+                let $this = self;
+                $fd
+            }
+
             /// Lends out the descriptor, for an option that has no method here.
             pub fn with_fd<T>(
                 &self,
                 work: impl FnOnce(std::os::fd::BorrowedFd<'_>) -> T,
             ) -> io::Result<T> {
-                let $this = self;
-                super::lend($fd, |fd| io::Result::Ok(work(fd)))
+                super::lend(self.fd()?, |fd| io::Result::Ok(work(fd)))
             }
         }
 
         impl std::fmt::Debug for $socket {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                let $this = self;
-                f.debug_tuple(stringify!($socket)).field($fd).finish()
+                match self.fd() {
+                    Ok(fd) => f.debug_tuple(stringify!($socket)).field(fd).finish(),
+                    Err(_) => f.debug_tuple(stringify!($socket)).finish_non_exhaustive(),
+                }
             }
         }
     };

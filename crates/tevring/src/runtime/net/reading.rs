@@ -4,7 +4,6 @@
 //! socket itself, straight into the caller's memory, and a watch says when to ask again.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, ready};
@@ -20,7 +19,7 @@ use crate::op::{RecvMany, Shot};
 use crate::resource::buffer::Buffer;
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::buffers::LARGEST_PIECE;
-use crate::runtime::turns::{allowance, poll_allowance};
+use crate::runtime::turns::poll_allowance;
 use crate::runtime::{context_is_gone, with_current};
 use crate::sys::SysResult;
 use crate::sys::fork::Process;
@@ -144,34 +143,9 @@ impl Input {
         Poll::Ready(Ok(buffer))
     }
 
-    pub(super) async fn read_exact(&self, fd: &Descriptor, target: &mut [u8]) -> io::Result<()> {
-        /// Puts back what it has, unless that is everything.
-        struct Gathered<'a>(&'a Input, &'a mut [u8], usize);
-        impl Drop for Gathered<'_> {
-            fn drop(&mut self) {
-                if self.2 < self.1.len() {
-                    self.0.put_back(&self.1[..self.2]);
-                }
-            }
-        }
-        if target.is_empty() {
-            allowance().await;
-        }
-        let mut gathered = Gathered(self, target, 0);
-        // One that is retried under a timeout would copy all that it has, each time.
-        poll_fn(|cx| self.poll_top_up(fd, cx, gathered.1.len())).await?;
-        while gathered.2 < gathered.1.len() {
-            match poll_fn(|cx| self.poll_read(fd, cx, &mut gathered.1[gathered.2..])).await? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                count => gathered.2 += count,
-            }
-        }
-        Ok(())
-    }
-
     /// Adds to a long run of unread bytes until there are `wanted`.
     #[inline]
-    fn poll_top_up(
+    pub(super) fn poll_top_up(
         &self,
         fd: &Descriptor,
         cx: &mut Context<'_>,

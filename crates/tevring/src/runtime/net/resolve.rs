@@ -51,24 +51,30 @@ impl<T: Sealed + ?Sized> Sealed for &T {
     }
 }
 
-/// Tries each address in turn, and gives the first success or the last failure.
-pub(super) async fn each<T>(
+/// Looks `name` up, if it has to be.
+pub(super) async fn addresses(
     name: impl ToSocketAddrs,
-    attempt: impl AsyncFn(SocketAddr) -> io::Result<T>,
-) -> io::Result<T> {
+) -> io::Result<std::vec::IntoIter<SocketAddr>> {
     use std::net::ToSocketAddrs as _;
     allowance().await;
-    let addresses = match name.query() {
-        Query::Known(addresses) => addresses.into_iter(),
-        Query::HostAndPort(text) => look_up(move || text.to_socket_addrs()).await??,
-        Query::Host(host, port) => look_up(move || (host, port).to_socket_addrs()).await??,
-    };
-    let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, "the name has no address"));
-    for address in addresses {
-        result = attempt(address).await;
-        if result.is_ok() {
-            break;
+    match name.query() {
+        Query::Known(addresses) => Ok(addresses.into_iter()),
+        Query::HostAndPort(text) => look_up(move || text.to_socket_addrs()).await?,
+        Query::Host(host, port) => look_up(move || (host, port).to_socket_addrs()).await?,
+    }
+}
+
+/// Tries each address in turn, and gives the first success or the last failure.
+pub(super) async fn each<T, F: Future<Output = io::Result<T>>>(
+    name: impl ToSocketAddrs,
+    attempt: impl Fn(SocketAddr) -> F,
+) -> io::Result<T> {
+    let mut failure = io::Error::new(io::ErrorKind::InvalidInput, "the name has no address");
+    for address in addresses(name).await? {
+        match attempt(address).await {
+            Ok(success) => return Ok(success),
+            Err(error) => failure = error,
         }
     }
-    result
+    Err(failure)
 }

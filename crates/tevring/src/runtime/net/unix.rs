@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
+use super::calls::BoundStream;
 use super::lend;
-use super::listener::{Listener, listener_methods};
-use super::stream::{Stream, stream_methods};
+use super::listener::{BoundListener, listener_methods};
+use super::stream_methods::stream_methods;
 use crate::op::Address;
 use crate::runtime::turns::allowance;
 use crate::sys::address::as_std_socket;
@@ -37,7 +38,7 @@ pub(super) fn peer_address(fd: &crate::Descriptor) -> io::Result<SocketAddr> {
 }
 
 /// A Unix socket that listens for connections.
-pub struct UnixListener(Listener);
+pub struct UnixListener(BoundListener);
 
 listener_methods!(UnixListener, net::UnixListener, UnixStream, net::UnixStream);
 
@@ -57,12 +58,12 @@ impl UnixListener {
 
     /// The address that it listens on.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        local_address(&self.0.fd)
+        local_address(self.fd()?)
     }
 }
 
 /// A Unix stream connection.
-pub struct UnixStream(pub(in crate::runtime) Stream);
+pub struct UnixStream(pub(in crate::runtime) BoundStream);
 
 stream_methods!(UnixStream, net::UnixStream);
 
@@ -81,11 +82,11 @@ impl UnixStream {
 
     /// This end's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        local_address(&self.0.fd)
+        local_address(self.fd()?)
     }
 
     /// The other end's address.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        peer_address(&self.0.fd)
+        peer_address(self.fd()?)
     }
 }

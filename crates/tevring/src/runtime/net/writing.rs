@@ -2,22 +2,19 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 
-use crate::callback::{Awaited, current};
+use crate::callback::Awaited;
 use crate::engine::Status;
 use crate::op::internal::Turn;
 use crate::op::plan::OpQueue;
-use crate::op::{Operation, Send, Source};
-use crate::resource::buffer::{BounceBuffer, Buffer};
+use crate::op::{Send, Source};
 use crate::resource::descriptor::Descriptor;
-use crate::runtime::buffers::{LARGEST_PIECE, piece_of};
-use crate::runtime::task::yield_now;
+use crate::runtime::buffers::LARGEST_PIECE;
 use crate::runtime::turns::{SharedTurn, is_clear, poll_allowance};
 use crate::runtime::{context_is_gone, with_current};
 use crate::sys::SysResult;
@@ -37,12 +34,16 @@ pub(super) struct Output {
 const AT_ONCE: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 #[inline]
-fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
+pub(super) fn send_now(fd: &Descriptor, piece: &[u8]) -> SysResult<usize> {
     fd.0.lend(|fd| rustix::net::send(fd, piece, AT_ONCE)).unwrap_or(Err(Errno::BADF))
 }
 
 #[inline]
-fn send_slices_now(fd: &Descriptor, piece: &[IoSlice<'_>], len: usize) -> SysResult<usize> {
+pub(super) fn send_slices_now(
+    fd: &Descriptor,
+    piece: &[IoSlice<'_>],
+    len: usize,
+) -> SysResult<usize> {
     /// Up to this, joining the slices costs less than the kernel's fetching a list of them.
     const LARGEST_JOINED: usize = 8 << 10;
     thread_local!(static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
@@ -66,7 +67,7 @@ fn send_slices_now(fd: &Descriptor, piece: &[IoSlice<'_>], len: usize) -> SysRes
 
 /// As much of `slices` as one call moves, and its length.
 #[inline]
-fn piece_of_slices<'a>(slices: &'a [IoSlice<'a>]) -> (Cow<'a, [IoSlice<'a>]>, usize) {
+pub(super) fn piece_of_slices<'a>(slices: &'a [IoSlice<'a>]) -> (Cow<'a, [IoSlice<'a>]>, usize) {
     // A piece of only empty slices would pass for a stream that takes nothing.
     let slices = &slices[slices.iter().take_while(|slice| slice.is_empty()).count()..];
     let (slices, mut len) = (&slices[..slices.len().min(libc::UIO_MAXIOV as usize)], 0);
@@ -100,7 +101,7 @@ impl Output {
     }
 
     /// Sends what the socket has room for. While this is pending it has taken nothing.
-    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    #[cfg(any(feature = "futures-io", feature = "hyper", feature = "tokio"))]
     #[inline]
     pub(super) fn poll_write(
         &self,
@@ -108,11 +109,12 @@ impl Output {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(poll_allowance(cx, piece_of(bytes).len()));
-        self.poll_send(fd, cx, &self.room, || send_now(fd, piece_of(bytes)))
+        let piece = crate::runtime::buffers::piece_of(bytes);
+        ready!(poll_allowance(cx, piece.len()));
+        self.poll_send(fd, cx, &self.room, || send_now(fd, piece))
     }
 
-    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    #[cfg(any(feature = "futures-io", feature = "hyper", feature = "tokio"))]
     #[inline]
     pub(super) fn poll_write_vectored(
         &self,
@@ -123,36 +125,6 @@ impl Output {
         let (piece, len) = piece_of_slices(slices);
         ready!(poll_allowance(cx, len));
         self.poll_send(fd, cx, &self.room, || send_slices_now(fd, &piece, len))
-    }
-
-    pub(super) async fn write(&self, fd: &Descriptor, bytes: &[u8]) -> io::Result<usize> {
-        let piece = piece_of(bytes);
-        self.write_piece(fd, piece.len(), || send_now(fd, piece)).await
-    }
-
-    pub(super) async fn write_vectored(
-        &self,
-        fd: &Descriptor,
-        slices: &[IoSlice<'_>],
-    ) -> io::Result<usize> {
-        let (piece, len) = piece_of_slices(slices);
-        self.write_piece(fd, len, || send_slices_now(fd, &piece, len)).await
-    }
-
-    /// Waits until `send`, which offers `len` bytes, may go and the socket takes some.
-    async fn write_piece(
-        &self,
-        fd: &Descriptor,
-        len: usize,
-        send: impl Fn() -> SysResult<usize>,
-    ) -> io::Result<usize> {
-        let room = SharedTurn::default();
-        let count = poll_fn(|cx| self.poll_send(fd, cx, &room, &send)).await?;
-        // A caller that drops this while it yields must be able to count on the whole piece.
-        if count == len && current::with(|ctx| ctx.charge(count)) == Some(false) {
-            yield_now().await;
-        }
-        Ok(count)
     }
 
     /// Calls `send` when it would overtake no other, and again after `EAGAIN` once there is room.
@@ -184,7 +156,12 @@ impl Output {
 
     /// Sends what the socket has room for, unless an operation would do better, and returns how much.
     #[inline(always)]
-    fn try_at_once(&self, fd: &Descriptor, bytes: &[u8], copied: usize) -> io::Result<usize> {
+    pub(super) fn try_at_once(
+        &self,
+        fd: &Descriptor,
+        bytes: &[u8],
+        copied: usize,
+    ) -> io::Result<usize> {
         if !(self.is_clear(fd)
             && with_current(|ctx| ctx.should_send_at_once(fd, bytes.len(), copied))?)
         {
@@ -194,109 +171,32 @@ impl Output {
         Ok(send_now(fd, bytes).inspect_err(|&errno| _ = fd.keep_send_error(errno)).unwrap_or(0))
     }
 
-    /// Returns after a system call are mispredicted, so this is made to be inlined into its caller.
+    /// Starts a send, for which [`Output::end_send`] must be called.
     #[inline(always)]
-    pub(super) fn write_all<'a>(
-        &'a self,
-        fd: &'a Descriptor,
-        mut bytes: &'a [u8],
-    ) -> impl Future<Output = io::Result<()>> {
-        let (mut sending, flush) =
-            (None::<Sending<'a>>, bytes.is_empty().then(Box::<SharedTurn>::default));
-        poll_fn(
-            #[inline(always)]
-            move |cx| {
-                loop {
-                    if let Some(send) = &mut sending {
-                        ready!(send.poll::<BounceBuffer>(fd, cx))?;
-                        sending = None;
-                    }
-                    if bytes.is_empty() {
-                        return flush
-                            .as_ref()
-                            .map_or(Poll::Ready(Ok(())), |turn| self.poll_flush_by(turn, fd, cx));
-                    }
-                    let piece = piece_of(bytes);
-                    bytes = &bytes[piece.len()..];
-                    let rest = &piece[self.try_at_once(fd, piece, piece.len())?..];
-                    if !rest.is_empty() {
-                        sending = Some(self.submit_copy(fd, rest)?);
-                    }
-                }
-            },
-        )
-    }
-
-    #[inline(never)]
-    fn submit_copy(&self, fd: &Descriptor, piece: &[u8]) -> io::Result<Sending<'_>> {
-        self.submit(Send::new(fd, BounceBuffer::copy_of(piece)))
-    }
-
-    #[inline]
-    pub(super) async fn write_all_owned<B: Source>(
-        &self,
-        fd: &Descriptor,
-        buffer: B,
-    ) -> io::Result<B> {
-        if buffer.bytes().is_empty() {
-            return self.flush(fd).await.map(|()| buffer);
-        }
-        let sent = self.try_at_once(fd, buffer.bytes(), 0)?;
-        if sent == buffer.bytes().len() {
-            return Ok(buffer);
-        }
-        let mut sending = self.submit(Send::new(fd, buffer).after(sent))?;
-        poll_fn(|cx| sending.poll(fd, cx)).await
-    }
-
-    /// Like `write_all_owned`, but if it is dropped while behind another write, `put_back` gets the bytes.
-    #[inline]
-    pub(super) async fn pass_on(
-        &self,
-        fd: &Descriptor,
-        buffer: Buffer,
-        put_back: impl Fn(&[u8]),
-    ) -> io::Result<()> {
-        struct Passing<'a, F: Fn(&[u8])>(Sending<'a>, Option<Box<[u8]>>, F);
-        impl<F: Fn(&[u8])> Drop for Passing<'_, F> {
-            fn drop(&mut self) {
-                if let (Some(send), Some(bytes)) = (&self.0.send, &self.1)
-                    && send.status() == Some(Status::Waiting)
-                {
-                    self.2(bytes);
-                }
-            }
-        }
-        let sent = self.try_at_once(fd, &buffer, 0)?;
-        if sent == buffer.len() {
-            return Ok(());
-        }
-        let spare = (!self.is_clear(fd)).then(|| buffer[sent..].into());
-        let mut passing = Passing(self.submit(Send::new(fd, buffer).after(sent))?, spare, put_back);
-        poll_fn(|cx| passing.0.poll::<Buffer>(fd, cx)).await.map(drop)
-    }
-
-    #[inline(always)]
-    fn submit(&self, send: Send<impl Source>) -> io::Result<Sending<'_>> {
+    pub(super) fn begin_send(&self, send: Send<impl Source>) -> io::Result<Awaited> {
         let send = with_current(|ctx| Awaited::operation(ctx, send))?;
         self.awaited_sends.set(self.awaited_sends.get() + 1);
-        Ok(Sending { output: self, send: Some(send) })
+        Ok(send)
     }
 
-    /// Waits for the sends of other calls of `write_all`, and reports the failure of a dropped one.
-    pub(super) async fn flush(&self, fd: &Descriptor) -> io::Result<()> {
-        let turn = SharedTurn::default();
-        poll_fn(|cx| self.poll_flush_by(&turn, fd, cx)).await
+    /// Notes that a send is no longer awaited. It is given if it has not been seen to finish.
+    #[inline]
+    pub(super) fn end_send(&self, send: Option<Awaited>) {
+        self.awaited_sends.set(self.awaited_sends.get() - 1);
+        // One that has yet to have its turn is withdrawn whole, so at most one goes on.
+        if let Some(send) = send.filter(|send| send.status() == Some(Status::UnderWay)) {
+            self.unfinished.replace(Some(send));
+        }
     }
 
-    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    #[cfg(any(feature = "futures-io", feature = "hyper", feature = "tokio"))]
     #[inline]
     pub(super) fn poll_flush(&self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.poll_flush_by(&self.flushing, fd, cx)
     }
 
     /// Like `poll_flush`, but it leaves no write under way, even one that began later.
-    #[cfg(any(feature = "futures-io", feature = "hyper"))]
+    #[cfg(any(feature = "futures-io", feature = "hyper", feature = "tokio"))]
     pub(super) fn poll_idle(&self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             ready!(self.poll_flush(fd, cx))?;
@@ -306,7 +206,7 @@ impl Output {
         }
     }
 
-    fn poll_flush_by(
+    pub(super) fn poll_flush_by(
         &self,
         turn: &SharedTurn,
         fd: &Descriptor,
@@ -336,38 +236,5 @@ impl Output {
     pub(super) fn collect(self) {
         self.room.collect();
         self.flushing.collect();
-    }
-}
-
-/// One piece of a `write_all` on its way to the kernel.
-struct Sending<'a> {
-    output: &'a Output,
-    send: Option<Awaited>,
-}
-
-impl Sending<'_> {
-    #[inline(always)]
-    fn poll<B: Source>(&mut self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<B>> {
-        let finished = self.send.as_ref().map(|send| send.poll_finished::<Send<B>>(cx.waker()));
-        let finished = ready!(finished.unwrap_or(Poll::Ready(None)));
-        if let Some(a) = self.send.take() {
-            Awaited::forget(a)
-        }
-        let (sent, piece) = finished.ok_or_else(context_is_gone)?.into_output();
-        // A send stops short only for an error, which it keeps.
-        let is_whole = sent? == piece.bytes().len();
-        Poll::Ready(if is_whole { Ok(piece) } else { Err(fd.cause_of(Errno::PIPE).into()) })
-    }
-}
-
-impl Drop for Sending<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.output.awaited_sends.set(self.output.awaited_sends.get() - 1);
-        // One that has yet to have its turn is withdrawn whole, so at most one goes on.
-        if let Some(send) = self.send.take().filter(|send| send.status() == Some(Status::UnderWay))
-        {
-            self.output.unfinished.replace(Some(send));
-        }
     }
 }

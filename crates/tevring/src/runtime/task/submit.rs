@@ -6,7 +6,8 @@ use std::io;
 use crate::callback::{Awaited, current};
 use crate::op::Operation;
 use crate::runtime::turns::allowance;
-use crate::runtime::{context_is_gone, with_current};
+use crate::runtime::{context_is_gone, no_task};
+use crate::sys::thread_bound::ThreadBound;
 
 /// Runs an [operation](crate::op) on the calling task's context, and gives its output.
 ///
@@ -32,8 +33,15 @@ pub async fn submit<O: Operation>(mut operation: O) -> O::Output {
 }
 
 /// [`submit`], for callers that can report the lack of a context.
-pub(in crate::runtime) async fn run<O: Operation>(operation: O) -> io::Result<O::Output> {
-    let awaited = with_current(|ctx| Awaited::operation(ctx, operation))?;
-    let finished = poll_fn(|cx| awaited.poll_finished::<O>(cx.waker())).await;
-    finished.map(O::into_output).ok_or_else(context_is_gone)
+///
+/// It submits at once, so that the future holds no operation, and is `Send`.
+pub(in crate::runtime) fn run<O: Operation>(
+    operation: O,
+) -> impl Future<Output = io::Result<O::Output>> + Unpin + Send + Sync {
+    let awaited = current::with(|ctx| ThreadBound::new(Awaited::operation(ctx, operation)));
+    poll_fn(move |cx| {
+        let awaited = awaited.as_ref().ok_or_else(no_task)?.get()?;
+        let finished = awaited.poll_finished::<O>(cx.waker());
+        finished.map(|finished| finished.map(O::into_output).ok_or_else(context_is_gone))
+    })
 }

@@ -52,7 +52,8 @@ impl Loan {
     #[inline]
     fn give_back(loan: Option<Box<Self>>) {
         if let Some(loan) = loan.filter(|loan| loan.slots.count() == SLOTS) {
-            LOANS.set(LOANS.get() - 1);
+            // Another thread drops the socket of one that has exited.
+            LOANS.set(LOANS.get().saturating_sub(1));
             _ = SPARE.try_with(|spare| spare.borrow_mut().push(loan));
         }
     }

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
 use super::ahead::Ahead;
-use super::socket::Socket;
+use super::socket::{BoundSocket, Socket};
 use crate::config::Feature;
 use crate::op::Address;
 use crate::op::plan::OpQueue;
@@ -124,10 +124,11 @@ impl Batch {
         }
     }
 
-    pub(super) async fn receive(&mut self, socket: &Socket) -> io::Result<usize> {
+    pub(super) async fn receive(&mut self, socket: &BoundSocket) -> io::Result<usize> {
         self.clear();
         let cost = self.slots.count() * LEAST_COST;
-        let count = socket.in_turn(OpQueue::Input, cost, |fd| self.fill(fd, &socket.ahead)).await?;
+        let count =
+            socket.in_turn(OpQueue::Input, cost, |socket, fd| self.fill(fd, &socket.ahead)).await?;
         // As for `recv_from`, on a socket that is shut down or of another family.
         if count == 0 || (0..count).any(|slot| self.slots.get(slot).1.as_inet().is_none()) {
             return Err(io::ErrorKind::InvalidInput.into());
@@ -136,7 +137,7 @@ impl Batch {
         Ok(count)
     }
 
-    pub(super) async fn send(&mut self, socket: &Socket) -> io::Result<()> {
+    pub(super) async fn send(&mut self, socket: &BoundSocket) -> io::Result<()> {
         if self.is_empty() {
             allowance().await;
         }
@@ -144,7 +145,7 @@ impl Batch {
             let may_segment = with_current(|ctx| ctx.allows(Feature::UdpSegment))?;
             let count = self.len.min(MOST_AT_ONCE);
             let (cost, left) = (count * self.slots.size().max(LEAST_COST), self.len - count);
-            let send = |fd: BorrowedFd<'_>| {
+            let send = |socket: &Socket, fd: BorrowedFd<'_>| {
                 while self.len > left {
                     self.remove(socket.runs.send(fd, self.datagrams(), may_segment)?);
                 }

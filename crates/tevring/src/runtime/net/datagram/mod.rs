@@ -5,15 +5,16 @@ mod batch;
 mod runs;
 mod socket;
 
+use std::future::ready;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net;
 use std::path::Path;
 
 pub use batch::Batch;
-use socket::Socket;
+use socket::{BoundSocket, Socket};
 
-use super::{ToSocketAddrs, Unbinding, local_inet, peer_inet, resolve, socket_methods, unix};
+use super::{ToSocketAddrs, local_inet, peer_inet, resolve, socket_methods, unix};
 use crate::op::{Address, Connect};
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
@@ -22,23 +23,24 @@ use crate::sys::datagrams;
 
 macro_rules! datagram_methods {
     ($socket:ident, $std:ty, $is_udp:literal) => {
-        socket_methods!($socket, |this| this.0.exposed());
+        socket_methods!($socket, |this| this.0.get().map(Socket::exposed));
 
         impl $socket {
             /// Takes over a socket of std's, blocking or not.
             pub fn from_std(socket: $std) -> io::Result<Self> {
-                super::adopt(socket).map(|fd| Self(Socket::new(fd, $is_udp), Unbinding))
+                super::adopt(socket).map(|fd| Self(BoundSocket::new(Socket::new(fd, $is_udp))))
             }
 
             /// Gives the socket back to std. It comes with any datagrams that had been received
             /// ahead, in order, and their senders.
             pub fn into_std(self) -> io::Result<($std, Vec<(Vec<u8>, Address)>)> {
-                drop(self.1);
-                let next = || self.0.ahead.pop(|bytes, from| (bytes.to_vec(), *from));
+                let socket = self.0.into_inner()?;
+                drop(socket.unbinding);
+                let next = || socket.ahead.pop(|bytes, from| (bytes.to_vec(), *from));
                 let ahead = std::iter::from_fn(next).collect();
                 // An error that a dropped send had taken must not keep the socket from std.
-                self.0.fd.0.unread.clear();
-                Ok((super::release(self.0.fd)?, ahead))
+                socket.fd.0.unread.clear();
+                Ok((super::release(socket.fd)?, ahead))
             }
 
             /// Sends a datagram to the connected peer.
@@ -58,7 +60,7 @@ macro_rules! datagram_methods {
 ///
 /// While datagrams come faster than they are read, it receives up to 32 of them at a time. Those go
 /// to its next receives or to [`into_std`](Self::into_std); a duplicate of the socket does not see them.
-pub struct UdpSocket(Socket, Unbinding);
+pub struct UdpSocket(BoundSocket);
 
 datagram_methods!(UdpSocket, std::net::UdpSocket, true);
 
@@ -66,14 +68,19 @@ impl UdpSocket {
     /// Binds to the first of the addresses that works.
     pub async fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         Self::from_std(
-            resolve::each(address, async |address| std::net::UdpSocket::bind(address)).await?,
+            resolve::each(address, |address| ready(std::net::UdpSocket::bind(address))).await?,
         )
     }
 
     /// Sets the only peer that it sends to by default, and receives from.
     pub async fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
-        self.0.runs.note_connect();
-        resolve::each(address, async |address| run(Connect::new(&self.0.fd, address)).await?).await
+        let connect = |address| async move {
+            let socket = self.0.get()?;
+            socket.runs.note_connect();
+            let connecting = run(Connect::new(&socket.fd, address));
+            connecting.await?
+        };
+        resolve::each(address, connect).await
     }
 
     /// Sends a datagram to `peer`.
@@ -146,24 +153,24 @@ impl UdpSocket {
     /// ```
     #[doc(alias = "UDP_GRO")]
     pub fn enable_gro(&self) -> io::Result<bool> {
-        super::lend(self.0.exposed(), datagrams::enable_gro)
+        super::lend(self.fd()?, datagrams::enable_gro)
     }
 
     /// This socket's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        local_inet(&self.0.fd)
+        local_inet(&self.0.get()?.fd)
     }
 
     /// The connected peer's address.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        peer_inet(&self.0.fd)
+        peer_inet(&self.0.get()?.fd)
     }
 }
 
 /// A Unix datagram socket.
 ///
 /// Wherever it takes a path, `"\0name"` is a name in the abstract name space.
-pub struct UnixDatagram(Socket, Unbinding);
+pub struct UnixDatagram(BoundSocket);
 
 datagram_methods!(UnixDatagram, net::UnixDatagram, false);
 
@@ -187,7 +194,7 @@ impl UnixDatagram {
     /// Sets the peer that it sends to by default.
     pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
         let peer = unix::std_address(path.as_ref())?;
-        super::lend(&self.0.fd, |fd| as_std_socket(fd, |socket| socket.connect_addr(&peer)))
+        super::lend(&self.0.get()?.fd, |fd| as_std_socket(fd, |socket| socket.connect_addr(&peer)))
     }
 
     /// Sends a datagram to the socket at `path`.
@@ -206,11 +213,11 @@ impl UnixDatagram {
 
     /// This socket's address.
     pub fn local_addr(&self) -> io::Result<net::SocketAddr> {
-        unix::local_address(&self.0.fd)
+        unix::local_address(&self.0.get()?.fd)
     }
 
     /// The connected peer's address.
     pub fn peer_addr(&self) -> io::Result<net::SocketAddr> {
-        unix::peer_address(&self.0.fd)
+        unix::peer_address(&self.0.get()?.fd)
     }
 }

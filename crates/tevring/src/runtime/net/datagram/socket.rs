@@ -14,10 +14,12 @@ use crate::op::plan::OpQueue;
 use crate::op::{Address, SendMsg};
 use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
+use crate::runtime::net::Unbinding;
 use crate::runtime::task::run;
 use crate::runtime::turns::{is_clear, poll_allowance};
 use crate::runtime::with_current;
 use crate::sys::poll::is_ready;
+use crate::sys::thread_bound::ThreadBound;
 use crate::sys::{SysResult, datagrams};
 
 /// What a receive is charged at most: room for the largest datagram is mostly left unused.
@@ -28,11 +30,12 @@ pub(super) struct Socket {
     pub(super) fd: Descriptor,
     pub(super) ahead: Ahead,
     pub(super) runs: Runs,
+    pub(super) unbinding: Unbinding,
 }
 
 impl Socket {
     pub(super) fn new(fd: Descriptor, is_udp: bool) -> Self {
-        Self { fd, ahead: Ahead::new(is_udp), runs: Runs::default() }
+        Self { fd, ahead: Ahead::new(is_udp), runs: Runs::default(), unbinding: Unbinding }
     }
 
     /// The descriptor, for a caller that may set options.
@@ -40,13 +43,6 @@ impl Socket {
         self.runs.ask_again();
         self.ahead.ask_again();
         &self.fd
-    }
-
-    /// Charges the task, and says whether the socket is its context's. If not, an operation fails.
-    #[inline(always)]
-    async fn begin(&self, cost: usize) -> io::Result<bool> {
-        std::future::poll_fn(|cx| poll_allowance(cx, cost)).await;
-        with_current(|ctx| ctx.owns(&self.fd))
     }
 
     /// `None` if the call would have to wait. An error that a dropped send had taken comes first,
@@ -57,15 +53,14 @@ impl Socket {
     fn attempt<T>(
         &self,
         at_hand: bool,
-        call: &mut impl FnMut(BorrowedFd<'_>) -> SysResult<T>,
+        call: &mut impl FnMut(&Self, BorrowedFd<'_>) -> SysResult<T>,
     ) -> Option<io::Result<T>> {
         if !at_hand && let Some(errno) = self.fd.0.unread.take_error() {
             return Some(Err(errno.into()));
         }
-        #[allow(clippy::redundant_closure, reason = "it is there to be inlined")]
         let result = self.fd.0.lend(
             #[inline(always)]
-            |fd| call(fd),
+            |fd| call(self, fd),
         );
         match result.unwrap_or(Err(Errno::BADF)) {
             Err(Errno::AGAIN | Errno::INTR) => None,
@@ -81,6 +76,18 @@ impl Socket {
             self.fd.restart_reader();
         }
     }
+}
+
+pub(super) type BoundSocket = ThreadBound<Socket>;
+
+impl BoundSocket {
+    /// Charges the task, and says whether the socket is its context's. If not, an operation fails.
+    #[inline(always)]
+    async fn begin(&self, cost: usize) -> io::Result<bool> {
+        std::future::poll_fn(|cx| poll_allowance(cx, cost)).await;
+        let fd = &self.get()?.fd;
+        with_current(|ctx| ctx.owns(fd))
+    }
 
     /// Makes a call that gives a count, as soon as it is first in `queue` and need not wait.
     #[inline(always)]
@@ -88,15 +95,17 @@ impl Socket {
         &self,
         queue: OpQueue,
         cost: usize,
-        mut call: impl FnMut(BorrowedFd<'_>) -> SysResult<usize>,
+        mut call: impl FnMut(&Socket, BorrowedFd<'_>) -> SysResult<usize>,
     ) -> io::Result<usize> {
-        let (fd, is_input, is_ours) = (&self.fd, queue == OpQueue::Input, self.begin(cost).await?);
+        let (is_input, is_ours) = (queue == OpQueue::Input, self.begin(cost).await?);
         let (mut has_waited, mut fruitless) = (false, 0_u8);
         loop {
+            let socket = self.get()?;
+            let fd = &socket.fd;
             if is_ours && (has_waited || is_clear(fd, queue)) {
-                let result = self.attempt(is_input && !self.ahead.is_empty(), &mut call);
+                let result = socket.attempt(is_input && !socket.ahead.is_empty(), &mut call);
                 if is_input {
-                    self.tell_waiters();
+                    socket.tell_waiters();
                 }
                 if let Some(result) = result {
                     return result;
@@ -109,14 +118,15 @@ impl Socket {
                 // A socket with something in its error queue polls as ready all the while.
                 fruitless = fruitless.saturating_add(1);
                 let interest = if is_input { Interest::READ } else { Interest::WRITE };
-                if let Some(pause) = Pause::after(fruitless)
-                    && is_ready(fd.0.raw(), interest)
-                {
-                    run(pause).await??;
+                let pause =
+                    Pause::after(fruitless).filter(|_| is_ready(fd.0.raw(), interest)).map(run);
+                if let Some(pause) = pause {
+                    pause.await??;
                     continue;
                 }
             }
-            match run(if is_input { Turn::to_read(fd) } else { Turn::to_write(fd) }).await? {
+            let turn = run(if is_input { Turn::to_read(fd) } else { Turn::to_write(fd) });
+            match turn.await? {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
                 // Trying even after being passed over lets a future that is seldom polled get on.
                 _ => has_waited = true,
@@ -131,21 +141,24 @@ impl Socket {
             OpQueue::Input,
             target.len().min(USUAL_LARGEST),
             #[inline(always)]
-            |fd| self.ahead.receive(fd, target, &mut from),
+            |socket, fd| socket.ahead.receive(fd, target, &mut from),
         );
         Ok((count.await?, from))
     }
 
     #[inline(always)]
     pub(super) async fn send(&self, bytes: &[u8], peer: Address) -> io::Result<usize> {
-        if self.begin(bytes.len()).await?
-            && is_clear(&self.fd, OpQueue::Output)
+        let is_ours = self.begin(bytes.len()).await?;
+        let socket = self.get()?;
+        if is_ours
+            && is_clear(&socket.fd, OpQueue::Output)
             && let Some(result) =
-                self.attempt(false, &mut |fd| datagrams::send_to(fd, bytes, &peer))
+                socket.attempt(false, &mut |_, fd| datagrams::send_to(fd, bytes, &peer))
         {
             return result;
         }
         // A turn would not do: a Unix socket is writable while the socket that it sends to is full.
-        Box::pin(run(SendMsg::new(&self.fd, BounceBuffer::copy_of(bytes)).to(peer))).await?.0
+        let sending = run(SendMsg::new(&socket.fd, BounceBuffer::copy_of(bytes)).to(peer));
+        sending.await?.0
     }
 }
