@@ -1,6 +1,10 @@
 //! Other crates' traits, each behind the feature of that crate's name.
 
+#[cfg(feature = "axum")]
+mod axum;
 #[cfg(feature = "futures-io")]
 mod futures;
 #[cfg(feature = "hyper")]
 pub mod hyper;
+#[cfg(feature = "tokio")]
+mod tokio_io;
