@@ -87,6 +87,8 @@ pub use resource::descriptor::Descriptor;
 pub use resource::pool::BufferPool;
 #[cfg(feature = "hyper")]
 pub use runtime::compat::hyper;
+#[cfg(feature = "tokio")]
+pub use runtime::compat::tokio;
 pub use runtime::task::block_on;
 pub use runtime::{fs, io, net, process, signal, task, time};
 

@@ -21,6 +21,8 @@ pub(crate) struct EmbedFd {
     cq_eventfd: RefCell<Option<Rc<PrivateFd>>>,
     /// The outer loop was last told to wait, so that a notice has made the descriptor readable.
     pub(crate) is_awaited: Cell<bool>,
+    /// The outer loop hears of each new arrival, and not of what is still there.
+    pub(crate) is_edge_triggered: bool,
 }
 
 impl EmbedFd {
@@ -44,6 +46,7 @@ impl EmbedFd {
             inner: RefCell::default(),
             cq_eventfd: RefCell::default(),
             is_awaited: Cell::new(false),
+            is_edge_triggered: false,
         })
     }
 
@@ -57,9 +60,9 @@ impl EmbedFd {
     }
 
     /// Makes it unreadable as far as the ring's old news goes. A look for news must follow.
-    pub(crate) fn rewind(poller: &Poller, was_awaited: bool) {
+    pub(crate) fn rewind(&self, poller: &Poller, was_awaited: bool) {
         let Some(driver) = &poller.driver else { return };
-        if !driver.ring.mute_cq_eventfd() || was_awaited {
+        if (!driver.ring.mute_cq_eventfd() || was_awaited) && !self.is_edge_triggered {
             poller.cq_eventfd.iter().for_each(|cq_eventfd| notice::acknowledge(cq_eventfd));
         }
     }

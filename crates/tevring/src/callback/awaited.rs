@@ -135,7 +135,7 @@ impl Awaited {
     ) -> Poll<Option<T>> {
         let Some(shared) = self.0.shared.upgrade() else { return Poll::Ready(None) };
         let wait = |handler: &mut Handler| handler.wakers().map(|wakers| wakers.add(waker));
-        Poll::Ready(match shared.engine.poll_operation(self.0.token, take_item, wait) {
+        Poll::Ready(match shared.engine().poll_operation(self.0.token, take_item, wait) {
             Polled::Item(item) => Some(item),
             Polled::Finished(mut handler, finished) => {
                 handler.wakers().map(Wakers::wake_all);

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
+use std::task::Waker;
 
 use super::inbox::Inbox;
 use super::scheduler::Scheduler;
@@ -64,6 +65,12 @@ pub(super) struct Shared {
     /// The recurring handler that is running, and whether a nested pass has paused its event.
     pub(super) running: Cell<Option<(Token, bool)>>,
     pub(super) stopping: Cell<bool>,
+    /// The task of another executor's that runs this context, while it waits.
+    pub(super) driver: RefCell<Option<Waker>>,
+    pub(super) has_waiting_driver: Cell<bool>,
+    /// While tokio's tasks may be the callers: the last of them to find the allowance spent.
+    #[cfg(feature = "tokio")]
+    pub(super) last_spender: Cell<Option<Option<tokio::task::Id>>>,
     _count: ContextCount,
 }
 
@@ -82,6 +89,10 @@ impl Context {
             in_pass: Cell::new(false),
             running: Cell::new(None),
             stopping: Cell::new(false),
+            driver: RefCell::new(None),
+            has_waiting_driver: Cell::new(false),
+            #[cfg(feature = "tokio")]
+            last_spender: Cell::new(None),
             _count: ContextCount::new(),
         };
         Self { shared: Rc::new(shared) }
@@ -89,7 +100,7 @@ impl Context {
 
     #[inline]
     pub(super) fn engine(&self) -> &Engine {
-        &self.shared.engine
+        self.shared.engine()
     }
 
     pub(crate) fn scheduler(&self) -> &Scheduler {
@@ -102,10 +113,42 @@ impl Context {
     }
 }
 
+impl Shared {
+    /// The engine, for a caller that may change what the context waits for.
+    #[inline(always)]
+    pub(super) fn engine(&self) -> &Engine {
+        self.note_change();
+        &self.engine
+    }
+
+    /// tokio's tasks draw on one allowance, since their polls cannot be seen. So one of them has
+    /// to yield only if it is the first to find it spent twice running.
+    #[cfg(feature = "tokio")]
+    #[cold]
+    pub(super) fn is_new_spender(&self) -> bool {
+        let task = tokio::task::try_id();
+        self.last_spender.get().is_some_and(|last| last != task)
+            && self.last_spender.replace(Some(task)).is_some()
+    }
+
+    #[cold]
+    fn wake_driver(&self) {
+        self.has_waiting_driver.set(false);
+        self.driver.take().into_iter().for_each(Waker::wake);
+    }
+}
+
 impl Host for Shared {
     /// Within a pass, releases go to the kernel with the next wait.
     #[inline]
     fn flush_releases(&self) {
-        self.engine.flush_releases(!self.in_pass.get());
+        self.engine().flush_releases(!self.in_pass.get());
+    }
+
+    #[inline(always)]
+    fn note_change(&self) {
+        if cfg!(feature = "tokio") && self.has_waiting_driver.get() {
+            self.wake_driver();
+        }
     }
 }

@@ -31,7 +31,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// ```
 pub struct Embedding {
     shared: Weak<Shared>,
-    embed_fd: EmbedFd,
+    pub(super) embed_fd: EmbedFd,
 }
 
 impl Embedding {

@@ -20,7 +20,7 @@ impl Registration {
 
     #[inline]
     pub(super) fn with<T>(&self, work: impl FnOnce(&Engine, Token) -> T) -> Option<T> {
-        self.shared.upgrade().map(|shared| work(&shared.engine, self.token))
+        self.shared.upgrade().map(|shared| work(shared.engine(), self.token))
     }
 
     pub(super) fn exists(&self) -> bool {

@@ -7,9 +7,12 @@ mod context;
 pub(crate) mod current;
 mod dispatch;
 mod embedding;
+#[cfg(feature = "tokio")]
+mod guest;
 mod handle;
 mod handler;
 mod immediate;
+pub(crate) mod in_tokio;
 mod inbox;
 mod operation;
 mod pass;

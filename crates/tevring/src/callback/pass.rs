@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::context::{Context, Shared};
 use super::current;
+use super::in_tokio::blocking_in_tokio;
 use super::operation::run_hooks;
 use super::trace::Trace;
 use crate::clock::span_nanos;
@@ -37,7 +38,7 @@ impl Context {
         self.check_nesting()?;
         let _flush = FlushOnExit(&self.shared);
         if !self.shared.stopping.take() {
-            self.passes(NEVER, &mut |pass| pass == Pass::Empty || self.shared.stopping.take())?;
+            self.many_passes(&mut |pass| pass == Pass::Empty || self.shared.stopping.take())?;
         }
         Ok(())
     }
@@ -69,7 +70,7 @@ impl Context {
         let _flush = FlushOnExit(&self.shared);
         let mut holds = done();
         if !holds {
-            self.passes(NEVER, &mut |pass| {
+            self.many_passes(&mut |pass| {
                 holds = done();
                 holds || pass == Pass::Empty
             })?;
@@ -105,7 +106,7 @@ impl Context {
     }
 
     #[inline]
-    fn check_nesting(&self) -> Result<()> {
+    pub(super) fn check_nesting(&self) -> Result<()> {
         if self.shared.in_pass.get() && !self.shared.allow_nesting {
             let error = Error::new(ErrorKind::Nested, "a handler tried to run its own context");
             return Err(
@@ -119,13 +120,19 @@ impl Context {
     pub(crate) fn drive<T>(&self, mut step: impl FnMut() -> Option<T>) -> Result<T> {
         self.check_nesting()?;
         let _flush = FlushOnExit(&self.shared);
-        let mut output = step();
-        loop {
-            if let Some(output) = output {
-                return Ok(output);
+        blocking_in_tokio(true, || {
+            let mut output = step();
+            loop {
+                if let Some(output) = output {
+                    return Ok(output);
+                }
+                self.passes(NEVER, &mut |_| step().map(|done| output = Some(done)).is_some())?;
             }
-            self.passes(NEVER, &mut |_| step().map(|done| output = Some(done)).is_some())?;
-        }
+        })
+    }
+
+    fn many_passes(&self, the_last: &mut dyn FnMut(Pass) -> bool) -> Result<Pass> {
+        blocking_in_tokio(self.shared.scheduler.has_tasks(), || self.passes(NEVER, the_last))
     }
 
     /// Hands the kernel what has been queued, in case the context is dropped before its next wait.
@@ -229,7 +236,7 @@ impl Context {
     }
 
     #[inline(always)]
-    fn wait(&self, limit: Nanos) -> Result<bool> {
+    pub(super) fn wait(&self, limit: Nanos) -> Result<bool> {
         let Shared { engine, tracer, .. } = &*self.shared;
         // The hook goes first, so that the wait takes in whatever it changes.
         let hooked = tracer.is_hooked();

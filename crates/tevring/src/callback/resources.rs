@@ -169,6 +169,8 @@ impl Context {
         // Starting afresh here lets an executor that is nested in a task get on.
         let may_go_on = spent < ALLOWANCE;
         self.shared.spent_in_poll.set(if may_go_on { spent + len.max(LEAST_CHARGE) } else { 0 });
+        #[cfg(feature = "tokio")]
+        let may_go_on = may_go_on || self.shared.is_new_spender();
         may_go_on
     }
 

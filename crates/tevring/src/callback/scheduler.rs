@@ -89,8 +89,8 @@ struct Queue {
     remote: RefCell<Option<Arc<RemoteQueue>>>,
     strays: Cell<Option<StrayListener>>,
     notifier: RefCell<Option<Arc<Notifier>>>,
-    /// The notifier, while another loop sleeps on our behalf and may run code that wakes a task.
-    outer_loop: Cell<Option<Arc<Notifier>>>,
+    /// Wakes another loop, while that sleeps on our behalf and may run code that wakes a task.
+    outer_loop: Cell<Option<Waker>>,
     process: Cell<Generation>,
 }
 
@@ -98,8 +98,8 @@ impl Queue {
     #[inline(always)]
     fn push(&self, runnable: Runnable) {
         self.ready.borrow_mut().push_back(runnable);
-        if let Some(notifier) = self.outer_loop.take() {
-            wake_outer_loop(notifier);
+        if let Some(outer_loop) = self.outer_loop.take() {
+            wake_outer_loop(outer_loop);
         }
     }
 
@@ -141,8 +141,8 @@ impl Queue {
 }
 
 #[cold]
-fn wake_outer_loop(notifier: Arc<Notifier>) {
-    notifier.notify();
+fn wake_outer_loop(outer_loop: Waker) {
+    outer_loop.wake();
 }
 
 /// Counts a task as live until this is dropped.
@@ -233,7 +233,7 @@ impl Scheduler {
             has_notifier = queue.renew_notifier(&remote, new_notifier());
         }
         if outer {
-            queue.outer_loop.set(queue.notifier.borrow().clone());
+            queue.outer_loop.set(queue.notifier.borrow().clone().map(Waker::from));
         }
         queue.sweeps.set(0);
         match queue.collect() {
@@ -241,6 +241,12 @@ impl Scheduler {
             0 => LONGEST_WAIT_WITHOUT_NOTIFIER,
             _ => 0,
         }
+    }
+
+    /// Has the next task that this thread wakes or spawns wake `outer_loop`.
+    #[cfg(feature = "tokio")]
+    pub(super) fn set_outer_loop(&self, outer_loop: Option<Waker>) {
+        self.0.get_or_init(Rc::default).outer_loop.set(outer_loop);
     }
 
     /// Drops a task that was polled and aborted just now, rather than spend a pass on it.
@@ -258,7 +264,7 @@ impl Scheduler {
     }
 
     /// Drops every task. One that is being polled goes when that returns.
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         let Some(queue) = self.0.get() else { return };
         let Some(remote) = queue.remote.take() else { return };
         queue.epoch.set(queue.epoch.get().wrapping_add(1));

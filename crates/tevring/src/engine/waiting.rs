@@ -91,6 +91,19 @@ impl<P: Payload> Engine<P> {
         Ok(news? || completed || had_news || notified)
     }
 
+    /// Offers a replaced clock the time until the next timer. True if it has skipped that.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn skip_time(&self) -> bool {
+        let gap = self.0.borrow_mut().timeout(NEVER);
+        let clock = self.0.borrow().config.time.0.clone().filter(|_| gap != NEVER);
+        clock.is_some_and(|clock| clock.skip(Duration::from_nanos(gap as u64)))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn has_replaced_clock(&self) -> bool {
+        self.0.borrow().config.time.0.is_some()
+    }
+
     pub(crate) fn open_embed_fd(&self) -> Result<EmbedFd> {
         let core = &mut *self.0.borrow_mut();
         core.poller.notice_fork(&mut core.table);
@@ -115,7 +128,7 @@ impl<P: Payload> Engine<P> {
         let has_own_cause = {
             let core = &mut *self.0.borrow_mut();
             let was_awaited = embed_fd.is_awaited.take();
-            EmbedFd::rewind(&core.poller, was_awaited);
+            embed_fd.rewind(&core.poller, was_awaited);
             let raised = core.notices.notifier().filter(|it| it.take_notice() && was_awaited);
             raised.inspect(|notifier| notifier.acknowledge()).is_some()
                 || core.has_operations() && core.operations.has_unstarted()
@@ -131,7 +144,7 @@ impl<P: Payload> Engine<P> {
         let Core { poller, table, .. } = &mut *core;
         // The outer wait will show what epoll has. But if nothing else explains this call, ask it:
         // a notice that came late would stay for ever.
-        let news = if has_own_cause && poller.needs_no_look(table)? {
+        let news = if has_own_cause && !embed_fd.is_edge_triggered && poller.needs_no_look(table)? {
             core.gather_operations()?
         } else {
             drop(core);

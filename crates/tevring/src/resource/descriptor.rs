@@ -190,6 +190,7 @@ impl Descriptor {
     pub(crate) fn restart_reader(&self) {
         if !self.0.is_idle() {
             self.0.releases.pending.borrow_mut().push(Release::Unread(Rc::downgrade(&self.0)));
+            self.0.releases.note_change();
         }
     }
 

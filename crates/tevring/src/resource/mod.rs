@@ -22,6 +22,9 @@ use crate::token::Token;
 pub trait Host {
     /// Something was dropped: call [`Engine::flush_releases`](crate::engine::Engine::flush_releases).
     fn flush_releases(&self);
+
+    /// Something was left for the engine to do before its next wait.
+    fn note_change(&self) {}
 }
 
 /// What a dropped resource leaves for the engine to release.
@@ -68,6 +71,12 @@ impl ReleaseQueue {
         self.slots_in_ring.set(0);
     }
 
+    /// To be called after adding to either list.
+    #[cold]
+    pub(crate) fn note_change(&self) {
+        self.host.get().and_then(Weak::upgrade).inspect(|host| host.note_change());
+    }
+
     /// Has the engine release something that dates from `epoch`, unless that is over.
     fn release(&self, epoch: u32, pending: Release) {
         if let Some(host) =
@@ -100,6 +109,7 @@ impl Waiters {
         let mut waiting = self.0.borrow_mut();
         if !waiting.is_empty() {
             releases.unparked.borrow_mut().append(&mut waiting);
+            releases.note_change();
         }
     }
 }

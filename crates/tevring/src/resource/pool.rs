@@ -241,6 +241,7 @@ impl Drop for QuotaGuard {
         self.0.held.set(self.0.held.get() - 1);
         if let Some(waiter) = self.0.waiter.take() {
             self.0.releases.unparked.borrow_mut().push(waiter);
+            self.0.releases.note_change();
         }
     }
 }

@@ -23,7 +23,9 @@ fn with_current<T>(work: impl FnOnce(&Context) -> T) -> std::io::Result<T> {
 #[cold]
 fn no_task() -> std::io::Error {
     let error = Error::new(ErrorKind::Closed, "this needs a tevring task, and none is running");
-    error.advise("call it within Context::block_on or Context::spawn").into()
+    let advice = "call it within Context::block_on or Context::spawn, or to mix it with tokio's \
+                  tasks, within tevring::tokio::block_on";
+    error.advise(advice).into()
 }
 
 #[cold]

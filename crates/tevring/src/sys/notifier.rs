@@ -1,7 +1,9 @@
 //! Waking a loop from another thread or a signal handler.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::Wake;
 
 use super::fork::PrivateFd;
 use super::{SysResult, notice};
@@ -63,5 +65,11 @@ impl Notifier {
 
     pub(crate) fn raw_fd(&self) -> RawFd {
         self.eventfd.as_raw_fd()
+    }
+}
+
+impl Wake for Notifier {
+    fn wake(self: Arc<Self>) {
+        self.notify();
     }
 }

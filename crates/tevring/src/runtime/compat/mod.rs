@@ -7,4 +7,6 @@ mod futures;
 #[cfg(feature = "hyper")]
 pub mod hyper;
 #[cfg(feature = "tokio")]
+pub mod tokio;
+#[cfg(feature = "tokio")]
 mod tokio_io;

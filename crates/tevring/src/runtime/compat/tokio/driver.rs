@@ -1,0 +1,90 @@
+//! The task of tokio's that runs our context. tokio does the waiting for both.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Poll, Waker};
+
+use tokio::task::coop::has_budget_remaining;
+
+use super::edges::{Alarm, Edges, failure};
+use crate::callback::{Context, Embedding, current};
+use crate::error::Result;
+use crate::sys::thread_bound::ThreadBound;
+
+/// How many of our handlers and tasks run before tokio's get a turn.
+const LONGEST_TURN: usize = 256;
+
+/// Tells the driver of a context with a replaced clock that tokio is about to sleep.
+#[derive(Default)]
+pub(super) struct Idleness(Mutex<(u8, Option<Waker>)>);
+
+impl Idleness {
+    pub(super) fn note(&self) {
+        let (times, driver) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(driver) = driver.take() {
+            *times += 1;
+            driver.wake();
+        }
+    }
+
+    /// Whether the clock may move on. After the first time, tokio has yet to look at its sockets.
+    fn has_lasted(&self, driver: &Waker) -> bool {
+        let (times, waiting) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_lasted = *times >= 2;
+        // Still there if something else has woken the driver.
+        if waiting.take().is_some() || has_lasted {
+            *times = 0;
+        }
+        *waiting = (!has_lasted).then(|| driver.clone());
+        has_lasted
+    }
+}
+
+pub(super) struct Driver {
+    events: Edges,
+    alarm: Alarm,
+    embedding: ThreadBound<Embedding>,
+    idleness: Option<Arc<Idleness>>,
+}
+
+impl Driver {
+    pub(super) fn new(ctx: &Context, idleness: Option<Arc<Idleness>>) -> Result<Self> {
+        let embedding = ctx.embed_edge_triggered()?;
+        let fd = embedding.as_fd().try_clone_to_owned();
+        let events = Edges::new(fd.map_err(|error| failure("embedding in tokio", &error))?)?;
+        Ok(Self { events, alarm: Alarm::new()?, embedding: ThreadBound::new(embedding), idleness })
+    }
+
+    pub(super) async fn run(mut self) -> Result<Infallible> {
+        loop {
+            poll_fn(|cx| current::with(|ctx| self.poll_turn(ctx, cx)).unwrap_or(Poll::Pending))
+                .await?;
+            // This goes behind what the turn has woken, the future of `block_on` included.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Waits until the context has something to do, and gives it a turn.
+    fn poll_turn(&mut self, ctx: &Context, cx: &mut std::task::Context<'_>) -> Poll<Result<()>> {
+        ctx.set_driver(None);
+        self.events.take(cx)?;
+        let embedding = self.embedding.get().expect("a current-thread runtime's tasks stay on it");
+        let timeout = embedding.prepare()?;
+        let may_skip = |idleness: &Idleness| idleness.has_lasted(cx.waker()) && ctx.skip_time();
+        if timeout
+            .is_none_or(|gap| !gap.is_zero() && !self.idleness.as_deref().is_some_and(may_skip))
+        {
+            timeout.map(|timeout| self.alarm.set(cx, timeout)).transpose()?;
+            ctx.set_driver(Some(cx.waker()));
+            return Poll::Pending;
+        }
+        ctx.set_driver(None);
+        let mut left = LONGEST_TURN;
+        Poll::Ready(ctx.take_turn(|| {
+            left -= 1;
+            left > 0 && has_budget_remaining()
+        }))
+    }
+}
