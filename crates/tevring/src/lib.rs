@@ -89,7 +89,7 @@ pub use resource::pool::BufferPool;
 pub use runtime::compat::hyper;
 #[cfg(feature = "tokio")]
 pub use runtime::compat::tokio;
-pub use runtime::task::block_on;
+pub use runtime::task::{block_on, spawn};
 pub use runtime::{fs, io, net, process, signal, task, time};
 
 /// Runs the README's examples as tests.

@@ -21,6 +21,7 @@ mod resources;
 pub(crate) mod scheduler;
 mod signal;
 mod status;
+mod task_states;
 mod timer;
 mod trace;
 mod wakers;

@@ -1,17 +1,19 @@
 //! Tasks that are ready to be polled. Each poll is one pass, and they take turns with I/O.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Wake, Waker};
 use std::thread::{self, ThreadId};
 
 use slab::Slab;
 
+use super::task_states::{TaskKey, TaskStates};
 use crate::clock::{NEVER, Nanos};
 use crate::error::Result;
-use crate::sys::fork::{Generation, generation};
+use crate::sys::fork::{ForkSafe, Generation, generation};
 use crate::sys::mailbox::Mailbox;
 use crate::sys::notifier::Notifier;
 use crate::sys::thread_bound::{StrayListener, drop_strays, listen_for_strays};
@@ -34,16 +36,92 @@ pub(crate) struct RemoteQueue {
     thread: ThreadId,
     /// Its place in that thread's [`QUEUES`].
     key: usize,
+    /// Its key in [`OPEN`], which no other ever has.
+    id: u64,
     mailbox: Mailbox<Runnable>,
+    states: TaskStates,
+    is_cleared: AtomicBool,
+}
+
+impl RemoteQueue {
+    /// Has the context run `work` in the turn of a task, unless it has been cleared.
+    fn send(&self, work: impl FnOnce() + Send + 'static) {
+        let builder = async_task::Builder::new().metadata(None);
+        let (runnable, task) = builder.spawn(|_| async { work() }, drop);
+        task.detach();
+        let _ = self.mailbox.send(runnable, |runnable| runnable);
+    }
+
+    /// The rest of the queue, if this is its thread.
+    fn local(self: &Arc<Self>) -> Option<Rc<Queue>> {
+        let find = |queues: &RefCell<Slab<(Arc<Self>, Rc<Queue>)>>| {
+            Some(queues.borrow().get(self.key).filter(|it| Arc::ptr_eq(&it.0, self))?.1.clone())
+        };
+        QUEUES.try_with(find).ok()?
+    }
 }
 
 /// Has the context drop what other threads have sent home.
 impl Wake for RemoteQueue {
     fn wake(self: Arc<Self>) {
-        let builder = async_task::Builder::new().metadata(None);
-        let (runnable, task) = builder.spawn(|_| async { drop_strays() }, drop);
-        task.detach();
-        let _ = self.mailbox.send(runnable, |runnable| runnable);
+        self.send(drop_strays);
+    }
+}
+
+/// Every context's queue, for a [`TaskId`] that has gone to another thread.
+static OPEN: ForkSafe<BTreeMap<u64, Arc<RemoteQueue>>> = ForkSafe::new(BTreeMap::new());
+
+/// Names a task without counting a reference, which every spawn would pay for.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskId {
+    queue: u64,
+    key: TaskKey,
+}
+
+impl TaskId {
+    /// `None` if its context has been cleared.
+    pub(crate) fn find(self) -> Option<TaskRef> {
+        // Most threads have one context, and so need no lock.
+        let nearby = QUEUES.try_with(|queues| {
+            let queues = queues.borrow();
+            (0..4)
+                .find_map(|key| Some(queues.get(key).filter(|it| it.0.id == self.queue)?.0.clone()))
+        });
+        let remote = nearby.ok().flatten().or_else(|| OPEN.with(|it| it.get(&self.queue).cloned()));
+        Some(TaskRef { remote: remote?, key: self.key })
+    }
+}
+
+/// Lets any thread abort a task.
+#[derive(Clone)]
+pub(crate) struct TaskRef {
+    remote: Arc<RemoteQueue>,
+    key: TaskKey,
+}
+
+impl TaskRef {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.remote.states.has_ended(self.key) || self.remote.is_cleared.load(Ordering::Acquire)
+    }
+
+    /// Wakes the task, whose [`Registration`] then says that it is aborted.
+    pub(crate) fn abort(&self) {
+        if self.remote.states.claim_abort(self.key) && !self.abort_here() {
+            let this = self.clone();
+            self.remote.send(move || _ = this.abort_here());
+        }
+    }
+
+    /// False on another thread than the task's.
+    fn abort_here(&self) -> bool {
+        let Some(queue) = self.remote.local() else { return false };
+        let task = queue.tasks.borrow().get(self.key.index as usize).cloned();
+        if let Some(task) = task.filter(|_| !self.has_ended()) {
+            queue.aborted.borrow_mut().insert(self.key.index);
+            queue.any_aborted.set(true);
+            task.wake();
+        }
+        true
     }
 }
 
@@ -83,6 +161,9 @@ struct Queue {
     sweeps: Cell<u8>,
     /// A way to reach each live task, so that they can all be dropped.
     tasks: RefCell<Slab<Waker>>,
+    /// Those of them that are to be dropped in place of their next poll.
+    aborted: RefCell<BTreeSet<u32>>,
+    any_aborted: Cell<bool>,
     /// How often the context has been cleared. A task from before has no place in `tasks`.
     epoch: Cell<u32>,
     /// Made by the first spawn of each epoch.
@@ -108,7 +189,11 @@ impl Queue {
         // A thread that is exiting has no list, and its own wakes go through the mailbox.
         let key = QUEUES.try_with(|queues| queues.borrow().vacant_key()).unwrap_or(usize::MAX);
         let (thread, mailbox) = (thread::current().id(), Mailbox::inheritable());
-        let remote = Arc::new(RemoteQueue { thread, key, mailbox });
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let (states, is_cleared) = Default::default();
+        let remote = Arc::new(RemoteQueue { thread, key, id, mailbox, states, is_cleared });
+        OPEN.with(|open| open.insert(id, remote.clone()));
         let _ =
             QUEUES.try_with(|queues| queues.borrow_mut().insert((remote.clone(), self.clone())));
         self.process.set(generation());
@@ -127,6 +212,13 @@ impl Queue {
         remote.mailbox.set_notifier(notifier.clone());
         self.notifier.replace(Some(notifier));
         true
+    }
+
+    #[cold]
+    fn forget_abort(&self, key: u32) {
+        let mut aborted = self.aborted.borrow_mut();
+        aborted.remove(&key);
+        self.any_aborted.set(!aborted.is_empty());
     }
 
     /// Takes in what other threads have woken, and returns how many tasks are ready.
@@ -152,10 +244,26 @@ pub(crate) struct Registration {
     epoch: u32,
 }
 
+impl Registration {
+    #[inline(always)]
+    pub(crate) fn is_aborted(&self) -> bool {
+        self.queue.any_aborted.get() && self.is_among_aborted()
+    }
+
+    #[cold]
+    fn is_among_aborted(&self) -> bool {
+        self.epoch == self.queue.epoch.get() && self.queue.aborted.borrow().contains(&self.key)
+    }
+}
+
 impl Drop for Registration {
     #[inline]
     fn drop(&mut self) {
         if self.epoch == self.queue.epoch.get() {
+            self.queue.remote.borrow().iter().for_each(|remote| remote.states.end(self.key));
+            if self.queue.any_aborted.get() {
+                self.queue.forget_abort(self.key);
+            }
             let waker = self.queue.tasks.borrow_mut().try_remove(self.key as usize);
             drop(waker);
         }
@@ -172,16 +280,26 @@ impl Scheduler {
     pub(crate) fn spawn<F: Future + 'static>(
         &self,
         wrap: impl FnOnce(Registration) -> F,
-    ) -> Task<F::Output> {
+    ) -> (Task<F::Output>, TaskId) {
         let queue = self.0.get_or_init(Rc::default);
         let remote = queue.remote.borrow_mut().get_or_insert_with(|| queue.open()).clone();
         let key = queue.tasks.borrow().vacant_key() as u32;
+        let id = TaskId { queue: remote.id, key: remote.states.begin(key) };
         let future = wrap(Registration { queue: queue.clone(), key, epoch: queue.epoch.get() });
         let builder = async_task::Builder::new().metadata(Some(remote));
         let (runnable, task) = builder.spawn_local(|_| future, schedule);
         queue.tasks.borrow_mut().insert(runnable.waker());
         queue.push(runnable);
-        task
+        (task, id)
+    }
+
+    /// Whether a task that has been aborted is yet to be dropped. It searches the ready tasks.
+    pub(crate) fn has_aborted(&self) -> bool {
+        let Some(queue) = self.0.get() else { return false };
+        queue.collect();
+        // One without metadata is a message from another thread, and may be an abort.
+        let is_abort = |task: &Runnable| task.is_cancelled() || task.metadata().is_none();
+        queue.any_aborted.get() || queue.ready.borrow().iter().any(is_abort)
     }
 
     /// The next task to poll, unless I/O is due a look first.
@@ -268,6 +386,8 @@ impl Scheduler {
         let Some(queue) = self.0.get() else { return };
         let Some(remote) = queue.remote.take() else { return };
         queue.epoch.set(queue.epoch.get().wrapping_add(1));
+        queue.aborted.take();
+        queue.any_aborted.set(false);
         queue.tasks.take().into_iter().for_each(|(_, task)| task.wake());
         let _ = QUEUES.try_with(|queues| queues.borrow_mut().try_remove(remote.key));
         queue.left_in_sweep.set(0);
@@ -276,5 +396,7 @@ impl Scheduler {
         drop_strays();
         // Last, since a destructor may spawn.
         drop((remote.mailbox.close(), queue.ready.take()));
+        remote.is_cleared.store(true, Ordering::Release);
+        drop(OPEN.with(|open| open.remove(&remote.id)));
     }
 }

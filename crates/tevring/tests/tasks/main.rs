@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod aborting;
 mod backlogs;
 mod batches;
 mod blocking;
@@ -22,6 +23,7 @@ mod fork;
 mod futures_io;
 #[cfg(feature = "hyper")]
 mod hyper;
+mod join_sets;
 mod joined;
 mod kept_futures;
 mod lifetimes;
@@ -47,6 +49,7 @@ mod writing;
 
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
+        aborting::tests(),
         backlogs::tests(),
         batches::tests(),
         blocking::tests(),
@@ -65,6 +68,7 @@ fn main() {
         futures_io::tests(),
         #[cfg(feature = "hyper")]
         hyper::tests(),
+        join_sets::tests(),
         joined::tests(),
         kept_futures::tests(),
         lifetimes::tests(),

@@ -3,8 +3,11 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
-use crate::runtime::task::look_up;
+use crate::runtime::task::{look_up, outlast_aborted};
 use crate::runtime::turns::allowance;
+
+/// Dropping an aborted task may abort others, so a bind waits for several rounds of them.
+const MOST_ATTEMPTS: usize = 16;
 
 /// What can name IP sockets: the same types as for [`std::net::ToSocketAddrs`].
 ///
@@ -71,9 +74,15 @@ pub(super) async fn each<T, F: Future<Output = io::Result<T>>>(
 ) -> io::Result<T> {
     let mut failure = io::Error::new(io::ErrorKind::InvalidInput, "the name has no address");
     for address in addresses(name).await? {
-        match attempt(address).await {
-            Ok(success) => return Ok(success),
-            Err(error) => failure = error,
+        for _ in 0..MOST_ATTEMPTS {
+            match attempt(address).await {
+                Ok(success) => return Ok(success),
+                Err(error) => failure = error,
+            }
+            // A task that was aborted just now may still hold the address.
+            if failure.kind() != io::ErrorKind::AddrInUse || !outlast_aborted().await {
+                break;
+            }
         }
     }
     Err(failure)

@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::join::{AbortOnDrop, CatchUnwind, JoinError, JoinHandle};
+use super::abort::BlockingGuard;
+use super::error::JoinError;
+use super::join::{AbortOnDrop, CatchUnwind, JoinHandle};
 use crate::callback::scheduler::Runnable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::fork::{ForkSafe, Generation, generation};
@@ -51,11 +53,13 @@ impl Kind {
     }
 
     fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+        let guard = BlockingGuard::new();
+        let state = guard.0.clone();
         // It finishes in one poll, so it is scheduled again only to be dropped.
         let builder = async_task::Builder::new().metadata(None);
-        let (runnable, task) = builder.spawn(|_| CatchUnwind::new(async { work() }, ()), drop);
+        let (runnable, task) = builder.spawn(|_| CatchUnwind::new(async { work() }, guard), drop);
         match self.threads().submit(1, |queue| _ = queue.push(Some(runnable))) {
-            Ok(()) => JoinHandle::on_thread(task),
+            Ok(()) => JoinHandle::on_thread(task, state),
             Err(error) => JoinHandle::without_thread(error.raw_os_error().unwrap_or(libc::EAGAIN)),
         }
     }

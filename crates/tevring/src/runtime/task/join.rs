@@ -1,17 +1,17 @@
 //! Waiting for a task's result.
 
-use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, thread};
 
 use async_task::FallibleTask;
 
-use crate::callback::scheduler::{Metadata, Task};
-use crate::sys::fork::{Generation, generation};
+use super::abort::{AbortHandle, BlockingState, Guard, Target, close_sockets};
+use super::error::{Cause, JoinError};
+use crate::callback::scheduler::{Metadata, Task, TaskId};
 
 /// Runs destructors where a panic has nobody to go to, and async-task would abort the process.
 /// The panic hook has reported it by then.
@@ -22,8 +22,15 @@ fn contain(destroy: impl FnOnce()) {
     }
 }
 
-/// A task's result, which is safe to drop unclaimed.
+/// A task's result, which is safe to drop unclaimed. `None` if the task was aborted.
 pub(super) struct Outcome<T>(Option<thread::Result<T>>);
+
+impl<T> Outcome<T> {
+    pub(super) fn into_result(mut self) -> Result<T, JoinError> {
+        let result = self.0.take().ok_or(JoinError(Cause::Aborted))?;
+        result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic))))
+    }
+}
 
 impl<T> Drop for Outcome<T> {
     fn drop(&mut self) {
@@ -53,15 +60,18 @@ impl<F, G> CatchUnwind<F, G> {
 }
 
 // An async block would do, but would hold the future twice.
-impl<F: Future, G> Future for CatchUnwind<F, G> {
+impl<F: Future, G: Guard> Future for CatchUnwind<F, G> {
     type Output = Outcome<F::Output>;
 
     #[allow(unsafe_code)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // SAFETY: the future is never moved: it is only pinned again, or dropped in place.
         let this = unsafe { self.get_unchecked_mut() };
-        if this.guard.is_none() {
-            return Poll::Pending;
+        let Some(guard) = &this.guard else { return Poll::Pending };
+        if guard.is_aborted() {
+            contain(|| this.drop_future());
+            close_sockets();
+            return Poll::Ready(Outcome(None));
         }
         // SAFETY: as above, and this type has no Unpin of its own.
         let poll = || unsafe { Pin::new_unchecked(&mut *this.future) }.poll(cx);
@@ -97,26 +107,26 @@ pub struct JoinHandle<T> {
 }
 
 /// Where a task runs.
-#[derive(Clone, Copy)]
 enum Place {
-    Context,
-    /// On a thread of that process.
-    Thread(Generation),
+    Context(TaskId),
+    Thread(Arc<BlockingState>),
+    /// No context would take it.
+    Refused,
     /// No thread could be started, with this error number.
     Nowhere(i32),
 }
 
 impl<T> JoinHandle<T> {
-    pub(super) fn new(task: Task<Outcome<T>>) -> Self {
-        Self { task: Some(task.fallible()), place: Place::Context }
+    pub(super) fn new((task, id): (Task<Outcome<T>>, TaskId)) -> Self {
+        Self { task: Some(task.fallible()), place: Place::Context(id) }
     }
 
-    pub(super) fn on_thread(task: Task<Outcome<T>>) -> Self {
-        Self { task: Some(task.fallible()), place: Place::Thread(generation()) }
+    pub(super) fn on_thread(task: Task<Outcome<T>>, state: Arc<BlockingState>) -> Self {
+        Self { task: Some(task.fallible()), place: Place::Thread(state) }
     }
 
     pub(super) fn cancelled() -> Self {
-        Self { task: None, place: Place::Context }
+        Self { task: None, place: Place::Refused }
     }
 
     pub(super) fn without_thread(errno: i32) -> Self {
@@ -125,13 +135,25 @@ impl<T> JoinHandle<T> {
 
     /// Whether a fork has left its thread behind.
     fn is_stranded(&self) -> bool {
-        matches!(self.place, Place::Thread(process) if process != generation())
+        matches!(&self.place, Place::Thread(state) if !state.is_ours())
             && self.task.as_ref().is_some_and(|task| !task.is_finished())
     }
 
     /// Drops the task in place of its next poll. Blocking work that has begun runs to its end.
+    ///
+    /// An async `bind` on the same context waits for that, if the task holds its address. To wait
+    /// for it yourself, abort through [`abort_handle`](Self::abort_handle) and await this handle.
     pub fn abort(mut self) {
         self.task = None;
+    }
+
+    /// A way to abort the task that any thread may use, and that leaves this handle to be awaited.
+    pub fn abort_handle(&self) -> AbortHandle {
+        AbortHandle(match &self.place {
+            Place::Context(id) => id.find().map_or(Target::Ended, Target::Task),
+            Place::Thread(state) => Target::Blocking(state.clone()),
+            Place::Refused | Place::Nowhere(_) => Target::Ended,
+        })
     }
 
     /// Whether awaiting it would return at once.
@@ -148,11 +170,11 @@ impl<T> Future for JoinHandle<T> {
             return Poll::Ready(Err(JoinError(Cause::Forked)));
         }
         self.task.as_mut().map_or(Poll::Ready(None), |task| Pin::new(task).poll(cx)).map(|ended| {
-            match ended.and_then(|mut outcome| outcome.0.take()) {
-                Some(result) => result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic)))),
+            match ended {
+                Some(outcome) => outcome.into_result(),
                 None => Err(JoinError(match self.place {
                     Place::Nowhere(errno) => Cause::NoThread(io::Error::from_raw_os_error(errno)),
-                    Place::Context | Place::Thread(_) => Cause::Dropped,
+                    Place::Context(_) | Place::Thread(_) | Place::Refused => Cause::Dropped,
                 })),
             }
         })
@@ -177,64 +199,5 @@ pub(in crate::runtime) struct AbortOnDrop<T>(pub(in crate::runtime) Option<JoinH
 impl<T> Drop for AbortOnDrop<T> {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(JoinHandle::abort);
-    }
-}
-
-/// Why a task has no result: it panicked, or was dropped unfinished.
-pub struct JoinError(Cause);
-
-enum Cause {
-    // The mutex only makes it Sync, as errors should be.
-    Panic(Mutex<Box<dyn Any + Send>>),
-    Dropped,
-    Forked,
-    NoThread(io::Error),
-}
-
-impl JoinError {
-    /// Whether the task panicked.
-    pub fn is_panic(&self) -> bool {
-        matches!(self.0, Cause::Panic(_))
-    }
-
-    /// Whether it was dropped unfinished: its context went, or it had none, or it has no thread.
-    pub fn is_cancelled(&self) -> bool {
-        !self.is_panic()
-    }
-
-    /// The panic, for [`std::panic::resume_unwind`].
-    pub fn into_panic(self) -> Option<Box<dyn Any + Send>> {
-        let Cause::Panic(panic) = self.0 else { return None };
-        Some(panic.into_inner().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl fmt::Display for JoinError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Cause::Panic(_) => f.write_str("the task panicked"),
-            Cause::Dropped => f.write_str("the task was dropped unfinished, for want of a context"),
-            Cause::Forked => f.write_str("the task's thread belongs to the parent process"),
-            Cause::NoThread(error) => write!(f, "no thread could be started for the task: {error}"),
-        }
-    }
-}
-
-impl fmt::Debug for JoinError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "JoinError({self})")
-    }
-}
-
-impl std::error::Error for JoinError {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        let Cause::NoThread(error) = &self.0 else { return None };
-        Some(error)
-    }
-}
-
-impl From<JoinError> for io::Error {
-    fn from(error: JoinError) -> Self {
-        Self::other(error)
     }
 }

@@ -15,8 +15,12 @@
 //! # Ok::<(), tevring::Error>(())
 //! ```
 
+mod abort;
 mod blocking;
+mod error;
 mod join;
+mod join_set;
+mod spawning;
 mod submit;
 
 use std::cell::Cell;
@@ -25,16 +29,20 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
+pub use abort::AbortHandle;
 pub(super) use blocking::look_up;
 pub use blocking::{set_max_blocking_threads, spawn_blocking};
+pub use error::JoinError;
 pub(super) use join::AbortOnDrop;
-pub use join::{JoinError, JoinHandle};
+pub use join::JoinHandle;
+pub use join_set::JoinSet;
+pub(super) use spawning::outlast_aborted;
+pub use spawning::{spawn, spawn_local};
 pub(super) use submit::run;
 pub use submit::submit;
 
 use crate::callback::{Context, current};
 use crate::error::Result;
-use join::CatchUnwind;
 
 /// Runs `future` on a new [`Context`], which is dropped with any unfinished tasks when it is done.
 ///
@@ -42,33 +50,6 @@ use join::CatchUnwind;
 /// `main` that returns `io::Result<()>` ends in `block_on(serve())?`.
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     Context::new()?.block_on(future)
-}
-
-/// Like [`Context::spawn`], on the context that is running the calling task, handler or destructor.
-///
-/// A context that is being dropped takes no more tasks. What its destructors spawn goes to the
-/// context that is running around it; if there is none, the handle says it was cancelled.
-///
-/// ```
-/// let ctx = tevring::Context::new()?;
-/// ctx.immediate(|_| drop(tevring::task::spawn(async { println!("a task") }))).detach();
-/// ctx.run()?;
-/// assert_eq!(ctx.counters().handlers, 2);
-/// # Ok::<(), tevring::Error>(())
-/// ```
-///
-/// # Panics
-///
-/// If no context is running on this thread, since the future could never run. While another panic
-/// unwinds, the handle says it was cancelled instead.
-#[track_caller]
-pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-    match current::with_active(|ctx| ctx.spawn(future)) {
-        Some(handle) => handle,
-        // The caller is a destructor, whose panic could abort the process.
-        None if current::is_closing() || std::thread::panicking() => JoinHandle::cancelled(),
-        None => panic!("a task cannot be spawned: {}", super::no_task()),
-    }
 }
 
 /// Lends out the context of the calling task, for instance to add a callback. `None` outside a task.
@@ -108,17 +89,6 @@ impl Drop for StandIn {
 }
 
 impl Context {
-    /// Adds a task, which runs on this thread and need not be `Send`.
-    ///
-    /// It keeps [`Context::run`] going until it is done, and is dropped with the context. If it
-    /// panics, the panic goes to its handle. If a destructor panics while an unfinished task or an
-    /// unwanted result is dropped, only the panic hook hears of it.
-    pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-        JoinHandle::new(
-            self.scheduler().spawn(|registration| CatchUnwind::new(future, registration)),
-        )
-    }
-
     /// Runs the context until `future` is done. Other tasks and callbacks run meanwhile, and stay
     /// as they are afterwards. It fails as [`Context::run`] does.
     ///
