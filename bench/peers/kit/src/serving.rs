@@ -8,6 +8,8 @@ use rustix::net::sockopt;
 pub const FREE_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 /// The body of the fixed reply, which is served at `/`.
 pub const GREETING: &[u8] = b"Hello, world!";
+/// The same from axum.
+pub const JSON_GREETING: &[u8] = br#"{"message":"Hello, world!"}"#;
 /// The room that a UDP server gives a datagram.
 pub const DATAGRAM_ROOM: usize = 2048;
 

@@ -76,7 +76,8 @@ impl Context {
             };
             shared.tracer.note(Trace::AfterPass);
             if has_run && !may_go_on() {
-                return Ok(());
+                // Tasks that are always ready must not keep I/O from its look.
+                return if has_had_news { Ok(()) } else { self.wait(0).map(drop) };
             }
         }
     }

@@ -364,7 +364,10 @@ impl Scheduler {
     /// Has the next task that this thread wakes or spawns wake `outer_loop`.
     #[cfg(feature = "tokio")]
     pub(super) fn set_outer_loop(&self, outer_loop: Option<Waker>) {
-        self.0.get_or_init(Rc::default).outer_loop.set(outer_loop);
+        let queue = self.0.get_or_init(Rc::default);
+        // Even with no task of its own, the context must hear of what other threads send home.
+        queue.remote.borrow_mut().get_or_insert_with(|| queue.open());
+        queue.outer_loop.set(outer_loop);
     }
 
     /// Drops a task that was polled and aborted just now, rather than spend a pass on it.

@@ -64,7 +64,7 @@ impl Inner {
         spans: &[Span],
         offset: Option<u64>,
     ) -> Option<usize> {
-        let room = spans.iter().map(|span| span[1]).sum();
+        let room: usize = spans.iter().map(|span| span[1]).sum();
         // With `O_DIRECT`, the flag would not keep the call from waiting for the device.
         if self.kind() != Kind::File
             || room > LARGEST_AT_ONCE

@@ -45,6 +45,8 @@ mod time;
 mod tracing;
 mod unix_addresses;
 mod waking;
+#[cfg(feature = "tokio")]
+mod with_tokio;
 mod writing;
 
 fn main() {
@@ -90,6 +92,8 @@ fn main() {
         tracing::tests(),
         unix_addresses::tests(),
         waking::tests(),
+        #[cfg(feature = "tokio")]
+        with_tokio::tests(),
         writing::tests(),
         // Last, so that the longest trials share the cores with few others.
         crowds::tests(),

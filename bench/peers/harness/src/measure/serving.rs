@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use anyhow::Result;
 use kit::files::{LARGE, SMALL};
-use kit::serving::{FREE_PORT, GREETING};
+use kit::serving::{FREE_PORT, GREETING, JSON_GREETING};
 
 use super::load::{DATAGRAM, Load, Protocol, Shape};
 use super::server::{self, Server};
@@ -16,7 +16,11 @@ const fn shape(protocol: Protocol, connections: u32, size: usize) -> Shape {
 }
 
 const fn greeting(connections: u32) -> Shape {
-    shape(Protocol::HttpGreeting, connections, GREETING.len())
+    shape(Protocol::HttpGreeting(GREETING), connections, GREETING.len())
+}
+
+const fn json(connections: u32) -> Shape {
+    shape(Protocol::HttpGreeting(JSON_GREETING), connections, JSON_GREETING.len())
 }
 
 const HTTP: &[Workload<Shape>] = &[
@@ -24,6 +28,13 @@ const HTTP: &[Workload<Shape>] = &[
     Workload::new(["1m", "1 MiB files"], [8, 6], shape(Protocol::HttpFiles, 16, LARGE)),
     Workload::new(["fixed-64", "Fixed reply, 64 connections"], [10, 10], greeting(64)),
     Workload::new(["fixed-1000", "Fixed reply, 1,000 connections"], [10, 7], greeting(1000)),
+];
+
+const AXUM: &[Workload<Shape>] = &[
+    Workload::new(["json-1", "JSON, 1 connection"], [8, 6], json(1)),
+    Workload::new(["json-64", "JSON, 64 connections"], [12, 10], json(64)),
+    Workload::new(["json-1000", "JSON, 1,000 connections"], [12, 7], json(1000)),
+    Workload::new(["4k", "A 4 KiB file"], [8, 7], shape(Protocol::HttpFiles, 64, SMALL)),
 ];
 
 const PROXY: &[Workload<Shape>] = &[
@@ -57,9 +68,30 @@ fn http_roster(shape: &Shape) -> Vec<Contender> {
     roster
 }
 
+fn axum_roster(shape: &Shape) -> Vec<Contender> {
+    let tokio = Contender::built("tokio", Role::Peer, "axum");
+    let ours = Contender { name: "tevring".into(), role: Role::Ours, ..tokio.with_flag("tevring") };
+    let capped = (shape.protocol == Protocol::HttpFiles).then(|| tokio.with_flag("capped"));
+    let under_filter = Contender { role: Role::Yardstick, ..tokio.refused() };
+    [ours.clone(), ours.refused(), tokio, under_filter].into_iter().chain(capped).collect()
+}
+
 pub fn http(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+    web_servers(choice, cpu, HTTP, http_roster)
+}
+
+pub fn axum(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+    web_servers(choice, cpu, AXUM, axum_roster)
+}
+
+fn web_servers(
+    choice: &Choice,
+    cpu: usize,
+    workloads: &[Workload<Shape>],
+    roster: fn(&Shape) -> Vec<Contender>,
+) -> Result<Vec<Contest>> {
     let folder = fixtures::cached_folder()?;
-    contest::hold(choice, HTTP, http_roster, |&shape, contenders| {
+    contest::hold(choice, workloads, roster, |&shape, contenders| {
         server::start_all(contenders, shape, |contender| {
             let command = contender.command(&["http".into(), folder.clone()]);
             let (process, address) = if contender.program.ends_with("nginx") {

@@ -10,3 +10,5 @@ pub mod hyper;
 pub mod tokio;
 #[cfg(feature = "tokio")]
 mod tokio_io;
+#[cfg(feature = "tonic")]
+mod tonic;

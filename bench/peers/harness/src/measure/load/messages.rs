@@ -6,7 +6,6 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use kit::files::{self, LARGE, SMALL};
 use kit::noise::{self, WINDOWS};
-use kit::serving::GREETING;
 
 const GET_GREETING: &[u8] = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
 const LONGEST_HEAD: usize = 1024;
@@ -49,8 +48,8 @@ impl Exchange {
         self.awaited = message;
     }
 
-    pub fn get_greeting(&mut self) -> &'static [u8] {
-        (self.awaited, self.in_head) = (GREETING, true);
+    pub fn get_greeting(&mut self, body: &'static [u8]) -> &'static [u8] {
+        (self.awaited, self.in_head) = (body, true);
         GET_GREETING
     }
 
@@ -100,7 +99,7 @@ mod tests {
     /// Whether `answer` finishes a request for the greeting, when it comes in pieces of `size`.
     fn finishes(answer: &str, size: usize) -> Result<bool> {
         let mut exchange = Exchange::new(0);
-        exchange.get_greeting();
+        exchange.get_greeting(kit::serving::GREETING);
         answer.as_bytes().chunks(size).try_fold(false, |_, piece| exchange.receive(piece))
     }
 

@@ -42,7 +42,8 @@ pub enum Protocol {
     Proxied,
     /// A message goes as datagrams of [`DATAGRAM`] bytes, back to back.
     Udp,
-    HttpGreeting,
+    /// The body that is served at `/`.
+    HttpGreeting(&'static [u8]),
     HttpFiles,
 }
 
@@ -67,7 +68,7 @@ impl Shape {
         // The spare room is for a head, or to notice that a datagram is too long.
         let (size, each) = match self.protocol {
             Protocol::Echo | Protocol::EchoOnce | Protocol::Proxied => (self.size, 1),
-            Protocol::HttpGreeting | Protocol::HttpFiles => (self.size + 512, 1),
+            Protocol::HttpGreeting(_) | Protocol::HttpFiles => (self.size + 512, 1),
             Protocol::Udp => (DATAGRAM + 512, (self.size / DATAGRAM) as u32),
         };
         let count = (2 * each * self.sockets()).next_power_of_two().clamp(16, 1024) as u16;
@@ -208,7 +209,7 @@ impl Load {
         let (exchange, size) = (&mut self.exchanges[slot as usize], self.shape.size);
         exchange.sent_at = now;
         let message = match self.shape.protocol {
-            Protocol::HttpGreeting => exchange.get_greeting(),
+            Protocol::HttpGreeting(body) => exchange.get_greeting(body),
             Protocol::HttpFiles => exchange.get_file(size),
             _ => exchange.next_message(size),
         };

@@ -17,6 +17,7 @@ use crate::measure::Subject;
 pub enum Section {
     Fs,
     Http,
+    Axum,
     Proxy,
     Udp,
     Echo,
@@ -44,6 +45,7 @@ impl Section {
         match self {
             Self::Fs => serving::fs(&results(Subject::Fs)?),
             Self::Http => serving::http(&results(Subject::Http)?),
+            Self::Axum => serving::axum(&results(Subject::Axum)?),
             Self::Proxy => serving::proxy(&results(Subject::Proxy)?),
             Self::Udp => serving::udp(&results(Subject::Udp)?),
             Self::Echo => contests::echo(&results(Subject::Echo)?),

@@ -32,6 +32,13 @@ const HTTP: &[Aim] = &[
     ("fixed-1000", "tevring", "tokio", [1.1, 1.0]),
 ];
 
+const AXUM: &[Aim] = &[
+    ("json-64", "tevring", "tokio", [1.05, 0.97]),
+    ("json-1000", "tevring", "tokio", [1.05, 0.97]),
+    ("4k", "tevring", "tokio", [2.0; 2]),
+    ("4k", "tevring", "tokio-capped", [2.0; 2]),
+];
+
 const PROXY: &[Aim] = &[
     ("128", "tevring", "tokio", [1.1; 2]),
     ("bulk", "tevring", "tokio", [1.5; 2]),
@@ -60,6 +67,18 @@ pub fn reads(contests: &[Contest]) -> Result<Findings> {
 pub fn http(contests: &[Contest]) -> Result<Findings> {
     let chart = cpu_chart("Server CPU for each request, µs", contests);
     Ok(Findings { chart, ..servers(contests, HTTP)? })
+}
+
+pub fn axum(contests: &[Contest]) -> Result<Findings> {
+    let mut findings = servers(contests, AXUM)?;
+    findings.tables.push(medians("p99 latency, µs", contests, "p99"));
+    for workload in ["json-64", "json-1000"] {
+        let contest = named(contests, workload)?;
+        let pair = [entry(contest, "tevring")?, entry(contest, "tokio")?];
+        let work = format!("{}: tevring, by p99 latency", contest.title);
+        findings.targets.push(Target::speed(&work, pair, "p99", Goal::AtLeast(1.0)));
+    }
+    Ok(findings)
 }
 
 pub fn proxy(contests: &[Contest]) -> Result<Findings> {
