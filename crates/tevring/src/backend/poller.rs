@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::interest::{Condition, Interest};
 use crate::sys::fork::{PrivateFd, Process};
+use crate::sys::wake_set::WakeSet;
 use crate::table::Table;
 use crate::token::Token;
 
@@ -38,6 +39,8 @@ pub(crate) struct Poller {
     pub(super) ring_takes_watches: bool,
     /// Tells an outer loop that the ring has completions.
     pub(super) cq_eventfd: Option<Rc<PrivateFd>>,
+    /// Tells it sooner. Made on first need.
+    pub(super) wake_set: Option<Rc<WakeSet>>,
     pub(super) poll_list: PollList,
     pub(super) epoll_buffer: EpollBuffer,
     pub(super) poll_first: PollFirst,
@@ -57,6 +60,7 @@ impl Poller {
             ring_lacks_workers: false,
             ring_takes_watches: !config.moves_between_threads,
             cq_eventfd: None,
+            wake_set: None,
             poll_list: PollList::default(),
             epoll_buffer: EpollBuffer::default(),
             poll_first: PollFirst::default(),

@@ -105,7 +105,7 @@ impl Poller {
     }
 
     /// None may be armed.
-    fn move_watches_to_set<P>(&mut self, table: &mut Table<P>) -> Result<()> {
+    pub(super) fn move_watches_to_set<P>(&mut self, table: &mut Table<P>) -> Result<()> {
         for index in watches_in_ring(table) {
             self.in_ring.remove(table, index);
             self.set.adopt(table, index);

@@ -22,7 +22,7 @@ impl Poller {
         if std::mem::replace(&mut self.process, Process::current()).is_none() {
             return;
         }
-        self.cq_eventfd = None;
+        (self.cq_eventfd, self.wake_set) = (None, None);
         self.drop_ring(table);
         // Whatever is still ready will be reported again.
         while table.pop_ready().is_some() {}
@@ -78,7 +78,7 @@ impl Poller {
                 driver.retire();
             }
         } else {
-            (self.process, self.cq_eventfd) = (Process::current(), None);
+            (self.process, self.cq_eventfd, self.wake_set) = (Process::current(), None, None);
         }
         (self.driver, self.ring_is_pinned) = (None, false);
         self.in_ring = RingWatches::default();

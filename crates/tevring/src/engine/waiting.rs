@@ -107,14 +107,18 @@ impl<P: Payload> Engine<P> {
     pub(crate) fn open_embed_fd(&self) -> Result<EmbedFd> {
         let core = &mut *self.0.borrow_mut();
         core.poller.notice_fork(&mut core.table);
-        match EmbedFd::new(&mut core.poller) {
+        let embed_fd = match EmbedFd::new(&mut core.poller, &mut core.table) {
             Err(refusal) if refusal.kind() == ErrorKind::Unavailable => {
                 let given_up = core.poller.give_up_ring(&mut core.table, refusal);
                 given_up.or_else(|error| core.leave_ring(error))?;
-                EmbedFd::new(&mut core.poller)
+                EmbedFd::new(&mut core.poller, &mut core.table)
             }
             opened => opened,
+        }?;
+        for (_, record) in core.table.requests_from(0).filter(|(_, record)| record.requests > 0) {
+            record.wake_outer_loop(&mut core.poller);
         }
+        Ok(embed_fd)
     }
 
     /// Gets ready for an outer loop to wait on `embed_fd`, and returns how long it may.

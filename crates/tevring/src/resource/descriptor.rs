@@ -20,6 +20,7 @@ use crate::sys::file::cached_status;
 use crate::sys::fork::{Generation, PrivateFd, generation};
 use crate::sys::medium::Medium;
 use crate::sys::poll::poll_one;
+use crate::sys::wake_set::Membership;
 use crate::token::{Link, Token};
 
 /// What sort of file it is, which decides how to keep a call on it from blocking.
@@ -128,6 +129,7 @@ pub(crate) struct Inner {
     pub(crate) input_at_hand: Cell<bool>,
     /// The process in which a ring that can no longer be reached holds the file open, or 0.
     pub(crate) stranded_in: Cell<Generation>,
+    pub(crate) in_wake_set: Membership,
     pub(crate) unread: Unread,
 }
 
@@ -182,6 +184,7 @@ impl Descriptor {
             input_shut: Cell::new(false),
             input_at_hand: Cell::new(false),
             stranded_in: Cell::new(0),
+            in_wake_set: Membership::default(),
             unread: Unread::default(),
         }))
     }
@@ -451,6 +454,7 @@ impl Inner {
 
     /// Puts another file behind an idle descriptor, and returns the old one.
     pub(crate) fn swap_fd(&self, fd: OwnedFd) -> Option<OwnedFd> {
+        self.in_wake_set.end(self.raw());
         self.kind.set(None);
         self.medium.set(None);
         self.flags_before.set(None);
@@ -494,6 +498,7 @@ impl Inner {
     /// Takes the descriptor out, releasing all else.
     pub(crate) fn take_fd(&self) -> Option<OwnedFd> {
         self.release(None);
+        self.in_wake_set.end(self.raw());
         self.fd.take()
     }
 

@@ -22,6 +22,7 @@ pub(crate) mod ring;
 pub(crate) mod signal;
 pub(crate) mod splice;
 pub(crate) mod thread_bound;
+pub(crate) mod wake_set;
 pub(crate) mod worker_threads;
 
 use rustix::io::Errno;

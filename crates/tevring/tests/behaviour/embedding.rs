@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tevring::{Backend, Context, Embedding, Interest, Pass, Signal};
+use tevring::{Backend, Context, Embedding, Interest, Pass, Signal, op};
 use tevring_testkit::{Setup, in_child};
 
 use crate::support::fds::{becomes_readable, pair, readable_pair, receive, send, share};
@@ -22,6 +22,8 @@ tests! {
     ],
     on_every_setup: [
         the_timeout_is_that_of_the_next_event,
+        the_outer_loop_hears_of_an_arrival_at_once,
+        a_socket_that_has_left_wakes_the_outer_loop_no_more,
         the_descriptor_wakes_the_outer_loop_for_signals_and_posts,
     ],
     once: [a_poll_context_moves_to_epoll],
@@ -161,4 +163,38 @@ fn a_poll_context_moves_to_epoll() {
     let ctx = Context::builder().backend(Backend::Poll).build().unwrap();
     let _embedding = ctx.embed().unwrap();
     assert_eq!(ctx.backend(), Backend::Epoll);
+}
+
+/// The kernel may hold back a ring's own word of it for many milliseconds.
+fn the_outer_loop_hears_of_an_arrival_at_once(setup: &Setup) {
+    for embeds_first in [true, false] {
+        let ((ctx, (near, far)), (watched, other)) = ((setup.context(), pair()), pair());
+        let early = embeds_first.then(|| ctx.embed().unwrap());
+        let near = ctx.descriptor(std::rc::Rc::into_inner(near).unwrap());
+        let _receiving = ctx.submit(op::Recv::new(&near, vec![0]), |_, _| {});
+        let _watch = ctx.watch(watched, Interest::READ, |_, event| event.cancel()).unwrap();
+        ctx.step().unwrap();
+        let embedding = early.unwrap_or_else(|| ctx.embed().unwrap());
+        for peer in [far, other] {
+            assert_outer_loop_rests(&ctx, &embedding);
+            send(&peer);
+            assert!(becomes_readable(&embedding, Some(Duration::ZERO)));
+            drive(&ctx, &embedding);
+        }
+    }
+}
+
+fn a_socket_that_has_left_wakes_the_outer_loop_no_more(setup: &Setup) {
+    let (ctx, (near, far)) = (setup.context(), pair());
+    let (embedding, near) =
+        (ctx.embed().unwrap(), ctx.descriptor(std::rc::Rc::into_inner(near).unwrap()));
+    let receiving = ctx.submit(op::Recv::new(&near, vec![0]), |_, _| {});
+    assert_outer_loop_rests(&ctx, &embedding);
+    drop(receiving);
+    let _near = near.into_fd().unwrap();
+    // Long enough for a signal that the kernel has put off.
+    thread::sleep(ms(100));
+    assert_outer_loop_rests(&ctx, &embedding);
+    send(&far);
+    assert!(!becomes_readable(&embedding, Some(Duration::ZERO)));
 }

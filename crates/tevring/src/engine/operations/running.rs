@@ -2,9 +2,11 @@
 
 use rustix::io::Errno;
 
+use crate::backend::Poller;
 use crate::clock::Nanos;
 use crate::engine::event::Payload;
 use crate::engine::state::Core;
+use crate::interest::Interest;
 use crate::op::Fallback;
 use crate::op::env::Env;
 use crate::op::op_impl::OpImpl;
@@ -33,6 +35,29 @@ impl Record {
                 fd.0.kind() == Kind::File && request.op_flags != libc::RWF_NOWAIT as u32
             }
             Fallback::Pool | Fallback::Inline => true,
+        }
+    }
+
+    /// Has an outer loop woken by what its request in the ring may be polling for.
+    #[inline(never)]
+    pub(in crate::engine) fn wake_outer_loop(&self, poller: &mut Poller) {
+        let may_poll = |fd: &Descriptor| match self.facts.fallback {
+            _ if self.stage == Stage::RingWait => true,
+            Fallback::Readiness => true,
+            Fallback::ReadinessOrPool => !self.facts.unstoppable && fd.0.kind() != Kind::File,
+            Fallback::Pool | Fallback::Inline => false,
+        };
+        let of_target = match self.queues[0] {
+            OpQueue::Input => Interest::READ,
+            OpQueue::Output => Interest::WRITE,
+            OpQueue::Free => Interest::READ | Interest::WRITE,
+        };
+        for (fd, interest) in [(&self.target, of_target), (&self.second, Interest::READ)] {
+            if let Some(fd) = fd.as_ref().filter(|fd| fd.0.raw() >= 0 && may_poll(fd))
+                && let Some(set) = poller.wake_set()
+            {
+                set.add(fd.0.raw(), &fd.0.in_wake_set, interest);
+            }
         }
     }
 
@@ -285,6 +310,9 @@ impl<P: Payload> Core<P> {
             (record.requests, record.has_barrier) = (record.requests + 1, true);
         }
         record.begin_io(stage);
+        if self.poller.is_embedded() {
+            record.wake_outer_loop(&mut self.poller);
+        }
     }
 
     /// A polling ring can do nothing else, not even wait, so it is a second one.
