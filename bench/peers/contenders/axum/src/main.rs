@@ -1,6 +1,9 @@
 //! One axum app: on our listener and files with `--tevring`, and otherwise on tokio's, with its
 //! current-thread scheduler.
 
+#[cfg(tokio_unstable)]
+mod we_wait;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -34,11 +37,18 @@ fn main() -> Result<()> {
     let has_flag = |flag| std::env::args().any(|word| word == flag);
     let folder = std::env::args().next_back().context("expected: [FLAG...] http FOLDER")?;
     let (folder, listener) = (Path::new(folder.leak()), kit::echo::listen()?);
+    let on_ours = move |listener| async move {
+        let listener = tevring::net::TcpListener::from_std(listener)?;
+        Ok(axum::serve(listener, app(folder, tevring::fs::read)).await?)
+    };
+    if has_flag("--we-wait") {
+        #[cfg(tokio_unstable)]
+        return we_wait::block_on(on_ours(listener));
+        #[cfg(not(tokio_unstable))]
+        anyhow::bail!("--we-wait needs a build with RUSTFLAGS='--cfg tokio_unstable'");
+    }
     if has_flag("--tevring") {
-        return tevring::tokio::block_on(async {
-            let listener = tevring::net::TcpListener::from_std(listener)?;
-            Ok(axum::serve(listener, app(folder, tevring::fs::read)).await?)
-        })?;
+        return tevring::tokio::block_on(on_ours(listener))?;
     }
     let mut builder = Builder::new_current_thread();
     if has_flag("--capped") {
