@@ -143,6 +143,12 @@ pub(crate) fn wall_nanos(time: SystemTime) -> Nanos {
     }
 }
 
+/// The reverse of [`monotonic_nanos`].
+pub(crate) fn instant_at(time: Nanos) -> Instant {
+    let span = Duration::from_nanos(time.unsigned_abs());
+    if time < 0 { ORIGIN.1.checked_sub(span).unwrap_or(ORIGIN.1) } else { ORIGIN.1 + span }
+}
+
 /// The system's monotonic time, whatever clock the context has.
 pub(crate) fn real_time() -> Nanos {
     monotonic_nanos(Instant::now())

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::closure::Closure;
 use super::context::{Context, Engine, Handler};
 use super::handle::{Registration, handle_methods};
-use crate::clock::{monotonic_nanos, span_nanos, wall_nanos};
+use crate::clock::{TimeSource, instant_at, monotonic_nanos, span_nanos, wall_nanos};
 use crate::engine::{Event, NEVER, Nanos, TimeBase, Token};
 
 /// When a timer is due. One more than 292 years off never is.
@@ -34,6 +34,23 @@ impl Deadline {
     pub(crate) fn has_passed(self, ctx: &Context) -> bool {
         let (base, time) = self.resolve(ctx.engine());
         time <= ctx.engine().now(base)
+    }
+
+    /// When it falls due if the wall clock is not set meanwhile. A span counts from now.
+    pub(crate) fn instant(self, ctx: Option<&Context>) -> Instant {
+        let clock = ctx.map_or_else(TimeSource::default, |ctx| ctx.engine().time().clone());
+        let after = |span| clock.read(TimeBase::Monotonic).saturating_add(span);
+        instant_at(match self.0 {
+            When::At(TimeBase::Monotonic, time) => time,
+            When::At(base, time) => after(time.saturating_sub(clock.read(base))),
+            When::After(span) => after(span),
+        })
+    }
+
+    /// Whether it comes no later than `other`, however the wall clock is set.
+    #[inline]
+    pub(crate) fn is_no_later_than(self, other: Self) -> bool {
+        matches!((self.0, other.0), (When::At(a, first), When::At(b, second)) if a == b && first <= second)
     }
 
     #[inline]

@@ -159,6 +159,27 @@ fn wrong_thread() -> io::Error {
     Error::new(ErrorKind::WrongThread, what).advise(advice).into()
 }
 
+/// The thread that a [`ThreadBound`] belongs to.
+#[derive(Clone, Copy)]
+pub(crate) struct Owner(HomeId);
+
+impl Owner {
+    /// Runs `work` now if this is that thread, or else has its loop do so.
+    pub(crate) fn run(self, work: impl FnOnce() + Send + 'static) {
+        struct OnDrop<F: FnOnce()>(Option<F>);
+        impl<F: FnOnce()> Drop for OnDrop<F> {
+            fn drop(&mut self) {
+                self.0.take().into_iter().for_each(|work| work());
+            }
+        }
+        if self.0 == HERE.get() {
+            work();
+        } else {
+            send_home(self.0, Stray(Box::new(OnDrop(Some(work)))));
+        }
+    }
+}
+
 type Deferred<T> = Mutex<Vec<Box<dyn FnOnce(&T) + Send>>>;
 
 /// Makes a value `Send` and `Sync`. Other threads get an error in place of it, and if one of them
@@ -185,6 +206,10 @@ impl<T> ThreadBound<T> {
     #[inline(always)]
     fn is_home(&self) -> bool {
         self.home == HERE.get()
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        Owner(self.home)
     }
 
     /// The value. An async function must ask again after each `await`, or it is not `Send`.

@@ -15,6 +15,7 @@ mod conventions;
 mod copying;
 mod crowds;
 mod datagrams;
+mod deadlines;
 mod destructors;
 mod dropped_file_calls;
 mod files;
@@ -62,6 +63,7 @@ fn main() {
         conventions::tests(),
         copying::tests(),
         datagrams::tests(),
+        deadlines::tests(),
         destructors::tests(),
         dropped_file_calls::tests(),
         files::tests(),

@@ -21,7 +21,7 @@ tests! {
 }
 
 /// Runs `test` in virtual time, and checks that it leaves no timer behind.
-fn in_virtual_time(setup: &Setup, test: impl AsyncFnOnce(&VirtualClock, Instant) -> Outcome) {
+pub fn in_virtual_time(setup: &Setup, test: impl AsyncFnOnce(&VirtualClock, Instant) -> Outcome) {
     let clock = VirtualClock::new();
     let ctx = setup.builder().clock(clock.clone()).build().unwrap();
     run(&ctx, test(&clock, ctx.now()));

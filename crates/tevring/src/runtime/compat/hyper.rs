@@ -11,16 +11,14 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use hyper::rt::{self, ReadBufCursor};
 use rustix::net::{RecvFlags, recv};
 
-use crate::callback::{Deadline, current};
 use crate::runtime::net::{Target, TcpStream, UnixStream};
-use crate::runtime::task::{self, AbortOnDrop};
-use crate::runtime::{time, with_current};
+use crate::runtime::{task, time};
 
 impl Target for ReadBufCursor<'_> {
     fn room(&mut self) -> usize {
@@ -98,7 +96,7 @@ impl<F: Future<Output: 'static> + 'static> rt::Executor<F> for Executor {
 
 /// Times hyper's timeouts on the calling task's context.
 ///
-/// Like [`time::sleep`], a sleep never ends early, and panics if it has to start outside a task.
+/// Its sleeps are those of [`time::sleep`]: they never end early, and panic outside a task.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Timer;
@@ -112,21 +110,18 @@ impl Timer {
 
 impl rt::Timer for Timer {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Sleep::until(duration.into()))
+        Box::pin(time::sleep(duration))
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Sleep { instant: Some(deadline), ..Sleep::until(deadline.into()) })
+        Box::pin(time::sleep_until(deadline))
     }
 
-    /// hyper puts off a connection's timeout at each request, so that must cost no new task.
+    /// hyper puts off a connection's timeout at each request, so that must cost no new timer.
     fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
-        match sleep.as_mut().downcast_mut_pin::<Sleep>().map(Pin::get_mut) {
-            Some(sleep) if sleep.instant.is_some_and(|earlier| earlier <= deadline) => {
-                (sleep.deadline, sleep.instant) = (deadline.into(), Some(deadline));
-                (sleep.is_put_off, sleep.over) = (sleep.task.0.is_some(), false);
-            }
-            _ => *sleep = self.sleep_until(deadline),
+        match sleep.as_mut().downcast_mut_pin::<time::Sleep>() {
+            Some(sleep) => sleep.reset(deadline),
+            None => *sleep = self.sleep_until(deadline),
         }
     }
 
@@ -135,43 +130,4 @@ impl rt::Timer for Timer {
     }
 }
 
-/// hyper wants a sleep that is `Send`, which a timer is not and a task's handle is.
-struct Sleep {
-    deadline: Deadline,
-    /// The deadline, if it was given as an instant.
-    instant: Option<Instant>,
-    task: AbortOnDrop<()>,
-    /// The task sleeps until an earlier deadline.
-    is_put_off: bool,
-    over: bool,
-}
-
-impl Sleep {
-    fn until(deadline: Deadline) -> Self {
-        let deadline = current::with(|ctx| deadline.fixed(ctx)).unwrap_or(deadline);
-        Self { deadline, instant: None, task: AbortOnDrop(None), is_put_off: false, over: false }
-    }
-}
-
-impl Future for Sleep {
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { deadline, task, is_put_off, over, .. } = self.get_mut();
-        while !*over {
-            let sleeper = task.0.get_or_insert_with(|| {
-                let sleeper = with_current(|ctx| {
-                    *deadline = deadline.fixed(ctx);
-                    ctx.spawn(time::sleep_until(*deadline))
-                });
-                sleeper.unwrap_or_else(|error| panic!("{error}"))
-            });
-            // A task that went with its context is replaced.
-            *over = ready!(Pin::new(sleeper).poll(cx)).is_ok() && !*is_put_off;
-            (task.0, *is_put_off) = (None, false);
-        }
-        Poll::Ready(())
-    }
-}
-
-impl rt::Sleep for Sleep {}
+impl rt::Sleep for time::Sleep {}
