@@ -24,6 +24,7 @@ mod fork;
 mod futures_io;
 #[cfg(feature = "hyper")]
 mod hyper;
+mod interrupts;
 mod join_sets;
 mod joined;
 mod kept_futures;
@@ -72,6 +73,7 @@ fn main() {
         futures_io::tests(),
         #[cfg(feature = "hyper")]
         hyper::tests(),
+        interrupts::tests(),
         join_sets::tests(),
         joined::tests(),
         kept_futures::tests(),

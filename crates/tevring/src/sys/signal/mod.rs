@@ -8,6 +8,7 @@ mod info;
 mod listeners;
 mod tally;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -57,6 +58,19 @@ impl Reader {
             tally.info_readers.fetch_add(1, SeqCst);
         }
         Ok(Self { number, tally, with_info, read, throttles_seen })
+    }
+
+    /// A reader that is never dropped, so the signal stays caught.
+    pub(crate) fn permanent(number: i32) -> Result<&'static Self> {
+        static READERS: [OnceLock<Reader>; 128] = [const { OnceLock::new() }; 128];
+        // This also checks the number.
+        let reader = Self::open(number, libc::SA_RESTART)?;
+        Ok(READERS[number as usize - 1].get_or_init(|| reader))
+    }
+
+    /// The latest arrival's place in the count, if that is after both `place` and this reader's own.
+    pub(crate) fn latest_after(&self, place: u64) -> Option<u64> {
+        Some(self.tally.arrived()).filter(|&it| it > tally::in_this_process(place.max(self.read)))
     }
 
     /// Whether [`Reader::take`] has something.

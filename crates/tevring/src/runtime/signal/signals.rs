@@ -1,15 +1,13 @@
-//! Signals for tasks.
+//! Counting the arrivals of one signal.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
-use super::with_current;
-#[doc(no_inline)]
-pub use crate::Signal;
-use crate::callback::Awaited;
+use crate::callback::{Awaited, Signal};
 use crate::engine::SignalReader;
+use crate::runtime::with_current;
 use crate::sys::thread_bound::ThreadBound;
 
 /// The arrivals of one signal. It is caught for as long as this lives, even past its context.
@@ -62,7 +60,7 @@ impl Signals {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
 
-    pub(super) fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<u64> {
+    pub(in crate::runtime) fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<u64> {
         loop {
             let renewed = match ready!(self.poll_while_watched(cx)) {
                 Ok(Some(count)) => return Poll::Ready(count),
@@ -76,7 +74,10 @@ impl Signals {
     }
 
     /// `None` if the context has been cleared or dropped.
-    pub(super) fn poll_while_watched(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<u64>>> {
+    pub(in crate::runtime) fn poll_while_watched(
+        &self,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Option<u64>>> {
         let State { reader, watch } = self.state.get()?;
         let arrivals = reader.borrow_mut().take();
         match arrivals {
