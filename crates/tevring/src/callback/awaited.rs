@@ -126,6 +126,17 @@ impl Awaited {
         self.poll_operation(waker, take_item, |ended| Some(ended.into_inner::<M>()?.next_shot()))
     }
 
+    /// Whether [`Self::poll_shot`] would not have to wait.
+    pub(crate) fn has_shot<M: Multishot>(&self) -> bool {
+        let look =
+            |request: &mut Finished| request.downcast::<M>()?.has_shot().then_some(((), false));
+        let has_item = |engine: &Engine, token| {
+            matches!(engine.poll_operation(token, look, |_| ()), Polled::Item(()))
+        };
+        self.status().is_none_or(|status| status == Status::Finished)
+            || self.0.with(has_item) == Some(true)
+    }
+
     #[inline(always)]
     fn poll_operation<T>(
         &self,

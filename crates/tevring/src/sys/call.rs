@@ -140,6 +140,14 @@ pub(super) fn socket_option(fd: RawFd, level: i32, name: i32, value: &mut [u8]) 
     check(unsafe { libc::getsockopt(fd, level, name, start, &mut len) }).map(|_| len)
 }
 
+/// A Unix peer's process, user and group. The process may be 0, which rustix's type cannot hold.
+pub(crate) fn peer_credentials(socket: std::os::fd::BorrowedFd<'_>) -> SysResult<(i32, u32, u32)> {
+    let (fd, mut words) = (std::os::fd::AsRawFd::as_raw_fd(&socket), [[0; 4]; 3]);
+    socket_option(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, words.as_flattened_mut())?;
+    let [pid, uid, gid] = words.map(u32::from_ne_bytes);
+    Ok((pid as i32, uid, gid))
+}
+
 /// The most connections that can wait on a listener.
 pub(crate) fn listen_backlog(listener: Option<RawFd>) -> u32 {
     let of_tcp = listener.and_then(|fd| {

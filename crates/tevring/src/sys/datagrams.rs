@@ -31,10 +31,29 @@ pub(crate) fn receive_from(
     target: &mut [u8],
     from: &mut Address,
 ) -> SysResult<usize> {
+    receive_with(socket, target, from, RECEIVE_FLAGS)
+}
+
+/// Leaves the datagram in the socket.
+pub(crate) fn peek_from(
+    socket: BorrowedFd<'_>,
+    target: &mut [u8],
+    from: &mut Address,
+) -> SysResult<usize> {
+    receive_with(socket, target, from, RECEIVE_FLAGS | libc::MSG_PEEK as usize)
+}
+
+#[inline(always)]
+fn receive_with(
+    socket: BorrowedFd<'_>,
+    target: &mut [u8],
+    from: &mut Address,
+    flags: usize,
+) -> SysResult<usize> {
     from.len = from.storage.len() as u32;
     let (name, name_len) = (address(&raw mut from.storage), address(&raw mut from.len));
     let (fd, start) = (socket.as_raw_fd() as usize, address(target.as_mut_ptr()));
-    let arguments = [fd, start, target.len(), RECEIVE_FLAGS, name, name_len];
+    let arguments = [fd, start, target.len(), flags, name, name_len];
     // SAFETY: the kernel writes no more than the lengths that it is given.
     unsafe { SystemCall::new(libc::SYS_recvfrom, arguments).make() }.inspect_err(|_| from.len = 0)
 }

@@ -22,6 +22,7 @@ mod files;
 mod fork;
 #[cfg(feature = "futures-io")]
 mod futures_io;
+mod halves;
 #[cfg(feature = "hyper")]
 mod hyper;
 mod interrupts;
@@ -33,11 +34,13 @@ mod listeners;
 mod memory;
 mod outside;
 mod owned_buffers;
+mod peeking;
 mod reading;
 mod scheduling;
 mod sending_files;
 mod sharing;
 mod slow_disk;
+mod socket_options;
 mod sources;
 mod spawning;
 mod streams;
@@ -71,6 +74,7 @@ fn main() {
         fork::tests(),
         #[cfg(feature = "futures-io")]
         futures_io::tests(),
+        halves::tests(),
         #[cfg(feature = "hyper")]
         hyper::tests(),
         interrupts::tests(),
@@ -82,11 +86,15 @@ fn main() {
         memory::tests(),
         outside::tests(),
         owned_buffers::tests(),
+        peeking::tests(),
+        peeking::tcp::tests(),
+        peeking::unix::tests(),
         reading::tests(),
         scheduling::tests(),
         sending_files::tests(),
         sharing::tests(),
         slow_disk::tests(),
+        socket_options::tests(),
         sources::tests(),
         spawning::tests(),
         streams::tests(),

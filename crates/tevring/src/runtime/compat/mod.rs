@@ -4,6 +4,8 @@
 mod axum;
 #[cfg(feature = "futures-io")]
 mod futures;
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod halves;
 #[cfg(feature = "hyper")]
 pub mod hyper;
 #[cfg(feature = "tokio")]

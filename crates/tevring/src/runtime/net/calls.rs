@@ -10,10 +10,12 @@ use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
 
+use super::reading::keep_for_next_call;
 use super::stream::Stream;
 use super::writing::{piece_of_slices, send_now, send_slices_now};
 use crate::callback::{Awaited, current};
 use crate::engine::Status;
+use crate::interest::Interest;
 use crate::op::{Operation, Send, Source};
 use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
@@ -22,6 +24,7 @@ use crate::runtime::context_is_gone;
 use crate::runtime::task::yield_now;
 use crate::runtime::turns::{SharedTurn, allowance};
 use crate::sys::SysResult;
+use crate::sys::poll::is_ready;
 use crate::sys::thread_bound::ThreadBound;
 
 pub(super) type BoundStream = ThreadBound<Stream>;
@@ -68,6 +71,42 @@ impl BoundStream {
         let before = target.len();
         while poll_fn(|cx| self.get()?.poll_read(cx, target)).await? > 0 {}
         Ok(target.len() - before)
+    }
+
+    pub(super) async fn peek(&self, target: &mut [u8]) -> io::Result<usize> {
+        if target.is_empty() {
+            allowance().await;
+            return self.get().map(|_| 0);
+        }
+        poll_fn(|cx| {
+            let Stream { input, fd, .. } = self.get()?;
+            input.poll_fill(fd, cx).map_ok(|()| input.peek(fd, target))
+        })
+        .await
+    }
+
+    pub(super) async fn readable(&self) -> io::Result<()> {
+        poll_fn(|cx| {
+            let Stream { input, fd, .. } = self.get()?;
+            input.poll_fill(fd, cx).map(|filled| filled.or_else(|it| keep_for_next_call(fd, it)))
+        })
+        .await
+    }
+
+    pub(super) fn try_read(&self, target: &mut [u8]) -> io::Result<usize> {
+        let Stream { input, fd, .. } = self.get()?;
+        if target.is_empty() { Ok(0) } else { input.try_read(fd, target) }
+    }
+
+    pub(super) async fn writable(&self) -> io::Result<()> {
+        allowance().await;
+        let look = |fd: &Descriptor| is_ready(fd.0.raw(), Interest::WRITE).then_some(0);
+        self.send_in_turn(|fd| look(fd).ok_or(Errno::AGAIN)).await.map(drop)
+    }
+
+    pub(super) fn try_write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let (Stream { output, fd, .. }, (piece, len)) = (self.get()?, piece_of_slices(slices));
+        output.try_send(fd, || send_slices_now(fd, &piece, len))
     }
 
     pub(super) async fn write(&self, bytes: &[u8]) -> io::Result<usize> {

@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use super::calls::{BoundStream, Sending};
 use super::reading::Target;
 use super::stream::Stream;
-use super::tcp::TcpStream;
-use super::unix::UnixStream;
+use super::tcp_stream::TcpStream;
+use super::unix_stream::UnixStream;
 use super::writing::may_splice;
 use crate::resource::buffer::Buffer;
 use crate::runtime::with_current;
@@ -27,7 +27,7 @@ const LARGE: usize = 16 << 10;
 /// How many reads in a row it takes to change between splicing and copying.
 const STREAK: u8 = 4;
 
-/// A stream that can be [copied](copy) from and to: a [`TcpStream`] or a [`UnixStream`].
+/// A stream that can be [copied](copy) from and to: a [`TcpStream`], a [`UnixStream`] or a half of one.
 pub trait Connection: Sealed {}
 
 pub trait Sealed {

@@ -30,8 +30,8 @@ impl BoundListener {
         Ok(Self::new(Listener { accepting: RefCell::new(None), fd, _unbinding: Unbinding }))
     }
 
-    pub(super) async fn accept(&self) -> io::Result<Descriptor> {
-        poll_fn(|cx| self.get()?.poll_accept(cx)).await
+    pub(super) fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Descriptor>> {
+        self.get()?.poll_accept(cx)
     }
 }
 
@@ -76,7 +76,7 @@ impl<S> Incoming<'_, S> {
     }
 
     pub(in crate::runtime) fn poll_connection(&self, cx: &mut Context<'_>) -> Poll<io::Result<S>> {
-        self.listener.get()?.poll_accept(cx).map_ok(self.wrap)
+        self.listener.poll_accept(cx).map_ok(self.wrap)
     }
 }
 

@@ -30,14 +30,19 @@
 mod calls;
 pub(super) mod copying;
 mod datagram;
+mod halves;
 mod listener;
+mod options;
 mod reading;
 mod resolve;
 mod send_file;
 mod stream;
 mod stream_methods;
-mod tcp;
-mod unix;
+pub mod tcp;
+mod tcp_socket;
+mod tcp_stream;
+pub mod unix;
+mod unix_stream;
 mod writing;
 
 use std::io;
@@ -47,9 +52,10 @@ pub use datagram::{Batch, UdpSocket, UnixDatagram};
 pub use listener::Incoming;
 #[cfg(any(feature = "hyper", feature = "tokio"))]
 pub(super) use reading::Target;
-pub use resolve::ToSocketAddrs;
-pub use tcp::{TcpListener, TcpStream};
-pub use unix::{UnixListener, UnixStream};
+pub use resolve::{ToSocketAddrs, lookup_host};
+pub use tcp_socket::TcpSocket;
+pub use tcp_stream::{TcpListener, TcpStream};
+pub use unix_stream::{UnixListener, UnixStream};
 
 use super::with_current;
 use crate::op::{Address, Connect};
@@ -74,6 +80,10 @@ fn local_inet(fd: &Descriptor) -> io::Result<std::net::SocketAddr> {
 
 fn peer_inet(fd: &Descriptor) -> io::Result<std::net::SocketAddr> {
     lend(fd, |fd| rustix::net::getpeername(fd)?.ok_or(rustix::io::Errno::NOTCONN)?.try_into())
+}
+
+fn pending_error(socket: BorrowedFd<'_>) -> io::Result<Option<io::Error>> {
+    Ok(rustix::net::sockopt::socket_error(socket)?.err().map(Into::into))
 }
 
 /// A new stream socket, connected to `peer`.
@@ -127,6 +137,15 @@ macro_rules! socket_methods {
                 work: impl FnOnce(std::os::fd::BorrowedFd<'_>) -> T,
             ) -> io::Result<T> {
                 super::lend(self.fd()?, |fd| io::Result::Ok(work(fd)))
+            }
+
+            /// Takes the socket's pending error (`SO_ERROR`), even if reading ahead met it first.
+            pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+                let fd = self.fd()?;
+                match fd.0.unread.take_error() {
+                    Some(errno) => Ok(Some(errno.into())),
+                    None => super::lend(fd, super::pending_error),
+                }
             }
         }
 

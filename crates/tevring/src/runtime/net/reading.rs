@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
@@ -68,6 +68,12 @@ impl Target for Vec<u8> {
     fn receive(&mut self, socket: BorrowedFd<'_>) -> SysResult<usize> {
         recv(socket, spare_capacity(self), RecvFlags::DONTWAIT).map(|(count, _)| count)
     }
+}
+
+/// For a call that only looks: leaves the socket's error for the next call, and gives any other back.
+pub(super) fn keep_for_next_call(fd: &Descriptor, error: io::Error) -> io::Result<()> {
+    let is_kept = Errno::from_io_error(&error).is_some_and(|errno| fd.keep_receive_error(errno));
+    if is_kept { Ok(()) } else { Err(error) }
 }
 
 #[derive(Default)]
@@ -160,13 +166,61 @@ impl Input {
         Poll::Ready(Ok(()))
     }
 
-    /// Any other readers get their turn at what is unread.
-    pub(super) fn put_back(&self, bytes: &[u8]) {
+    /// Waits until there are unread bytes, or the stream has ended.
+    pub(super) fn poll_fill(&self, fd: &Descriptor, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.0.borrow_mut();
-        if !bytes.is_empty() {
-            let all = [bytes, state.unread.as_deref().unwrap_or_default()].concat();
-            state.unread = Some(Buffer::on_heap(all, None));
+        if state.unread.is_some() {
+            return poll_allowance(cx, 0).map(Ok);
         }
+        state.unread = ready!(state.source.poll_buffer(fd, cx))?;
+        drop(state);
+        self.tell_readers();
+        Poll::Ready(Ok(()))
+    }
+
+    /// Copies the unread bytes, after adding what has come since if `target` has room for more.
+    pub(super) fn peek(&self, fd: &Descriptor, target: &mut [u8]) -> usize {
+        let State { unread, source } = &mut *self.0.borrow_mut();
+        while unread.as_ref().is_some_and(|unread| unread.len() < target.len()) {
+            match source.try_buffer(fd) {
+                Ok(Some(more)) => *unread = unread.take().map(|unread| unread.joined(&more)),
+                Ok(None) => break,
+                Err(error) => {
+                    // The bytes come first.
+                    _ = keep_for_next_call(fd, error);
+                    break;
+                }
+            }
+        }
+        target.put(unread.as_deref().unwrap_or_default())
+    }
+
+    /// Like `poll_read`, with `WouldBlock` in place of a wait.
+    pub(super) fn try_read(&self, fd: &Descriptor, target: &mut [u8]) -> io::Result<usize> {
+        let State { unread, source } = &mut *self.0.borrow_mut();
+        if unread.is_none() {
+            match source.decide(fd)? {
+                Source::Socket(socket) => return socket.try_receive(fd, target),
+                source => *unread = source.try_buffer(fd)?,
+            }
+        }
+        let count = target.put(unread.as_deref().unwrap_or_default());
+        *unread = unread.take().and_then(|unread| unread.after(count));
+        Ok(count)
+    }
+
+    pub(super) fn put_back(&self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let unread = &mut self.0.borrow_mut().unread;
+            let all = [bytes, unread.as_deref().unwrap_or_default()].concat();
+            *unread = Some(Buffer::on_heap(all, None));
+        }
+        self.tell_readers();
+    }
+
+    /// Any other readers get their turn at what is unread.
+    fn tell_readers(&self) {
+        let state = self.0.borrow();
         let wake = state.source.awaited().filter(|_| state.unread.is_some()).map(Awaited::notify);
         drop(state);
         wake.into_iter().for_each(|wake| wake());
@@ -270,6 +324,23 @@ impl Source {
         Poll::Ready(Ok((count > 0).then_some(buffer)))
     }
 
+    /// Like `poll_buffer`, with `WouldBlock` in place of a wait. It leaves no waker behind, which
+    /// would tell the tasks that wait that nothing is left for them.
+    fn try_buffer(&mut self, fd: &Descriptor) -> io::Result<Option<Buffer>> {
+        match self.decide(fd)? {
+            Self::Socket(socket) => {
+                let (mut buffer, _) = with_current(|ctx| ctx.stream_buffer())??;
+                let count = socket.try_receive(fd, &mut buffer)?;
+                Ok((count > 0).then(|| Buffer::on_heap(buffer[..count].to_vec(), None)))
+            }
+            Self::Ring(receiving) if !receiving.has_shot::<RecvMany>() => Err(Errno::AGAIN.into()),
+            ring => match ring.poll_ring(fd, &mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(result) => result,
+                Poll::Pending => Err(Errno::AGAIN.into()),
+            },
+        }
+    }
+
     #[inline]
     fn poll_ring(
         &mut self,
@@ -327,6 +398,18 @@ impl Socket {
             return Poll::Ready(Err(context_is_gone()));
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn try_receive(&mut self, fd: &Descriptor, target: &mut [u8]) -> io::Result<usize> {
+        if !self.process.is_current() {
+            *self = Self::new();
+            return Err(Errno::CHILD.into());
+        }
+        let result = fd.0.lend(|socket| target.receive(socket)).unwrap_or(Err(Errno::BADF));
+        let result =
+            result.map_err(|errno| if errno == Errno::INTR { Errno::AGAIN } else { errno });
+        self.is_drained = result == Err(Errno::AGAIN);
+        Ok(fd.unless_broken(result)?)
     }
 
     #[inline(always)]

@@ -54,6 +54,24 @@ impl<T: Sealed + ?Sized> Sealed for &T {
     }
 }
 
+/// The addresses of a host and port, in the resolver's order.
+///
+/// ```
+/// let mut found = tevring::block_on(tevring::net::lookup_host("localhost:80"))??;
+/// assert!(found.all(|address| address.ip().is_loopback() && address.port() == 80));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[doc(alias = "getaddrinfo")]
+pub async fn lookup_host<T: ToSocketAddrs>(
+    host: T,
+) -> io::Result<impl Iterator<Item = SocketAddr>> {
+    addresses(host).await
+}
+
+pub(super) fn no_address() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "the name has no address")
+}
+
 /// Looks `name` up, if it has to be.
 pub(super) async fn addresses(
     name: impl ToSocketAddrs,
@@ -72,7 +90,7 @@ pub(super) async fn each<T, F: Future<Output = io::Result<T>>>(
     name: impl ToSocketAddrs,
     attempt: impl Fn(SocketAddr) -> F,
 ) -> io::Result<T> {
-    let mut failure = io::Error::new(io::ErrorKind::InvalidInput, "the name has no address");
+    let mut failure = no_address();
     for address in addresses(name).await? {
         for _ in 0..MOST_ATTEMPTS {
             match attempt(address).await {

@@ -64,6 +64,66 @@ macro_rules! stream_methods {
                 self.0.read_to_end(buffer).await
             }
 
+            /// Like `read`, but leaves the bytes for the next call. Peeking again shows them with
+            /// any that the stream has received since. `into_std` gives them as read ahead.
+            ///
+            /// ```
+            /// tevring::block_on(async {
+            ///     let (client, server) = tevring::net::UnixStream::pair()?;
+            ///     client.write_all(b"GET /").await?;
+            ///     let (mut method, mut request) = ([0; 3], [0; 5]);
+            ///     assert_eq!(server.peek(&mut method).await?, 3);
+            ///     server.read_exact(&mut request).await?;
+            ///     assert_eq!((&method, &request), (b"GET", b"GET /"));
+            ///     std::io::Result::Ok(())
+            /// })??;
+            /// # Ok::<(), std::io::Error>(())
+            /// ```
+            pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+                self.0.peek(buffer).await
+            }
+
+            /// Waits until `try_read` has bytes, the end or an error to give.
+            ///
+            /// The bytes are by then in the stream, where a call on its descriptor does not find them.
+            ///
+            /// ```
+            /// tevring::block_on(async {
+            ///     let (client, server) = tevring::net::UnixStream::pair()?;
+            ///     client.writable().await?;
+            ///     assert_eq!(client.try_write(b"ping")?, 4);
+            ///     server.readable().await?;
+            ///     assert_eq!(server.try_read(&mut [0; 16])?, 4);
+            ///     std::io::Result::Ok(())
+            /// })??;
+            /// # Ok::<(), std::io::Error>(())
+            /// ```
+            pub async fn readable(&self) -> io::Result<()> {
+                self.0.readable().await
+            }
+
+            /// Like `read`, but fails with `WouldBlock` in place of waiting. It may do so for bytes
+            /// that the loop has yet to see, so wait with `readable`.
+            pub fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+                self.0.try_read(buffer)
+            }
+
+            /// Waits for earlier writes, and until the socket has room or has failed.
+            pub async fn writable(&self) -> io::Result<()> {
+                self.0.writable().await
+            }
+
+            /// Like `write`, but fails with `WouldBlock` if the socket is full, or while a
+            /// `write_all` has a piece under way.
+            pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
+                self.0.try_write(&[io::IoSlice::new(bytes)])
+            }
+
+            /// Like `try_write`, from several slices in turn.
+            pub fn try_write_vectored(&self, slices: &[io::IoSlice<'_>]) -> io::Result<usize> {
+                self.0.try_write(slices)
+            }
+
             /// Hands the kernel as much as it has room for, up to 256 KiB, and returns how much.
             ///
             /// If this is dropped, that piece is either not sent at all or sent whole.

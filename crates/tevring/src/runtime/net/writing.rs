@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
@@ -171,6 +171,34 @@ impl Output {
         Ok(send_now(fd, bytes).inspect_err(|&errno| _ = fd.keep_send_error(errno)).unwrap_or(0))
     }
 
+    /// Sends what the socket has room for, unless that would split another write's piece.
+    ///
+    /// It may pass tasks that only wait for room: two that took turns at that would never write.
+    pub(super) fn try_send(
+        &self,
+        fd: &Descriptor,
+        send: impl FnOnce() -> SysResult<usize>,
+    ) -> io::Result<usize> {
+        let may_send = self.is_clear(fd)
+            || self.awaited_sends.get() == 0 && self.unfinished.borrow().is_none();
+        match may_send.then(send) {
+            None | Some(Err(Errno::INTR)) => Err(Errno::AGAIN.into()),
+            Some(sent) => Ok(sent.map_err(|errno| fd.cause_of(errno))?),
+        }
+    }
+
+    /// Holds a clone of `waker` until the send of a dropped `write_all` has ended, if there is one.
+    pub(super) fn wake_after_unfinished(&self, waker: &Waker) {
+        if let Some(send) = self.unfinished.borrow().as_ref().filter(|send| !has_ended(send)) {
+            _ = send.poll_gone::<()>(waker);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_unfinished(&self) -> bool {
+        self.unfinished.borrow().as_ref().is_some_and(|send| !has_ended(send))
+    }
+
     /// Starts a send, for which [`Output::end_send`] must be called.
     #[inline(always)]
     pub(super) fn begin_send(&self, send: Send<impl Source>) -> io::Result<Awaited> {
@@ -215,7 +243,7 @@ impl Output {
         ready!(poll_allowance(cx, 0));
         // Later sends are not waited for. But the turn may be one that an earlier flush asked for.
         let mut must_wait = turn.is_requested() || self.awaited_sends.get() > 0;
-        while must_wait || self.unfinished.borrow().as_ref().is_some_and(|send| !has_ended(send)) {
+        while must_wait || self.has_unfinished() {
             if !turn.is_requested() {
                 turn.request(Turn::after_writes(fd))?;
             }

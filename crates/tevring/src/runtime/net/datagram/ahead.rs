@@ -141,6 +141,27 @@ impl Ahead {
         Ok(count)
     }
 
+    /// Like [`Self::receive`], but the datagram stays the next one.
+    pub(super) fn peek(
+        &self,
+        socket: BorrowedFd<'_>,
+        target: &mut [u8],
+        from: &mut Address,
+    ) -> SysResult<usize> {
+        if self.is_empty() && self.has_gro(socket) {
+            self.fill(socket)?;
+        }
+        let Some(loan) = &mut *self.loan.borrow_mut() else {
+            return datagrams::peek_from(socket, target, from);
+        };
+        let place = (loan.unread.start, loan.offset);
+        let (bytes, sender) = loan.next();
+        let count = deliver(bytes, target);
+        *from = *sender;
+        (loan.unread.start, loan.offset) = place;
+        Ok(count)
+    }
+
     /// It must be empty. Without GRO it stays so if the thread has no slots to lend.
     #[inline(never)]
     pub(super) fn fill(&self, socket: BorrowedFd<'_>) -> SysResult<()> {

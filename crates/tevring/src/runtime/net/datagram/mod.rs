@@ -4,6 +4,7 @@ mod ahead;
 mod batch;
 mod runs;
 mod socket;
+mod udp_options;
 
 use std::future::ready;
 use std::io;
@@ -14,7 +15,7 @@ use std::path::Path;
 pub use batch::Batch;
 use socket::{BoundSocket, Socket};
 
-use super::{ToSocketAddrs, local_inet, peer_inet, resolve, socket_methods, unix};
+use super::{ToSocketAddrs, local_inet, peer_inet, resolve, socket_methods, unix_stream};
 use crate::op::{Address, Connect};
 use crate::runtime::task::run;
 use crate::runtime::turns::allowance;
@@ -56,6 +57,11 @@ macro_rules! datagram_methods {
     };
 }
 
+#[inline]
+fn with_inet((count, from): (usize, Address)) -> io::Result<(usize, SocketAddr)> {
+    Ok((count, from.as_inet().ok_or(io::ErrorKind::InvalidInput)?))
+}
+
 /// A UDP socket.
 ///
 /// While datagrams come faster than they are read, it receives up to 32 of them at a time. Those go
@@ -83,15 +89,86 @@ impl UdpSocket {
         resolve::each(address, connect).await
     }
 
-    /// Sends a datagram to `peer`.
+    /// Sends a datagram to `peer`. For a name, see [`send_to_host`](Self::send_to_host).
     pub async fn send_to(&self, bytes: &[u8], peer: SocketAddr) -> io::Result<usize> {
         self.0.send(bytes, peer.into()).await
     }
 
     /// Like [`UdpSocket::recv`], with the sender.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        let (count, from) = self.0.receive(buffer).await?;
-        Ok((count, from.as_inet().ok_or(io::ErrorKind::InvalidInput)?))
+        with_inet(self.0.receive(buffer).await?)
+    }
+
+    /// Sends a datagram to the first of a host's addresses that is of a family the socket can reach.
+    ///
+    /// Each call looks the name up, so for many datagrams use [`lookup_host`](super::lookup_host) once.
+    ///
+    /// ```
+    /// tevring::block_on(async {
+    ///     let socket = tevring::net::UdpSocket::bind("127.0.0.1:0").await?;
+    ///     socket.send_to_host(b"ping", ("localhost", socket.local_addr()?.port())).await?;
+    ///     assert_eq!(socket.peek_from(&mut [0; 2]).await?, (2, socket.local_addr()?));
+    ///     assert_eq!(socket.recv(&mut [0; 16]).await?, 4);
+    ///     std::io::Result::Ok(())
+    /// })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub async fn send_to_host(&self, bytes: &[u8], host: impl ToSocketAddrs) -> io::Result<usize> {
+        let mut failure = None;
+        for peer in resolve::addresses(host).await? {
+            match self.send_to(bytes, peer).await {
+                Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+                    failure = Some(error)
+                }
+                result => return result,
+            }
+        }
+        Err(failure.unwrap_or_else(resolve::no_address))
+    }
+
+    /// Like [`UdpSocket::recv`], but the whole datagram stays for the next call.
+    pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.peek(buffer).await.map(|(count, _)| count)
+    }
+
+    /// Like [`UdpSocket::peek`], with the sender.
+    pub async fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        with_inet(self.0.peek(buffer).await?)
+    }
+
+    /// Waits for a datagram, which stays for the next call, and gives its sender.
+    pub async fn peek_sender(&self) -> io::Result<SocketAddr> {
+        self.peek_from(&mut []).await.map(|(_, sender)| sender)
+    }
+
+    /// Waits until [`try_recv`](Self::try_recv) has a datagram or an error to give.
+    pub async fn readable(&self) -> io::Result<()> {
+        self.0.readable().await
+    }
+
+    /// Like [`UdpSocket::recv`], but fails with `WouldBlock` in place of waiting.
+    pub fn try_recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.get()?.try_receive(buffer).map(|(count, _)| count)
+    }
+
+    /// Like [`UdpSocket::try_recv`], with the sender.
+    pub fn try_recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        with_inet(self.0.get()?.try_receive(buffer)?)
+    }
+
+    /// Waits until the socket has room for a datagram, or an error to give.
+    pub async fn writable(&self) -> io::Result<()> {
+        self.0.writable().await
+    }
+
+    /// Like [`UdpSocket::send`], but fails with `WouldBlock` in place of waiting.
+    pub fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get()?.try_send(bytes, Address::default())
+    }
+
+    /// Like [`UdpSocket::try_send`], to `peer`.
+    pub fn try_send_to(&self, bytes: &[u8], peer: SocketAddr) -> io::Result<usize> {
+        self.0.get()?.try_send(bytes, peer.into())
     }
 
     /// Empties `batch`, waits for a datagram, and fills the batch with those that are at hand, with
@@ -177,7 +254,7 @@ datagram_methods!(UnixDatagram, net::UnixDatagram, false);
 impl UnixDatagram {
     /// Binds to `path`, which must not exist yet.
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::from_std(net::UnixDatagram::bind_addr(&unix::std_address(path.as_ref())?)?)
+        Self::from_std(net::UnixDatagram::bind_addr(&unix_stream::std_address(path.as_ref())?)?)
     }
 
     /// A socket with no address.
@@ -193,13 +270,13 @@ impl UnixDatagram {
 
     /// Sets the peer that it sends to by default.
     pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let peer = unix::std_address(path.as_ref())?;
+        let peer = unix_stream::std_address(path.as_ref())?;
         super::lend(&self.0.get()?.fd, |fd| as_std_socket(fd, |socket| socket.connect_addr(&peer)))
     }
 
     /// Sends a datagram to the socket at `path`.
     pub async fn send_to(&self, bytes: &[u8], path: impl AsRef<Path>) -> io::Result<usize> {
-        let peer = unix::address(path.as_ref());
+        let peer = unix_stream::address(path.as_ref());
         if peer.is_err() {
             allowance().await;
         }
@@ -213,11 +290,11 @@ impl UnixDatagram {
 
     /// This socket's address.
     pub fn local_addr(&self) -> io::Result<net::SocketAddr> {
-        unix::local_address(&self.0.get()?.fd)
+        unix_stream::local_address(&self.0.get()?.fd)
     }
 
     /// The connected peer's address.
     pub fn peer_addr(&self) -> io::Result<net::SocketAddr> {
-        unix::peer_address(&self.0.get()?.fd)
+        unix_stream::peer_address(&self.0.get()?.fd)
     }
 }

@@ -15,6 +15,7 @@ use crate::op::{Address, SendMsg};
 use crate::resource::buffer::BounceBuffer;
 use crate::resource::descriptor::Descriptor;
 use crate::runtime::net::Unbinding;
+use crate::runtime::net::reading::keep_for_next_call;
 use crate::runtime::task::run;
 use crate::runtime::turns::{is_clear, poll_allowance};
 use crate::runtime::with_current;
@@ -66,6 +67,18 @@ impl Socket {
             Err(Errno::AGAIN | Errno::INTR) => None,
             result => Some(result.map_err(Into::into)),
         }
+    }
+
+    pub(super) fn try_receive(&self, target: &mut [u8]) -> io::Result<(usize, Address)> {
+        let (at_hand, mut from) = (!self.ahead.is_empty(), Address::default());
+        let count = self.attempt(at_hand, &mut |_, fd| self.ahead.receive(fd, target, &mut from));
+        self.tell_waiters();
+        Ok((count.ok_or(Errno::AGAIN)??, from))
+    }
+
+    pub(super) fn try_send(&self, bytes: &[u8], peer: Address) -> io::Result<usize> {
+        self.attempt(false, &mut |_, fd| datagrams::send_to(fd, bytes, &peer))
+            .ok_or(Errno::AGAIN)?
     }
 
     /// The kernel cannot tell other receivers of what has been received ahead.
@@ -144,6 +157,25 @@ impl BoundSocket {
             |socket, fd| socket.ahead.receive(fd, target, &mut from),
         );
         Ok((count.await?, from))
+    }
+
+    pub(super) async fn peek(&self, target: &mut [u8]) -> io::Result<(usize, Address)> {
+        let (cost, mut from) = (target.len().min(USUAL_LARGEST), Address::default());
+        let peek = |socket: &Socket, fd: BorrowedFd<'_>| socket.ahead.peek(fd, target, &mut from);
+        Ok((self.in_turn(OpQueue::Input, cost, peek).await?, from))
+    }
+
+    pub(super) async fn readable(&self) -> io::Result<()> {
+        let Err(error) = self.peek(&mut []).await else { return Ok(()) };
+        keep_for_next_call(&self.get()?.fd, error)
+    }
+
+    pub(super) async fn writable(&self) -> io::Result<()> {
+        let look = |socket: &Socket, _: BorrowedFd<'_>| {
+            is_ready(socket.fd.0.raw(), Interest::WRITE).then_some(0).ok_or(Errno::AGAIN)
+        };
+        let Err(error) = self.in_turn(OpQueue::Output, 0, look).await else { return Ok(()) };
+        keep_for_next_call(&self.get()?.fd, error)
     }
 
     #[inline(always)]
