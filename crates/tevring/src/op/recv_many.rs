@@ -122,12 +122,14 @@ impl RecvMany {
 }
 
 /// Whether a multishot request on `socket` might wait for ever after its input has been shut down.
-fn may_miss_end(socket: &Descriptor, env: &Env<'_>) -> bool {
+fn may_miss_end(socket: &Descriptor, env: &Env<'_>, is_limited: bool) -> bool {
     match socket.0.kind() {
         Kind::Datagrams => true,
         // Before Linux 7.0, a Unix socket's data and end could count as one wake-up. Nothing shows
-        // that fix, but `SqRewind` came with it.
-        _ => !env.has(Feature::SqRewind) && socket.0.is_unix(),
+        // that fix, but `SqRewind` came with it. A request with no limit can still miss the end
+        // behind a long backlog, so it is watched wherever it can be.
+        _ if env.has(Feature::SqRewind) && (is_limited || socket.0.raw() < 0) => false,
+        _ => socket.0.is_unix(),
     }
 }
 
@@ -162,7 +164,9 @@ unsafe impl OpImpl for RecvMany {
         }
         if let Some(group) = env.buffer_group(&self.pool.0) {
             // An idle socket must not be told that the pool is empty.
-            let may_miss_end = self.common.fd.as_ref().is_some_and(|fd| may_miss_end(fd, env));
+            let has_limit = self.reads_ahead && env.has(Feature::RecvLimit);
+            let may_miss_end =
+                self.common.fd.as_ref().is_some_and(|fd| may_miss_end(fd, env, has_limit));
             let has_number = self.common.has_number();
             let multishot = env.has(Feature::MultishotRecv)
                 && !self.common.input_is_shut()
@@ -170,7 +174,7 @@ unsafe impl OpImpl for RecvMany {
             let at_once = self.common.has_shut_datagrams();
             self.may_block = !multishot && !at_once;
             // Otherwise the kernel may empty the socket before a cancel reaches it.
-            let is_limited = multishot && self.reads_ahead && env.has(Feature::RecvLimit);
+            let is_limited = multishot && has_limit;
             let request = Sqe {
                 flags: Sqe::BUFFER_SELECT,
                 ioprio: u16::from(empty && !at_once) * POLL_FIRST
