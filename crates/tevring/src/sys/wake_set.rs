@@ -22,7 +22,9 @@ pub(crate) struct WakeSet {
 
 /// A descriptor's place in a set. The last close of its file ends that by itself.
 #[derive(Default)]
-pub(crate) struct Membership(Cell<Option<Box<(Weak<WakeSet>, Interest)>>>);
+pub(crate) struct Membership(Cell<Option<Box<Member>>>);
+
+type Member = (Weak<WakeSet>, Interest);
 
 impl WakeSet {
     pub(crate) fn new() -> SysResult<Self> {
@@ -35,7 +37,7 @@ impl WakeSet {
         let mut known = known.unwrap_or_else(|| Box::new((Rc::downgrade(self), Interest::NONE)));
         if known.1 | interest != known.1 {
             let change = if known.1.is_empty() { Change::Add } else { Change::Modify };
-            known.1 = known.1 | interest;
+            known.1 |= interest;
             let mask = known.1.to_mask() | libc::EPOLLET as u32;
             if control(self.as_fd(), change, fd, mask, 1) == Err(Errno::EXIST) {
                 let _ = control(self.as_fd(), Change::Modify, fd, mask, 1);

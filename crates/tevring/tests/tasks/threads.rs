@@ -217,7 +217,8 @@ async fn a_queued_copy_that_is_dropped_elsewhere_loses_nothing() -> Outcome {
         pause(ms(2)).await;
         client.write_all(b"queued").await?;
         drop_elsewhere(tevring::io::copy(&from, &*to)).await;
-        if source_hears_first { &from } else { &*to }.local_addr()?;
+        let first = if source_hears_first { &from } else { &*to };
+        first.local_addr()?;
         drop((client, to));
         assert_same_bytes(&server.rest().await?, &lots);
         assert_eq!(from.rest().await?, b"queued");
