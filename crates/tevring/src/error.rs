@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Os,
     /// A socket, file or future was used on another thread than its context's.
     WrongThread,
+    /// A core outlasted its launcher's grace period.
+    TimedOut,
 }
 
 /// A failure, with its cause and, where there is one, a remedy.
@@ -126,6 +128,7 @@ impl From<Error> for io::Error {
         let kind = match (error.kind(), error.0.errno) {
             (ErrorKind::InvalidInput, _) => io::ErrorKind::InvalidInput,
             (ErrorKind::Unavailable, _) => io::ErrorKind::Unsupported,
+            (ErrorKind::TimedOut, _) => io::ErrorKind::TimedOut,
             (_, Some(errno)) => errno.kind(),
             _ => io::ErrorKind::Other,
         };

@@ -90,7 +90,7 @@ pub use runtime::compat::hyper;
 #[cfg(feature = "tokio")]
 pub use runtime::compat::tokio;
 pub use runtime::task::{block_on, spawn};
-pub use runtime::{fs, io, net, process, signal, task, time};
+pub use runtime::{cores, fs, io, net, process, signal, task, time};
 
 /// Runs the README's examples as tests.
 #[cfg(doctest)]

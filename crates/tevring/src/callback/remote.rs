@@ -64,6 +64,11 @@ impl Remote {
         }
         mailbox.send(Box::new(work), |work| work).map_err(|work| PostError::Closed(*work))
     }
+
+    /// Posts a [`Context::stop`], however many posts are waiting.
+    pub(crate) fn stop(self) {
+        let _ = self.0.mailbox.send((), |()| Box::new(Context::stop));
+    }
 }
 
 impl Clone for Remote {

@@ -2,6 +2,7 @@
 
 mod buffers;
 pub(crate) mod compat;
+pub mod cores;
 pub mod fs;
 pub mod io;
 pub mod net;

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod address;
+pub(crate) mod affinity;
 mod alarm;
 pub(crate) mod call;
 pub(crate) mod datagrams;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::affinity::unpinning;
 use super::call::with_catchable_signals_blocked;
 use super::job_queue::{JobId, JobQueue};
 
@@ -150,7 +151,13 @@ impl<J: Job> WorkerThreads<J> {
         if let Some(size) = self.settings.stack_size {
             builder = builder.stack_size(size);
         }
-        let spawn = || builder.spawn(move || workers.serve());
+        let unpin = unpinning();
+        let spawn = || {
+            builder.spawn(move || {
+                unpin();
+                workers.serve();
+            })
+        };
         // The thread inherits the mask, and keeps it.
         if self.settings.blocks_signals { with_catchable_signals_blocked(spawn) } else { spawn() }
     }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # harness.sh sets the variables.
-# Checks of async_echo, tcp_proxy, copy_with_xattrs and in_tokio.
+# Checks of async_echo, every_core, tcp_proxy, copy_with_xattrs and in_tokio.
 
 # Eight clients at once each send their own bytes, end their side, and want it all back. socat
 # outwaits the hang guard, so the server has to pass the end on.
@@ -53,6 +53,24 @@ check_tcp_proxy_relays_both_ways() {
 
 is_refusing() {
     ! (exec 3<>"/dev/tcp/${1/://}") 2>/dev/null
+}
+
+check_every_core_lets_a_client_finish_after_sigterm() {
+    serve every_core 2>summary
+    clients_get_their_bytes_back
+    refuses 1 "in use" every_core "$address"
+    refuses 2 usage: every_core
+    exec 3<>"/dev/tcp/${address/://}"
+    echo before >&3
+    read -r -t "$HANG_SECONDS" reply <&3
+    kill "$pid"
+    eventually "its port is closed" is_refusing "$address"
+    echo after >&3
+    read -r -t "$HANG_SECONDS" reply <&3
+    expect "the reply" after "$reply"
+    exec 3>&-
+    wait "$pid"
+    grep -q "clients served" summary
 }
 
 check_tcp_proxy_outlives_its_upstream() {

@@ -13,6 +13,7 @@ mod clearing;
 #[cfg(feature = "futures-io")]
 mod conventions;
 mod copying;
+mod cores;
 mod crowds;
 mod datagrams;
 mod deadlines;
@@ -66,6 +67,10 @@ fn main() {
         #[cfg(feature = "futures-io")]
         conventions::tests(),
         copying::tests(),
+        cores::handing::tests(),
+        cores::launching::tests(),
+        #[cfg(feature = "axum")]
+        cores::with_tokio::tests(),
         datagrams::tests(),
         deadlines::tests(),
         destructors::tests(),

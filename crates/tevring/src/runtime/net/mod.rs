@@ -32,6 +32,7 @@ pub(super) mod copying;
 mod datagram;
 mod halves;
 mod listener;
+pub(super) mod moving;
 mod options;
 mod reading;
 mod resolve;
@@ -52,6 +53,7 @@ pub use datagram::{Batch, UdpSocket, UnixDatagram};
 pub use listener::Incoming;
 #[cfg(any(feature = "hyper", feature = "tokio"))]
 pub(super) use reading::Target;
+pub(super) use resolve::each as each_address;
 pub use resolve::{ToSocketAddrs, lookup_host};
 pub use tcp_socket::TcpSocket;
 pub use tcp_stream::{TcpListener, TcpStream};

@@ -275,8 +275,6 @@ impl Input {
         while let Some(received) = fd.0.unread.take_data(usize::MAX, || false) {
             ahead.extend(received?.bytes);
         }
-        // The socket gives an error only once, and we may have taken it.
-        fd.unless_broken(Ok(0))?;
         Ok(ahead)
     }
 }

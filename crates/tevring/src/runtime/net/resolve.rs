@@ -86,7 +86,7 @@ pub(super) async fn addresses(
 }
 
 /// Tries each address in turn, and gives the first success or the last failure.
-pub(super) async fn each<T, F: Future<Output = io::Result<T>>>(
+pub(in crate::runtime) async fn each<T, F: Future<Output = io::Result<T>>>(
     name: impl ToSocketAddrs,
     attempt: impl Fn(SocketAddr) -> F,
 ) -> io::Result<T> {

@@ -79,6 +79,8 @@ impl Stream {
     pub(super) fn into_std<T: From<OwnedFd>>(self) -> io::Result<(T, Vec<u8>)> {
         self.output.collect();
         let ahead = self.input.collect(&self.fd)?;
+        // The socket gives an error only once, and we may have taken it.
+        self.fd.unless_broken(Ok(0))?;
         Ok((super::release(self.fd)?, ahead))
     }
 }

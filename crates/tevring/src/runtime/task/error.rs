@@ -17,24 +17,33 @@ use std::sync::{Mutex, PoisonError};
 /// assert!(error.try_into_panic().is_ok());
 /// # Ok::<(), tevring::Error>(())
 /// ```
-pub struct JoinError(pub(in crate::runtime) Cause);
+pub struct JoinError(pub(super) Cause);
 
-pub(in crate::runtime) enum Cause {
+pub(super) enum Cause {
     // The mutex only makes it Sync, as errors should be.
     Panic(Mutex<Box<dyn Any + Send>>),
     Aborted,
     Dropped,
     Forked,
     NoThread(io::Error),
+    NoCore(usize),
 }
 
 impl JoinError {
+    pub(in crate::runtime) fn from_panic(panic: Box<dyn Any + Send>) -> Self {
+        Self(Cause::Panic(Mutex::new(panic)))
+    }
+
+    pub(in crate::runtime) fn without_core(index: usize) -> Self {
+        Self(Cause::NoCore(index))
+    }
+
     /// Whether the task panicked.
     pub fn is_panic(&self) -> bool {
         matches!(self.0, Cause::Panic(_))
     }
 
-    /// Whether it was dropped unfinished: it was aborted, or has no context or thread to run on.
+    /// Whether it was dropped unfinished: it was aborted, or has no context, core or thread to run on.
     pub fn is_cancelled(&self) -> bool {
         !self.is_panic()
     }
@@ -73,6 +82,7 @@ impl fmt::Display for JoinError {
             Cause::Aborted => f.write_str("the task was aborted"),
             Cause::Dropped => f.write_str("the task was dropped unfinished, for want of a context"),
             Cause::Forked => f.write_str("the task's thread belongs to the parent process"),
+            Cause::NoCore(index) => write!(f, "core {index} has stopped, or does not exist"),
             Cause::NoThread(error) => write!(f, "no thread could be started for the task: {error}"),
         }
     }

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, thread};
 
@@ -26,9 +26,9 @@ fn contain(destroy: impl FnOnce()) {
 pub(super) struct Outcome<T>(Option<thread::Result<T>>);
 
 impl<T> Outcome<T> {
-    pub(super) fn into_result(mut self) -> Result<T, JoinError> {
+    fn into_result(mut self) -> Result<T, JoinError> {
         let result = self.0.take().ok_or(JoinError(Cause::Aborted))?;
-        result.map_err(|panic| JoinError(Cause::Panic(Mutex::new(panic))))
+        result.map_err(JoinError::from_panic)
     }
 }
 
@@ -96,6 +96,11 @@ impl<F, G> Drop for CatchUnwind<F, G> {
     fn drop(&mut self) {
         contain(|| self.drop_future());
     }
+}
+
+/// Gives a future's output, or its panic.
+pub(in crate::runtime) async fn catch_panic<F: Future>(future: F) -> thread::Result<F::Output> {
+    CatchUnwind::new(future, ()).await.0.take().expect("nothing can abort it")
 }
 
 /// Awaits a task's result. As with a thread's handle, dropping it lets the task run on.

@@ -92,6 +92,8 @@ pub const LEFT_ALONE: &[&[(c_long, &str)]] = &[
     // The heap, locks and the start of a thread, which are libc's and std's.
     calls!(SYS_brk SYS_mprotect SYS_mremap SYS_futex SYS_sched_yield SYS_getrandom),
     calls!(SYS_rseq SYS_set_robust_list SYS_sigaltstack SYS_sched_getaffinity SYS_prctl),
+    // Pinning, which no scenario does. The `tasks` suite has it refused.
+    calls!(SYS_sched_setaffinity),
     // The scenarios' other threads.
     calls!(SYS_clock_nanosleep SYS_kill SYS_restart_syscall),
 ];
