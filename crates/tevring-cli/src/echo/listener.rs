@@ -5,6 +5,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use tevring::cores::Core;
 
 /// The kernel's usual ceiling. A multishot accept into direct descriptors needs free slots for
 /// three backlogs, and gives way to single accepts without them.
@@ -20,35 +21,25 @@ pub fn exclusive(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
     Ok(socket)
 }
 
-/// `count` listeners on one port, among which the kernel shares out the clients.
-pub fn group(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
-    if count == 1 {
-        return Ok(vec![exclusive(address, BACKLOG)?]);
-    }
-    // Binding before SO_REUSEPORT is set fails on a port in use, instead of joining its server.
-    let first = unbound(address)?;
-    net::bind(&first, &address)?;
-    sockopt::set_socket_reuseport(&first, true)?;
-    net::listen(&first, BACKLOG)?;
-    let address = first.local_addr()?;
-
-    let mut listeners = vec![first];
-    for _ in 1..count {
-        let socket = unbound(address)?;
-        sockopt::set_socket_reuseport(&socket, true)?;
-        net::bind(&socket, &address)?;
-        net::listen(&socket, BACKLOG)?;
-        listeners.push(socket);
-    }
-    Ok(listeners)
+/// This core's listener. The kernel shares out the clients among the cores.
+pub fn for_core(core: &Core, address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = core.bind_std(address)?;
+    socket.set_nonblocking(true)?;
+    set_options(&socket)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket)
 }
 
 fn unbound(address: SocketAddr) -> io::Result<TcpListener> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+    let socket = net::socket_with(family, SocketType::STREAM, flags, None)?.into();
     sockopt::set_socket_reuseaddr(&socket, true)?;
-    sockopt::set_tcp_nodelay(&socket, true)?;
-    sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER)?;
-    Ok(socket.into())
+    set_options(&socket)?;
+    Ok(socket)
+}
+
+fn set_options(socket: &TcpListener) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    Ok(sockopt::set_socket_recv_buffer_size(socket, RECEIVE_BUFFER)?)
 }

@@ -5,13 +5,13 @@ mod options;
 pub mod service;
 mod worker;
 
-use std::net::{SocketAddr, TcpListener};
-use std::panic::resume_unwind;
-use std::sync::mpsc;
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
 use serde::Serialize;
-use tevring::{Backend, Context, Remote, Signal};
+use tevring::cores::{Core, Launcher};
+use tevring::{Backend, Builder, Context, Readiness, Signal};
 
 pub use self::options::Options;
 use self::worker::Worker;
@@ -48,25 +48,43 @@ impl Options {
     pub fn run(self, format: Format) -> Result<(), Failure> {
         // A limit that stays low only makes clients wait sooner, and that is reported.
         let _ = raise_descriptor_limit();
+        let unready = AtomicU16::new(self.threads);
+        let launcher = Launcher::new().threads(self.threads.into()).context(self.context());
+        launcher.run_callbacks(|ctx, core| self.serve(ctx, &core, &unready, format)).map(drop)
+    }
+
+    fn context(&self) -> Builder {
+        let builder = Context::builder()
+            .readiness(Readiness::Batched)
+            .file_table(self.connections, 0)
+            .batch_completions(Duration::from_micros(self.batch.into()));
+        self.backend.into_iter().fold(builder, Builder::backend)
+    }
+
+    /// One thread's work. The last to be ready prints the address.
+    fn serve(
+        &self,
+        ctx: &Context,
+        core: &Core,
+        unready: &AtomicU16,
+        format: Format,
+    ) -> Result<(), Failure> {
         let cannot_listen =
             |error| Failure::Failed(format!("cannot listen on {}: {error}", self.listen));
-        let mut listeners =
-            listener::group(self.listen, self.threads.into()).map_err(cannot_listen)?;
-        let address = listeners[0].local_addr().map_err(cannot_listen)?;
-
-        // This thread serves too, so that a lone one has the descriptor table to itself.
-        let worker = Worker::new(&self, listeners.swap_remove(0))?;
-        let context = worker.context();
-        for signal in [Signal::TERM, Signal::INT] {
-            context.signal(signal, |ctx, _| ctx.stop())?.detach();
+        let listener = listener::for_core(core, self.listen).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let worker = Worker::new(ctx, self, listener)?;
+        if core.index() == 0 {
+            for signal in [Signal::TERM, Signal::INT] {
+                ctx.signal(signal, |ctx, _| ctx.stop())?.detach();
+            }
         }
-        thread::scope(|scope| {
-            let start = |listener| Helper::start(scope, &self, listener, context);
-            let helpers = listeners.into_iter().map(start).collect::<Result<Vec<_>, _>>()?;
-            self.announce(address, context, format)?;
-            worker.run()?;
-            helpers.into_iter().try_for_each(Helper::finish)
-        })
+        if unready.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.announce(address, ctx, format)?;
+        }
+        worker.run()?;
+        core.shutdown_handle().request();
+        Ok(())
     }
 
     fn announce(&self, address: SocketAddr, ctx: &Context, format: Format) -> Result<(), Failure> {
@@ -84,56 +102,5 @@ impl Options {
         output::print(&format!(
             "listening on {address} ({backend}, {threads} thread{plural}{why})\n"
         ))
-    }
-}
-
-/// A further thread. It stops when this is dropped, and stops the first thread when it ends.
-struct Helper<'scope> {
-    stopper: Stopper,
-    thread: ScopedJoinHandle<'scope, Result<(), Failure>>,
-}
-
-impl<'scope> Helper<'scope> {
-    /// Returns once the thread is ready to serve.
-    fn start(
-        scope: &'scope Scope<'scope, '_>,
-        options: &'scope Options,
-        listener: TcpListener,
-        first: &Context,
-    ) -> Result<Self, Failure> {
-        let first = first.remote()?;
-        let (ready, readiness) = mpsc::sync_channel(1);
-        let serve = move || {
-            let _first = Stopper(first);
-            let worker = Worker::new(options, listener)?;
-            let _ = ready.send(Stopper(worker.context().remote()?));
-            worker.run()
-        };
-        let thread = thread::Builder::new()
-            .spawn_scoped(scope, serve)
-            .map_err(|error| Failure::Failed(format!("cannot start a thread: {error}")))?;
-        match readiness.recv() {
-            Ok(stopper) => Ok(Self { stopper, thread }),
-            Err(_) => Err(join(thread).expect_err("only a failure ends a thread before it serves")),
-        }
-    }
-
-    fn finish(self) -> Result<(), Failure> {
-        drop(self.stopper);
-        join(self.thread)
-    }
-}
-
-fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// Stops another thread's context when dropped.
-struct Stopper(Remote);
-
-impl Drop for Stopper {
-    fn drop(&mut self) {
-        // This fails only if the context has gone already.
-        let _ = self.0.post(Context::stop);
     }
 }

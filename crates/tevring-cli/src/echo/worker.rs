@@ -5,31 +5,26 @@ use std::io::{self, Write};
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Once;
-use std::time::Duration;
 
 use tevring::op::AcceptMany;
-use tevring::{Context, Readiness, Shot};
+use tevring::{Context, Shot};
 
 use super::options::Options;
 use super::service::Service;
 use crate::failure::Failure;
 
-pub struct Worker {
-    context: Context,
+pub struct Worker<'a> {
+    context: &'a Context,
     fault: Rc<Cell<Option<io::Error>>>,
 }
 
-impl Worker {
-    pub fn new(options: &Options, listener: TcpListener) -> Result<Self, Failure> {
-        let mut builder = Context::builder()
-            .readiness(Readiness::Batched)
-            .file_table(options.connections, 0)
-            .batch_completions(Duration::from_micros(options.batch.into()));
-        if let Some(backend) = options.backend {
-            builder = builder.backend(backend);
-        }
-        let context = builder.build()?;
-        let service = Service::new(&context, options.buffers, options.buffer_size as usize)?;
+impl<'a> Worker<'a> {
+    pub fn new(
+        context: &'a Context,
+        options: &Options,
+        listener: TcpListener,
+    ) -> Result<Self, Failure> {
+        let service = Service::new(context, options.buffers, options.buffer_size as usize)?;
         let fault = Rc::new(Cell::new(None));
 
         let noted = Rc::clone(&fault);
@@ -45,10 +40,6 @@ impl Worker {
         });
         accepting.detach();
         Ok(Self { context, fault })
-    }
-
-    pub fn context(&self) -> &Context {
-        &self.context
     }
 
     /// Serves until the context is stopped.
