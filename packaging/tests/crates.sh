@@ -42,7 +42,7 @@ cargo_install_gives_a_working_command() {
 the_packages_build_and_hold_only_what_users_need() {
     local packages=$CARGO_TARGET_DIR/package
     quietly "$cargo" package --locked --manifest-path "$snapshot/Cargo.toml" \
-        -p tevring -p tevring-harness -p tevring-cli
+        -p tevring -p tevring-macros -p tevring-harness -p tevring-cli
     mkdir "$library" "$scratch/command"
     tar --extract --strip-components 1 -C "$library" -f "$packages"/tevring-[0-9]*.crate
     tar --extract --strip-components 1 -C "$scratch/command" -f "$packages"/tevring-cli-*.crate

@@ -50,6 +50,8 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("tevring runs on 64-bit Linux only");
 
+#[cfg(feature = "macros")]
+mod attributes;
 mod backend;
 mod callback;
 mod clock;
@@ -69,6 +71,8 @@ mod sys;
 mod table;
 mod token;
 
+#[cfg(feature = "macros")]
+pub use attributes::{main, test};
 #[doc(hidden)]
 pub use callback::Requester;
 pub use callback::{
@@ -89,6 +93,9 @@ pub use resource::pool::BufferPool;
 pub use runtime::compat::hyper;
 #[cfg(feature = "tokio")]
 pub use runtime::compat::tokio;
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub use runtime::macro_support as __macros;
 pub use runtime::task::{block_on, spawn};
 pub use runtime::{cores, fs, io, net, process, signal, task, time};
 
@@ -98,7 +105,7 @@ pub use runtime::{cores, fs, io, net, process, signal, task, time};
 struct Readme;
 
 /// And the guide's.
-#[cfg(all(doctest, feature = "futures-io"))]
+#[cfg(all(doctest, feature = "futures-io", feature = "macros"))]
 #[doc = include_str!("../guide.md")]
 struct Guide;
 

@@ -5,6 +5,9 @@ pub(crate) mod compat;
 pub mod cores;
 pub mod fs;
 pub mod io;
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod macro_support;
 pub mod net;
 pub mod process;
 pub mod signal;

@@ -4,6 +4,8 @@
 mod support;
 
 mod aborting;
+#[cfg(feature = "macros")]
+mod attributes;
 mod backlogs;
 mod batches;
 mod blocking;
@@ -58,6 +60,8 @@ mod writing;
 fn main() {
     let (on_every_setup, once): (Vec<_>, Vec<_>) = [
         aborting::tests(),
+        #[cfg(feature = "macros")]
+        attributes::tests(),
         backlogs::tests(),
         batches::tests(),
         blocking::tests(),
