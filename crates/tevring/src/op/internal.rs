@@ -14,10 +14,11 @@ use crate::clock::Nanos;
 use crate::resource::descriptor::Descriptor;
 
 const TURN: Facts = Facts::without_opcode("Turn", Readiness);
+const FILE_TURN: Facts = Facts::without_opcode("FileTurn", Pool);
 const TRUNCATE: Facts = Facts::without_opcode("Truncate", Pool).refusing_direct().changing_files();
 const SEEK: Facts = Facts::without_opcode("Seek", Pool).refusing_direct();
 
-without_output!(Pause, Turn, Truncate);
+without_output!(Pause, Turn, FileTurn, Truncate);
 
 /// Waits until it is first in a descriptor's queue, for a caller that makes the system call itself.
 ///
@@ -62,6 +63,34 @@ unsafe impl OpImpl for Turn {
 
     fn give_way(&mut self) {
         self.common.result = self.common.result.and(Err(Errno::AGAIN));
+    }
+}
+
+/// Waits for the calls at a file's position, and for the changes to it that were abandoned.
+pub(crate) struct FileTurn {
+    common: Common,
+}
+
+impl FileTurn {
+    pub(crate) fn new(file: &Descriptor) -> Self {
+        Self { common: Common::on(file) }
+    }
+}
+
+// SAFETY: the plans point to no memory.
+unsafe impl OpImpl for FileTurn {
+    op_fields!(FILE_TURN);
+
+    fn plan(&mut self, _: &mut Env<'_>) -> Plan {
+        Plan::Succeed(0)
+    }
+
+    fn queue(&self) -> OpQueue {
+        OpQueue::Output
+    }
+
+    fn needs_identity(&self) -> bool {
+        false
     }
 }
 

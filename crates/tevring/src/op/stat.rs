@@ -1,21 +1,20 @@
 //! A file's metadata.
 
+use std::io;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
-use std::{fmt, io};
 
-use rustix::fs::{StatxFlags, StatxTimestamp};
+use rustix::fs::StatxFlags;
 use rustix::io_uring::IoringOp;
 
 use super::Fallback::Pool;
 use super::env::{Env, made};
 use super::fs::relative_to;
+use super::metadata::Metadata;
 use super::op_impl::{Name, OpImpl, name_address, op_fields};
 use super::plan::{Common, Plan};
 use super::{Facts, Operation, SystemCall};
-use crate::resource::descriptor::{Descriptor, Kind};
+use crate::resource::descriptor::Descriptor;
 use crate::sys::call::address;
-use crate::sys::file::cached_status;
 use crate::sys::ring::Sqe;
 
 pub(super) const STATX: Facts =
@@ -94,111 +93,5 @@ impl Operation for Statx {
 
     fn into_output(self) -> Self::Output {
         made(&self.common, Some(self.metadata))
-    }
-}
-
-/// What [`Statx`] found.
-#[derive(Clone, Copy)]
-pub struct Metadata(pub(crate) rustix::fs::Statx);
-
-// The kernel writes the whole record, whichever fields are asked for.
-const _: () = assert!(size_of::<Metadata>() >= 256);
-
-#[expect(clippy::len_without_is_empty, reason = "named as in std")]
-impl Metadata {
-    /// `None` if finding it out might wait.
-    pub(crate) fn of_local(file: &Descriptor) -> Option<Self> {
-        let is_local = file.0.kind() == Kind::File && file.0.medium().is_local();
-        is_local.then(|| file.0.lend(cached_status))??.ok().map(Self)
-    }
-
-    /// The size in bytes.
-    pub fn len(&self) -> u64 {
-        self.0.stx_size
-    }
-
-    /// The type and permission bits.
-    pub fn mode(&self) -> u32 {
-        self.0.stx_mode.into()
-    }
-
-    /// The owner.
-    pub fn uid(&self) -> u32 {
-        self.0.stx_uid
-    }
-
-    /// The group.
-    pub fn gid(&self) -> u32 {
-        self.0.stx_gid
-    }
-
-    /// The inode number.
-    pub fn ino(&self) -> u64 {
-        self.0.stx_ino
-    }
-
-    /// The number of hard links.
-    pub fn nlink(&self) -> u64 {
-        self.0.stx_nlink.into()
-    }
-
-    /// The space that it takes, in units of 512 bytes.
-    pub fn blocks(&self) -> u64 {
-        self.0.stx_blocks
-    }
-
-    /// Whether it is a regular file.
-    pub fn is_file(&self) -> bool {
-        self.mode() & libc::S_IFMT == libc::S_IFREG
-    }
-
-    /// Whether it is a directory.
-    pub fn is_dir(&self) -> bool {
-        self.mode() & libc::S_IFMT == libc::S_IFDIR
-    }
-
-    /// Whether it is a symbolic link.
-    pub fn is_symlink(&self) -> bool {
-        self.mode() & libc::S_IFMT == libc::S_IFLNK
-    }
-
-    /// When its contents last changed. Each time is an error if the file system does not keep it.
-    pub fn modified(&self) -> io::Result<SystemTime> {
-        self.time(StatxFlags::MTIME, self.0.stx_mtime)
-    }
-
-    /// When it was last read.
-    pub fn accessed(&self) -> io::Result<SystemTime> {
-        self.time(StatxFlags::ATIME, self.0.stx_atime)
-    }
-
-    /// When it was made.
-    pub fn created(&self) -> io::Result<SystemTime> {
-        self.time(StatxFlags::BTIME, self.0.stx_btime)
-    }
-
-    fn time(&self, field: StatxFlags, time: StatxTimestamp) -> io::Result<SystemTime> {
-        let (epoch, seconds) =
-            (SystemTime::UNIX_EPOCH, Duration::from_secs(time.tv_sec.unsigned_abs()));
-        let whole =
-            if time.tv_sec < 0 { epoch.checked_sub(seconds) } else { epoch.checked_add(seconds) };
-        whole
-            .and_then(|whole| whole.checked_add(Duration::from_nanos(time.tv_nsec.into())))
-            .filter(|_| self.0.stx_mask & field.bits() != 0)
-            .ok_or_else(|| {
-                io::Error::new(
-                    io::ErrorKind::Unsupported,
-                    "the file system does not keep this time",
-                )
-            })
-    }
-}
-
-impl fmt::Debug for Metadata {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metadata")
-            .field("len", &self.len())
-            .field("mode", &format_args!("{:#o}", self.mode()))
-            .finish_non_exhaustive()
     }
 }

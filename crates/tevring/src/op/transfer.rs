@@ -257,6 +257,11 @@ impl Transfer {
         }
     }
 
+    /// How much of `len` bytes the [`Transfer::plain_call`] that was planned for a thread moves.
+    pub(super) fn moved_by_thread(&self, len: usize) -> usize {
+        if self.piece[1] == 0 { len } else { self.piece[1] }
+    }
+
     /// Gives back what was reserved, but for the `count` bytes that were written.
     #[inline]
     fn settle(&mut self, fd: &Inner, count: usize) {

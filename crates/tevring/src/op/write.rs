@@ -1,5 +1,6 @@
 //! Writing to files, pipes and anything else.
 
+use rustix::io::Errno;
 use rustix::io_uring::IoringOp;
 
 use super::Fallback::ReadinessOrPool;
@@ -10,7 +11,8 @@ use super::plan::{Common, OpQueue, Outcome, Plan, Progress, Wait};
 use super::transfer::{Direction, Spans, Transfer, Written};
 use super::{Done, Facts, Operation, Source};
 use crate::resource::descriptor::{Descriptor, Kind};
-use crate::sys::call::{Header, Span, address};
+use crate::sys::SysResult;
+use crate::sys::call::{Header, Span, SystemCall, address};
 use crate::sys::medium::Medium;
 
 pub(super) const WRITE: Facts =
@@ -30,6 +32,40 @@ const WRITING: Direction = Direction {
 #[inline]
 fn is_a_send(common: &Common, transfer: &Transfer) -> bool {
     transfer.offset.is_none() && common.kind().is_some_and(Kind::is_socket)
+}
+
+/// What came of [`write_now`].
+pub(crate) enum WriteNow {
+    Made(SysResult<usize>),
+    /// It is ready for this many bytes, but only a call that may block can write them.
+    NeedsThread(usize),
+}
+
+/// Writes what a pipe, socket or terminal has room for, straight from `bytes`, without `SIGPIPE`.
+pub(crate) fn write_now(fd: &Descriptor, bytes: &[u8]) -> WriteNow {
+    let (common, mut transfer) = (Common::on(fd), Transfer::default());
+    let span = [[address(bytes), bytes.len()]];
+    loop {
+        let plan = if is_a_send(&common, &transfer) {
+            let flags = (libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) as usize;
+            let arguments = [common.raw(), address(bytes), bytes.len(), flags];
+            Plan::Inline(SystemCall::new(libc::SYS_sendto, arguments))
+        } else {
+            transfer.plain_call(&WRITING, &fd.0, &span, u64::MAX, 0)
+        };
+        let result = match plan {
+            Plan::Inline(call) => {
+                let call = if fd.0.kind() == Kind::Pipe { call.hiding_sigpipe() } else { call };
+                // SAFETY: the call only reads `bytes`, and `fd` stays open.
+                unsafe { call.make() }
+            }
+            Plan::Fail(errno) => Err(errno),
+            _ => return WriteNow::NeedsThread(transfer.moved_by_thread(bytes.len())),
+        };
+        if result != Err(Errno::INTR) && !transfer.must_retry(&common, result.into()) {
+            return WriteNow::Made(result.map_err(|errno| fd.cause_of(errno)));
+        }
+    }
 }
 
 /// The parts of `OpImpl` and `Operation` that do not depend on how many buffers there are.

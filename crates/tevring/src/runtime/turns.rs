@@ -81,6 +81,12 @@ impl SharedTurn {
         })
     }
 
+    /// Withdraws the request, for which nobody may be waiting.
+    #[inline]
+    pub(super) fn withdraw(&self) {
+        self.0.take();
+    }
+
     /// Withdraws the request, and waits until the kernel has let go of it.
     pub(super) fn collect(&self) {
         self.0.take().into_iter().for_each(Awaited::collect);

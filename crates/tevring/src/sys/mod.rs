@@ -5,6 +5,7 @@
 pub(crate) mod address;
 pub(crate) mod affinity;
 mod alarm;
+pub(crate) mod buffered_write;
 pub(crate) mod call;
 pub(crate) mod datagrams;
 pub(crate) mod epoll;

@@ -20,6 +20,7 @@ mod crowds;
 mod datagrams;
 mod deadlines;
 mod destructors;
+mod directories;
 mod dropped_file_calls;
 mod files;
 mod fork;
@@ -78,6 +79,7 @@ fn main() {
         datagrams::tests(),
         deadlines::tests(),
         destructors::tests(),
+        directories::tests(),
         dropped_file_calls::tests(),
         files::tests(),
         fork::tests(),

@@ -1,5 +1,5 @@
-//! `futures-io` and `futures-core`. A write reports only bytes that the kernel has taken, and one
-//! that is pending has taken none. Closing succeeds even if the peer has gone.
+//! `futures-io` and `futures-core`. On a stream, a write reports only bytes that the kernel has taken,
+//! and one that is pending has taken none. Closing succeeds even if the peer has gone.
 
 use std::io;
 use std::pin::Pin;
@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use futures_core::Stream;
-use futures_io::{AsyncRead, AsyncWrite};
+use futures_io::{AsyncRead, AsyncSeek, AsyncWrite};
 
 use crate::runtime::fs::File;
 use crate::runtime::net::{Incoming, TcpStream, UnixStream};
@@ -51,6 +51,36 @@ impl AsyncRead for File {
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         File::poll_read(self.get_mut(), cx, buffer)
+    }
+}
+
+/// See [`File`] for when the kernel has the bytes. Closing only flushes.
+impl AsyncWrite for File {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.state()?.poll_write(cx, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.state()?.poll_flush(cx)
+    }
+
+    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
+
+/// A seek that was left pending may still be made, but never after a later call.
+impl AsyncSeek for File {
+    fn poll_seek(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        to: io::SeekFrom,
+    ) -> Poll<io::Result<u64>> {
+        self.state()?.poll_seek(cx, to)
     }
 }
 

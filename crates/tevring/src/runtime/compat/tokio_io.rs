@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use rustix::net::{RecvFlags, recv};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncSeek, AsyncWrite, ReadBuf};
 
 use crate::runtime::buffers::LARGEST_PIECE;
 use crate::runtime::fs::File;
@@ -87,5 +87,35 @@ impl AsyncRead for File {
         let count = ready!(File::poll_read(&self, cx, room))?;
         buffer.advance(count);
         Poll::Ready(Ok(()))
+    }
+}
+
+/// See [`File`] for when the kernel has the bytes. Shutting down only flushes.
+impl AsyncWrite for File {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.state()?.poll_write(cx, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.state()?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
+
+/// A seek that has been started is made before any later call.
+impl AsyncSeek for File {
+    fn start_seek(self: Pin<&mut Self>, to: io::SeekFrom) -> io::Result<()> {
+        self.state()?.start_seek(to)
+    }
+
+    fn poll_complete(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<u64>> {
+        self.state()?.poll_position(cx)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 use std::task::{Context, Poll};
 
@@ -45,6 +45,13 @@ fn at<T>(path: &Path, work: impl FnOnce(Location<'_>) -> Option<T>) -> Option<T>
 
 pub(super) fn metadata(path: &Path, flags: i32) -> Option<Metadata> {
     let found = at(path, |location| location.look_up(flags).ok())?;
+    found.medium.is_local().then_some(Metadata(found.status))
+}
+
+/// The same for an entry of `folder`, which is not followed.
+pub(super) fn metadata_in(folder: BorrowedFd<'_>, name: &Path) -> Option<Metadata> {
+    let folder = folder.as_raw_fd() as usize;
+    let found = at(name, |name| Location { folder, ..name }.look_up(libc::O_NOFOLLOW).ok())?;
     found.medium.is_local().then_some(Metadata(found.status))
 }
 

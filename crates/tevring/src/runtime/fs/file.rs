@@ -1,17 +1,22 @@
 //! An open file.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{FileTimes, Permissions};
 use std::future::poll_fn;
 use std::io::{self, SeekFrom};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use rustix::io::Errno;
 
 use super::at_once;
 use super::open_options::OpenOptions;
-use super::reading::Reading;
+use super::state::State;
+use super::writing::WriteOrder;
 use crate::op::internal::{Pause, Seek, Truncate};
+use crate::op::on_thread::OnThread;
 use crate::op::{
     Close, Fsync, GetXattr, Install, ListXattr, Metadata, Operation, Read, RemoveXattr, SetXattr,
     Statx, Write,
@@ -32,21 +37,40 @@ use crate::sys::thread_bound::ThreadBound;
 /// With `O_DIRECT`, slices must be aligned as for std's file.
 ///
 /// Like a [socket](crate::net), it is `Send` and `Sync`, but works only on its context's thread.
+///
+/// # Writing through `AsyncWrite`
+///
+/// The methods here report a write once the kernel has it. `poll_write` must take nothing while it
+/// is pending, so it copies up to 256 KiB, reports that, and has a worker thread write it. Every
+/// later call on this `File` comes after that write, and its error goes to the next write,
+/// [`flush`](Self::flush), sync, [`close`](Self::close) or [`into_std`](Self::into_std).
+///
+/// Flush to hear of that error, and before the file is used by name or through another handle.
+/// Dropping the file or its context, or [`std::process::exit`], finishes the write there and then.
 #[derive(Debug)]
 pub struct File(ThreadBound<State>);
 
-#[derive(Debug)]
-struct State {
-    reading: Reading,
-    fd: Descriptor,
-    /// The descriptor has other owners.
-    is_shared: bool,
+struct WithdrawOnDrop<'a>(&'a File);
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.0.at_home(State::withdraw);
+    }
 }
 
 impl File {
     fn new(fd: Descriptor) -> Self {
-        let is_shared = Rc::strong_count(&fd.0) > 1;
-        Self(ThreadBound::new(State { reading: Reading::default(), is_shared, fd }))
+        Self(ThreadBound::new(State::new(fd)))
+    }
+
+    /// For standard input, output or error, whose handles share `fd` and `order`.
+    pub(in crate::runtime) fn standard(fd: Descriptor, order: WriteOrder) -> Self {
+        Self(ThreadBound::new(State::standard(fd, order)))
+    }
+
+    #[inline]
+    pub(in crate::runtime) fn state(&self) -> io::Result<&State> {
+        self.0.get()
     }
 
     #[inline]
@@ -54,11 +78,22 @@ impl File {
         Ok(&self.0.get()?.fd)
     }
 
-    /// The descriptor, with no read left over from a trait's caller.
+    /// The descriptor, with nothing left over from a trait's call that has yet to succeed.
     fn settled(&self) -> io::Result<&Descriptor> {
         let state = self.0.get()?;
-        state.reading.withdraw();
+        state.withdraw();
         Ok(&state.fd)
+    }
+
+    /// Waits for the write and the seek that a trait's caller has left under way.
+    #[inline]
+    pub(in crate::runtime) fn catch_up(&self) -> impl Future<Output = io::Result<()>> {
+        poll_fn(|cx| self.0.get()?.poll_caught_up(cx))
+    }
+
+    /// The same, and reports the write's error.
+    fn check_earlier(&self) -> impl Future<Output = io::Result<()>> {
+        poll_fn(|cx| self.0.get()?.poll_checked(cx))
     }
 
     /// Runs the operation that `make` gives.
@@ -66,6 +101,7 @@ impl File {
         &self,
         make: impl FnOnce(&Descriptor) -> O,
     ) -> io::Result<O::Output> {
+        self.catch_up().await?;
         self.descriptor().map(make).map(run)?.await
     }
 
@@ -94,11 +130,18 @@ impl File {
         with_current(|ctx| Self::new(ctx.descriptor(file)))
     }
 
+    /// Another handle to the open file, which shares its position.
+    pub async fn try_clone(&self) -> io::Result<Self> {
+        self.settled()?;
+        Self::from_std(self.run(Install::new).await??.into())
+    }
+
     /// Gives the file back to std, at its present position.
     pub async fn into_std(self) -> io::Result<std::fs::File> {
-        let (fd, is_shared) = self.0.into_inner().map(|State { reading, fd, is_shared }| {
-            reading.collect();
-            (ThreadBound::new(fd), is_shared)
+        self.check_earlier().await?;
+        let (fd, duplicate, is_shared) = self.0.into_inner().map(|state| {
+            let (is_shared, (fd, duplicate)) = (state.is_shared, state.into_descriptors());
+            (ThreadBound::new(fd), duplicate.and_then(|it| it.into_fd().ok()), is_shared)
         })?;
         // Dropped calls hold the descriptor until they end. A duplicate would not do, since
         // closing the original releases the process's locks.
@@ -110,7 +153,10 @@ impl File {
         }
         let installing = match fd.into_inner()?.into_fd() {
             Ok(fd) => return Ok(fd.into()),
-            Err(fd) if is_shared || fd.0.unread.is_empty() => run(Install::new(&fd)),
+            Err(fd) if is_shared || fd.0.unread.is_empty() => match duplicate {
+                Some(duplicate) => return Ok(duplicate.into()),
+                None => run(Install::new(&fd)),
+            },
             Err(_) => {
                 let why = "the file holds data that a dropped read took, and cannot seek back";
                 return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
@@ -119,16 +165,25 @@ impl File {
         installing.await?.map(Into::into)
     }
 
+    /// Gives back a pipe, whose dropped calls can be collected without a wait.
+    pub(in crate::runtime) fn into_fd(self) -> io::Result<OwnedFd> {
+        self.0.into_inner()?.into_descriptors().0.into_fd().map_err(|_| {
+            let why = "a dropped read of the pipe is still under way, or has taken data";
+            io::Error::new(io::ErrorKind::ResourceBusy, why)
+        })
+    }
+
     /// Closes the file off the loop's thread, and reports an error that dropping it would not.
     pub async fn close(self) -> io::Result<()> {
+        let written = self.check_earlier().await;
         let fd = self.settled()?;
         let is_alone = Rc::strong_count(&fd.0) == 1 && fd.0.unread.is_empty();
         if is_alone && at_once::may_use(fd) && fd.0.closes_at_once() {
             drop(self);
             allowance().await;
-            return Ok(());
+            return written;
         }
-        self.run(Close::new).await?
+        written.and(self.run(Close::new).await?)
     }
 
     pub(in crate::runtime) fn poll_read(
@@ -136,22 +191,20 @@ impl File {
         cx: &mut std::task::Context<'_>,
         target: &mut [u8],
     ) -> std::task::Poll<io::Result<usize>> {
-        let State { reading, fd, .. } = self.0.get()?;
-        reading.poll_read(fd, cx, target)
+        self.0.get()?.poll_read(cx, target)
     }
 
     /// Reads up to 256 KiB at the file's position. 0 is the end of the file.
     pub async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        struct WithdrawOnDrop<'a>(&'a File);
-        impl Drop for WithdrawOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.0.at_home(|state| state.reading.withdraw());
-            }
-        }
         // A read through a trait may have been left, and the file have changed since.
         self.settled()?;
         let file = WithdrawOnDrop(self);
-        poll_fn(|cx| file.0.poll_read(cx, buffer)).await
+        let read = poll_fn(|cx| file.0.poll_read(cx, buffer)).await;
+        // A read that has ended at home leaves nothing behind.
+        if read.is_ok() {
+            std::mem::forget(file);
+        }
+        read
     }
 
     /// Appends the rest of the file to `buffer`, and returns how much that was.
@@ -159,6 +212,7 @@ impl File {
         const PIECE: usize = buffers::LARGEST_PIECE;
         let before = buffer.len();
         self.settled()?;
+        self.catch_up().await?;
         if at_once::append_rest(|| self.descriptor(), buffer).await {
             return Ok(buffer.len() - before);
         }
@@ -176,10 +230,18 @@ impl File {
 
     async fn write_piece(&self, bytes: &[u8], offset: Option<u64>) -> io::Result<usize> {
         self.settled()?;
+        self.check_earlier().await?;
         let write = |fd: &Descriptor| {
             offset.into_iter().fold(Write::new(fd, buffers::aligned_copy_of(fd, bytes)), Write::at)
         };
         self.run(write).await?.0
+    }
+
+    /// Writes as `poll_write` does, and waits until the kernel has the bytes.
+    pub(in crate::runtime) async fn write_when_ready(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let file = WithdrawOnDrop(self);
+        let count = poll_fn(|cx| file.0.state()?.poll_write(cx, bytes)).await?;
+        file.0.check_earlier().await.map(|()| count)
     }
 
     async fn write_pieces(&self, mut bytes: &[u8], mut offset: Option<u64>) -> io::Result<()> {
@@ -203,9 +265,16 @@ impl File {
         self.write_pieces(bytes, None).await
     }
 
+    /// Waits until the kernel has all that was written through `AsyncWrite`, and reports its error.
+    /// It does not wait for the disk, as [`sync_all`](Self::sync_all) does.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        poll_fn(|cx| self.0.get()?.poll_flush(cx)).await
+    }
+
     /// Moves the file's position, and returns the new one.
     pub async fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.settled()?;
+        self.catch_up().await?;
         allowance().await;
         let fd = self.descriptor()?;
         let to_now = match to {
@@ -223,6 +292,7 @@ impl File {
     /// Reads up to 256 KiB at `offset`, leaving the position alone.
     pub async fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let room = buffer.len().min(buffers::LARGEST_PIECE);
+        self.catch_up().await?;
         poll_fn(|cx| at_once::poll_read_allowance(cx, room)).await;
         if room == 0 {
             return Ok(0);
@@ -246,6 +316,7 @@ impl File {
 
     /// Examines the file.
     pub async fn metadata(&self) -> io::Result<Metadata> {
+        self.catch_up().await?;
         allowance().await;
         let local =
             self.descriptor().map(|fd| at_once::may_use(fd).then(|| Metadata::of_local(fd)))?;
@@ -261,13 +332,46 @@ impl File {
         self.run(|fd| Truncate::new(fd, size)).await?
     }
 
+    /// Sets its permission bits.
+    #[doc(alias = "fchmod")]
+    pub async fn set_permissions(&self, permissions: Permissions) -> io::Result<()> {
+        self.run(|fd| OnThread::changing_file(fd, |file| file.set_permissions(permissions))).await?
+    }
+
+    /// Sets when it was last read or changed, or both.
+    ///
+    /// ```
+    /// use std::time::SystemTime;
+    /// use tevring::fs::{self, File, FileTimes};
+    ///
+    /// let path = std::env::temp_dir().join(format!("times-{}", std::process::id()));
+    /// tevring::block_on(async {
+    ///     let file = File::create(&path).await?;
+    ///     file.set_times(FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH)).await?;
+    ///     assert_eq!(file.metadata().await?.accessed()?, SystemTime::UNIX_EPOCH);
+    ///     fs::remove_file(&path).await
+    /// })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[doc(alias = "futimens")]
+    pub async fn set_times(&self, times: FileTimes) -> io::Result<()> {
+        self.run(|fd| OnThread::changing_file(fd, move |file| file.set_times(times))).await?
+    }
+
+    /// Sets when its contents last changed.
+    pub async fn set_modified(&self, time: SystemTime) -> io::Result<()> {
+        self.set_times(FileTimes::new().set_modified(time)).await
+    }
+
     /// Flushes its data and metadata to the disk.
     pub async fn sync_all(&self) -> io::Result<()> {
+        self.check_earlier().await?;
         self.run(Fsync::new).await?
     }
 
     /// Flushes its data, and the metadata that reading it back needs.
     pub async fn sync_data(&self) -> io::Result<()> {
+        self.check_earlier().await?;
         self.run(|fd| Fsync::new(fd).data_only()).await?
     }
 

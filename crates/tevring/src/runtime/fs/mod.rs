@@ -16,20 +16,37 @@
 //! ```
 
 mod at_once;
+mod copy;
+mod dir_builder;
 mod file;
 mod open_options;
+mod read_dir;
 mod reading;
+mod remove_dir_all;
+mod seeking;
+mod state;
+mod writing;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::Permissions;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use crate::op::Metadata;
+pub use crate::op::metadata::FileType;
+pub use copy::copy;
+pub use dir_builder::{DirBuilder, create_dir_all};
 pub use file::File;
 pub use open_options::OpenOptions;
+pub use read_dir::{DirEntry, ReadDir, read_dir};
+pub use remove_dir_all::remove_dir_all;
+#[doc(no_inline)]
+pub use std::fs::FileTimes;
+pub(super) use writing::WriteOrder;
 
 use super::task::run;
 use super::turns::allowance;
+use crate::op::on_thread::OnThread;
 use crate::op::whole_file::{self, WholeFile};
 use crate::op::{GetXattr, ListXattr, Mkdir, RemoveXattr, Rename, SetXattr, Statx, Unlink};
 use crate::resource::buffer::BounceBuffer;
@@ -104,6 +121,61 @@ pub async fn exists(path: impl AsRef<Path>) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         found => found.map(|_| true),
     }
+}
+
+/// tokio's name for [`exists`].
+pub async fn try_exists(path: impl AsRef<Path>) -> io::Result<bool> {
+    exists(path).await
+}
+
+/// The absolute path of a file, with no symbolic link, `.` or `..` in it.
+///
+/// ```
+/// let path = tevring::block_on(tevring::fs::canonicalize("/dev/../dev/./null"))??;
+/// assert_eq!(path, std::path::Path::new("/dev/null"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[doc(alias = "realpath")]
+pub async fn canonicalize(path: impl AsRef<Path>) -> io::Result<PathBuf> {
+    let path = path.as_ref().to_owned();
+    run(OnThread::examining(|| std::fs::canonicalize(path))).await?
+}
+
+/// Where a symbolic link points.
+pub async fn read_link(path: impl AsRef<Path>) -> io::Result<PathBuf> {
+    let path = path.as_ref().to_owned();
+    run(OnThread::examining(|| std::fs::read_link(path))).await?
+}
+
+/// Makes `link` a symbolic link to `original`.
+///
+/// ```
+/// use tevring::fs;
+///
+/// let link = std::env::temp_dir().join(format!("link-{}", std::process::id()));
+/// tevring::block_on(async {
+///     fs::symlink("nowhere", &link).await?;
+///     assert_eq!(fs::read_link(&link).await?.as_os_str(), "nowhere");
+///     fs::remove_file(&link).await
+/// })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub async fn symlink(original: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
+    let (original, link) = (original.as_ref().to_owned(), link.as_ref().to_owned());
+    run(OnThread::changing(|| std::os::unix::fs::symlink(original, link))).await?
+}
+
+/// Makes `link` another name for `original`, which is not followed if it is a symbolic link.
+pub async fn hard_link(original: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
+    let (original, link) = (original.as_ref().to_owned(), link.as_ref().to_owned());
+    run(OnThread::changing(|| std::fs::hard_link(original, link))).await?
+}
+
+/// Sets a file's permission bits, following symbolic links.
+#[doc(alias = "chmod")]
+pub async fn set_permissions(path: impl AsRef<Path>, permissions: Permissions) -> io::Result<()> {
+    let path = path.as_ref().to_owned();
+    run(OnThread::changing(|| std::fs::set_permissions(path, permissions))).await?
 }
 
 /// Renames a file, replacing what is at `to`.

@@ -28,6 +28,12 @@ impl Reading {
     /// Takes back a read whose caller has not come back for it.
     pub(super) fn withdraw(&self) {
         self.read.take();
+        self.readable.withdraw();
+    }
+
+    /// The same on a disk, for a caller that may still be waiting, and so has to be woken.
+    pub(super) fn dismiss(&self) {
+        self.read.take().into_iter().for_each(Awaited::dismiss);
     }
 
     /// The same, and lets go of the descriptor.

@@ -30,6 +30,7 @@ pub(super) async fn send_file(
     if range.is_empty() {
         allowance().await;
     }
+    file.catch_up().await?;
     let (mut offset, mut memory) = (range.start, Vec::new());
     while let left @ 1.. = range.end.saturating_sub(offset) {
         if left > LARGEST_COPIED {

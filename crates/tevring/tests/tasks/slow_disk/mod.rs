@@ -42,6 +42,7 @@ fn on_a_slow_disk(setup: &Setup, seconds_cached: u64) {
     let calls = async {
         call_functions(&path).await?;
         run_operations(&path).await?;
+        call_functions_on_threads(&path).await?;
         start_on_the_disk(folder).await
     };
     ctx.block_on(calls).unwrap().unwrap();
@@ -76,6 +77,26 @@ async fn call_functions(path: &Path) -> Outcome {
     let (near, far) = tevring::net::UnixStream::pair()?;
     assert_eq!(near.send_file(&file, 5..u64::MAX).await?, 4);
     assert_eq!((far.read(&mut buffer).await?, &buffer), (4, b"b67y"));
+    Ok(file.close().await?)
+}
+
+async fn call_functions_on_threads(path: &Path) -> Outcome {
+    assert_eq!(fs::canonicalize(path).await?, path);
+    assert_eq!(fs::copy(path, "/dev/null").await?, 9);
+    fs::copy("/proc/version", path).await?;
+    fs::set_permissions(path, fs::metadata(path).await?.permissions()).await?;
+    // The server refuses these, but only after a tick.
+    let missing = path.with_file_name("missing");
+    assert!(fs::read_dir(&missing).await.is_err() && fs::remove_dir_all(&missing).await.is_err());
+    assert!(fs::read_link(&missing).await.is_err() && fs::create_dir_all(&missing).await.is_err());
+
+    let mut file = File::create(path).await?;
+    #[cfg(feature = "futures-io")]
+    for piece in [b"ab", b"cd"] {
+        futures_lite::AsyncWriteExt::write_all(&mut file, piece).await?;
+    }
+    file.flush().await?;
+    file.set_modified(std::time::SystemTime::UNIX_EPOCH).await?;
     Ok(file.close().await?)
 }
 
