@@ -23,6 +23,7 @@ pub(crate) mod poll;
 pub(crate) mod ring;
 pub(crate) mod signal;
 pub(crate) mod splice;
+pub(crate) mod stdio;
 pub(crate) mod thread_bound;
 pub(crate) mod wake_set;
 pub(crate) mod worker_threads;

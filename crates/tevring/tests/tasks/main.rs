@@ -22,6 +22,10 @@ mod deadlines;
 mod destructors;
 mod directories;
 mod dropped_file_calls;
+#[cfg(all(feature = "futures-io", feature = "tokio"))]
+mod families;
+#[cfg(all(feature = "futures-io", feature = "tokio"))]
+mod file_traits;
 mod files;
 mod fork;
 #[cfg(feature = "futures-io")]
@@ -39,6 +43,8 @@ mod memory;
 mod outside;
 mod owned_buffers;
 mod peeking;
+#[cfg(all(feature = "futures-io", feature = "tokio"))]
+mod processes;
 mod reading;
 mod scheduling;
 mod sending_files;
@@ -47,6 +53,8 @@ mod slow_disk;
 mod socket_options;
 mod sources;
 mod spawning;
+#[cfg(all(feature = "futures-io", feature = "tokio"))]
+mod stdio;
 mod streams;
 mod threads;
 mod time;
@@ -81,6 +89,8 @@ fn main() {
         destructors::tests(),
         directories::tests(),
         dropped_file_calls::tests(),
+        #[cfg(all(feature = "futures-io", feature = "tokio"))]
+        file_traits::tests(),
         files::tests(),
         fork::tests(),
         #[cfg(feature = "futures-io")]
@@ -100,6 +110,8 @@ fn main() {
         peeking::tests(),
         peeking::tcp::tests(),
         peeking::unix::tests(),
+        #[cfg(all(feature = "futures-io", feature = "tokio"))]
+        processes::tests(),
         reading::tests(),
         scheduling::tests(),
         sending_files::tests(),
@@ -108,6 +120,8 @@ fn main() {
         socket_options::tests(),
         sources::tests(),
         spawning::tests(),
+        #[cfg(all(feature = "futures-io", feature = "tokio"))]
+        stdio::tests(),
         streams::tests(),
         threads::tests(),
         time::tests(),

@@ -8,6 +8,8 @@ mod futures;
 mod halves;
 #[cfg(feature = "hyper")]
 pub mod hyper;
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod pipes;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 #[cfg(feature = "tokio")]

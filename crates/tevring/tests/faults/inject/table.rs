@@ -65,6 +65,8 @@ pub const ROWS: &[Row] = rows! {
 
     SYS_fsync SYS_fdatasync SYS_fallocate SYS_ftruncate, any => Spurious(EINTR), Shortage(ENOSPC);
     SYS_mkdirat SYS_setxattr SYS_fsetxattr, any => Shortage(ENOSPC);
+    SYS_copy_file_range SYS_fchmod, any => Shortage(ENOSPC);
+    SYS_getdents64, any => Spurious(EINTR), Shortage(ENOMEM);
     SYS_renameat2 SYS_unlinkat, any => Shortage(EBUSY);
     SYS_statx SYS_fstat SYS_newfstatat SYS_getxattr SYS_fgetxattr SYS_listxattr SYS_flistxattr
         SYS_removexattr SYS_fremovexattr, any => Shortage(ENOMEM);

@@ -38,6 +38,8 @@ pub const ALL: &[Scenario] = scenarios![
     tasks::relay,
     tasks::datagrams,
     tasks::async_files,
+    tasks::async_folders,
+    tasks::async_pipe,
     tasks::blocking_work,
     tasks::child_process,
 ];

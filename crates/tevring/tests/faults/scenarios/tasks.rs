@@ -134,6 +134,36 @@ pub fn async_files(setup: &Setup) {
     });
 }
 
+pub fn async_folders(setup: &Setup) {
+    let (ctx, scratch) = (context(setup), Scratch::new());
+    let (top, source) = (scratch.path("top"), scratch.path("source"));
+    let (folder, bytes) = (top.join("folder"), pattern(11, 3000));
+    own(|| std::fs::write(&source, &bytes).unwrap());
+    block_on(&ctx, async {
+        retry_async(async || fs::create_dir_all(&folder).await).await;
+        assert_eq!(retry_async(async || fs::copy(&source, folder.join("copy")).await).await, 3000);
+        let list = async || fs::read_dir(&folder).await?.next_entry().await;
+        let entry = retry_async(list).await.expect("the copy should be there");
+        assert_eq!(own(|| std::fs::read(entry.path()).unwrap()), bytes);
+        retry_async(async || fs::remove_dir_all(&top).await).await;
+        assert!(own(|| !top.exists()));
+    });
+}
+
+pub fn async_pipe(setup: &Setup) {
+    let (ctx, bytes) = (context(setup), pattern(12, 3000));
+    let (mut reader, mut writer) = retry(tevring::io::pipe);
+    block_on(&ctx, async {
+        let (mut rest, mut got) = (&bytes[..], Vec::new());
+        while !rest.is_empty() {
+            rest = &rest[retry_async(async || writer.write(rest).await).await..];
+        }
+        retry_async(async || writer.shutdown().await).await;
+        retry_async(async || reader.read_to_end(&mut got).await).await;
+        assert_eq!(got, bytes);
+    });
+}
+
 pub fn blocking_work(setup: &Setup) {
     let work = async || task::spawn_blocking(|| 7).await.map_err(io::Error::from);
     assert_eq!(block_on(&context(setup), retry_async(work)), 7);

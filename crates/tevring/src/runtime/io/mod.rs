@@ -1,6 +1,6 @@
-//! Copying between streams, and waiting for any descriptor to be ready.
+//! Standard input and output, pipes, copying between streams, and waiting for any descriptor to be ready.
 //!
-//! Another task may get to a ready descriptor first, so make it non-blocking if it is shared.
+//! Another task may get to a [`ready()`] descriptor first, so make it non-blocking if it is shared.
 //!
 //! ```
 //! use std::io::Write;
@@ -11,22 +11,35 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+pub(super) mod methods;
+pub(super) mod pipe;
+mod standard;
+mod standard_files;
+
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+
+pub use pipe::{PipeReader, PipeWriter, pipe};
+pub use standard::{Stderr, Stdin, Stdout, stderr, stdin, stdout};
+#[doc(no_inline)]
+pub use std::io::{Error, ErrorKind, Result, SeekFrom};
+#[cfg(feature = "tokio")]
+#[doc(no_inline)]
+pub use tokio::io::{AsyncBufRead, AsyncRead, AsyncSeek, AsyncWrite, ReadBuf};
 
 pub use super::net::copying::{Connection, copy, copy_bidirectional};
 use super::turns::allowance;
 use super::with_current;
 use crate::callback::Awaited;
 use crate::engine::Ownership;
-use crate::error::{Error, ErrorKind};
+use crate::error;
 use crate::interest::Interest;
 use crate::sys::thread_bound::ThreadBound;
 
 /// Waits until `fd` is ready for any of `interest`, and returns which.
 ///
-/// Fails with [`ErrorKind::Closed`] if the context is cleared or dropped meanwhile, or finds that
+/// Fails with [`Closed`](crate::ErrorKind::Closed) if the context is cleared or dropped meanwhile, or finds that
 /// the descriptor has been closed.
 pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
     allowance().await;
@@ -42,7 +55,7 @@ pub async fn ready(fd: impl AsFd, interest: Interest) -> io::Result<Interest> {
     let ready = poll_fn(|cx| watch.get()?.poll_ready(cx.waker()).map(io::Result::Ok));
     ready.await?.ok_or_else(|| {
         let what = "the context has been dropped or cleared, or the descriptor closed";
-        Error::new(ErrorKind::Closed, what).into()
+        error::Error::new(error::ErrorKind::Closed, what).into()
     })
 }
 
