@@ -63,9 +63,26 @@ a_new_project_runs_the_first_example_of_the_readme() {
     same hello "$(timeout 60 "$CARGO_TARGET_DIR/debug/first")"
 }
 
+# The dependencies are those that the page gives, and the checks those of the example.
+a_new_project_runs_the_ported_service_from_a_git_url() {
+    local project=$scratch/service checks=$snapshot/crates/tevring/tests/examples
+    quietly "$cargo" new --vcs none "$project"
+    awk '/^```/ && inside { exit } inside; /^\[dependencies\]/ { inside = 1 }' "$snapshot/docs/from-tokio.md" |
+        sed "s|git = \"[^\"]*\"|git = \"file://$snapshot\"|" >>"$project/Cargo.toml"
+    cp "$snapshot/crates/tevring-ecosystem/examples/service.rs" "$project/src/main.rs"
+    # So that a new release of some dependency cannot fail this.
+    cp "$snapshot/Cargo.lock" "$project"
+    quietly "$cargo" build --manifest-path "$project/Cargo.toml"
+    # shellcheck disable=SC2016 # The inner shell expands these.
+    quietly env -C "$CARGO_TARGET_DIR" scratch="$scratch" examples=debug bash -euc '
+        for part in harness short ecosystem; do . "$0/$part.sh"; done
+        run_check auto check_service_works_on_tevring' "$checks"
+}
+
 take_snapshot
 use_scratch_home
 cd "$scratch"
 check cargo_install_gives_a_working_command \
     the_packages_build_and_hold_only_what_users_need \
-    a_new_project_runs_the_first_example_of_the_readme
+    a_new_project_runs_the_first_example_of_the_readme \
+    a_new_project_runs_the_ported_service_from_a_git_url

@@ -34,8 +34,9 @@
 //! | Work from another thread | [`Context::remote`] | [`Remote`] |
 //!
 //! For async Rust, start at [`block_on`], and see [`task`], [`time`], [`net`] and [`fs`]. Tasks and
-//! callbacks mix freely on one context. The cargo features `futures-io`, `hyper` and `tracing` add
-//! those crates' traits and spans.
+//! callbacks mix freely on one context, and [`cores`] gives each core one. The cargo features
+//! `futures-io`, `hyper`, `tokio`, `axum`, `tonic` and `tracing` connect it to those crates, and
+//! `macros` adds `#[tevring::main]` and `#[tevring::test]`.
 //!
 //! On every [`Backend`]:
 //!

@@ -82,7 +82,18 @@ pub struct Process {
 
 impl Process {
     pub fn start(cpu: usize, words: &[String]) -> Result<Self> {
-        let child = command_on(cpu, words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        Self::spawn(command_on(cpu, words), words)
+    }
+
+    /// For one that pins its own threads.
+    pub fn start_anywhere(words: &[String]) -> Result<Self> {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        Self::spawn(command, words)
+    }
+
+    fn spawn(mut command: Command, words: &[String]) -> Result<Self> {
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child =
             child.with_context(|| format!("cannot run {}; try `make peers`", words[0]))?;
         let output = BufReader::new(child.stdout.take().expect("its output is piped"));

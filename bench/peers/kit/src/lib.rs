@@ -29,6 +29,7 @@ const USAGE: &str = "expected one of:
   pipes COUNT
   eventfds COUNT
   timers COUNT
+  cores THREADS
   reads FILE
   read-whole FOLDER TASKS
   read-cached FILE TASKS
@@ -42,6 +43,7 @@ pub enum Task {
     Echo(echo::Buffers),
     Watches(Pattern),
     Timers(usize),
+    Cores(usize),
     Reads(PathBuf),
     Files(&'static Job),
     Proxy(SocketAddr),
@@ -71,6 +73,7 @@ impl Task {
             ["pipes", count] => Self::Watches(Pattern::Pipes(count.parse()?)),
             ["eventfds", count] => Self::Watches(Pattern::Eventfds(count.parse()?)),
             ["timers", count] => Self::Timers(count.parse()?),
+            ["cores", count] => Self::Cores(count.parse()?),
             ["reads", file] => Self::Reads(file.into()),
             ["read-whole", folder, tasks] => Self::Files(files(Access::Whole, folder, tasks)?),
             ["read-cached", file, tasks] => Self::Files(files(Access::Cached, file, tasks)?),

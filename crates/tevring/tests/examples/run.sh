@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../../../.."
 
 here=crates/tevring/tests/examples
-examples=target/debug/examples
+repository=$PWD examples=target/debug/examples
 # Under target/, because /tmp may be a file system without extended attributes.
 scratch=$(mktemp -d "$PWD/target/examples-test.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
@@ -16,6 +16,8 @@ trap 'rm -rf "$scratch"' EXIT
 . "$here/short.sh"
 # shellcheck source=crates/tevring/tests/examples/http_files.sh
 . "$here/http_files.sh"
+# shellcheck source=crates/tevring/tests/examples/ecosystem.sh
+. "$here/ecosystem.sh"
 
 make_site
 mapfile -t checks < <(compgen -A function check_ | grep -E -- "${ONLY:-}")

@@ -1,5 +1,6 @@
 //! tevring's entries, apart from the callback echo server, which is `tevring echo`.
 
+mod cores;
 mod files;
 mod reads;
 mod relays;
@@ -27,6 +28,7 @@ fn main() -> Result<()> {
             let handles = Vec::with_capacity(count);
             Ok(Queue { context: Context::new()?, start: Instant::now(), handles })
         }),
+        Task::Cores(threads) => cores::compete(threads),
         Task::Reads(file) => reads::cached(&file),
         Task::Files(job) if flag == Some("--registered") => reads::direct(job),
         Task::Files(job) => files::compete(job),

@@ -24,6 +24,7 @@ pub enum Subject {
     Fs,
     Http,
     Axum,
+    Cores,
     Proxy,
     Udp,
     Watches,
@@ -49,6 +50,7 @@ impl Subject {
             Self::Reads => fio::reads,
             Self::Smbd => smbd::measure,
             Self::Growth => return growth::measure(choice, cpus),
+            Self::Cores => return workers::cores(choice),
             Self::Tevent => return tevent::measure(choice),
         };
         host::pinned(cpus.harness, || measure(choice, cpus.contenders))

@@ -45,6 +45,24 @@ pub fn fs(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
     })
 }
 
+const CORES: &[Workload<()>] =
+    &[Workload::new(["ping-pong", "Ping-pong between tasks"], [4, 10], ())];
+
+pub fn cores(choice: &Choice) -> Result<Vec<Contest>> {
+    let with = |name, threads| Contender {
+        arguments: format!("cores {threads}"),
+        ..Contender::built(name, Role::Ours, "tevring")
+    };
+    let (one, two) = (with("one-thread", 1), with("two-threads", 2));
+    let roster = |_: &()| vec![one.clone(), two.clone(), one.refused(), two.refused()];
+    contest::hold(choice, CORES, roster, |_, contenders| {
+        contenders
+            .iter()
+            .map(|contender| Process::start_anywhere(&contender.command(&[])))
+            .collect()
+    })
+}
+
 pub fn watches(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
     hold(
         choice,

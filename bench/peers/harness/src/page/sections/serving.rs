@@ -81,6 +81,18 @@ pub fn axum(contests: &[Contest]) -> Result<Findings> {
     Ok(findings)
 }
 
+pub fn cores(contests: &[Contest]) -> Result<Findings> {
+    let contest = named(contests, "ping-pong")?;
+    let target = |suffix| {
+        let [two, one] = ["two-threads", "one-thread"].map(|name| format!("{name}{suffix}"));
+        let pair = [entry(contest, &two)?, entry(contest, &one)?];
+        Ok(Target::speed(&format!("{}: {two}", contest.title), pair, "time", Goal::AtLeast(1.9)))
+    };
+    let tables = vec![medians("Time for each round trip, ns", contests, "time")];
+    let targets = ["", "-refused"].into_iter().map(target).collect::<Result<_>>()?;
+    Ok(Findings { tables, targets, chart: None })
+}
+
 pub fn proxy(contests: &[Contest]) -> Result<Findings> {
     servers(contests, PROXY)
 }
