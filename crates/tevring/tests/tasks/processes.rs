@@ -248,7 +248,7 @@ async fn dropped_calls_on_a_pipe_lose_and_add_nothing() -> Outcome {
                 family => impatience.attempt(FAMILIES[family].read(&mut reader, &mut buffer)).await,
             };
             match count.transpose()? {
-                Some(0) => return io::Result::Ok(got),
+                Some(0) => return std::io::Result::Ok(got),
                 count => got.extend_from_slice(&buffer[..count.unwrap_or(0)]),
             }
         }

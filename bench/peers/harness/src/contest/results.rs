@@ -18,8 +18,9 @@ pub const MEMORY: &str = "memory";
 pub const FAULTS: &str = "faults";
 
 /// Each figure's name and unit, and whether it is a cost that contenders are compared by.
-const COLUMNS: [(&str, &str, bool); 9] = [
+const COLUMNS: [(&str, &str, bool); 10] = [
     (CPU, "ns", true),
+    ("time", "ns", true),
     ("add", "ns", true),
     ("cancel", "ns", true),
     ("fire", "ns", true),

@@ -22,8 +22,9 @@ use std::os::fd::{AsFd, AsRawFd};
 
 pub use pipe::{PipeReader, PipeWriter, pipe};
 pub use standard::{Stderr, Stdin, Stdout, stderr, stdin, stdout};
+// Not `Result`, which would hide the prelude's from a program that imports all of this module.
 #[doc(no_inline)]
-pub use std::io::{Error, ErrorKind, Result, SeekFrom};
+pub use std::io::{Error, ErrorKind, SeekFrom};
 #[cfg(feature = "tokio")]
 #[doc(no_inline)]
 pub use tokio::io::{AsyncBufRead, AsyncRead, AsyncSeek, AsyncWrite, ReadBuf};

@@ -20,7 +20,7 @@ use crate::sys::stdio::Standard;
 ///     while let count @ 1.. = input.read(&mut buffer).await? {
 ///         output.write_all(&buffer[..count]).await?;
 ///     }
-///     io::Result::Ok(())
+///     std::io::Result::Ok(())
 /// })??;
 /// # Ok::<(), io::Error>(())
 /// ```
