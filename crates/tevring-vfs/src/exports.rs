@@ -83,6 +83,8 @@ impl Module {
 #[unsafe(no_mangle)]
 extern "C" fn tevring_vfs_new(most_threads: c_int, log: Log, done: Done) -> Option<Box<Module>> {
     let builder = Context::builder().max_workers(most_threads.clamp(1, 1024) as u32);
+    // Its handlers run inside one of smbd's, which the drop-in watches.
+    let builder = builder.stall(std::time::Duration::ZERO).stats(false);
     let runner = Runner::new(&builder).or_else(|error| {
         say(log, ERROR, format!("trying the default settings instead: {error}"));
         Runner::new(&builder.backend(Backend::Auto).readiness(Readiness::Fresh))

@@ -122,6 +122,10 @@ pub(crate) fn uptime() -> Nanos {
     kernel_time(libc::CLOCK_MONOTONIC)
 }
 
+pub(crate) fn thread_cpu_time() -> Nanos {
+    kernel_time(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 #[inline]
 pub(crate) fn span_nanos(span: Duration) -> Nanos {
     Nanos::try_from(span.as_nanos()).unwrap_or(NEVER)

@@ -64,6 +64,8 @@ mod fifo;
 mod interest;
 #[cfg(doctest)]
 mod misuse;
+#[doc(hidden)]
+pub mod monitor;
 pub mod op;
 mod probe;
 mod resource;

@@ -15,7 +15,7 @@ use crate::support::log::Logger;
 use crate::support::passed_fds::close_unlocked_fds;
 use crate::support::process::fail;
 use crate::support::rc_cell::RcCell;
-use crate::support::settings::BackendKind;
+use crate::support::settings::{self, BackendKind};
 use crate::support::talloc::{self, Parent};
 use crate::types::tracers::Tracers;
 use crate::types::waiting::Waiting;
@@ -75,6 +75,7 @@ unsafe extern "C" fn tevent_context_init_ops(
         ops,
         logger: Logger::default(),
         tracers: Tracers::default(),
+        monitor: settings::monitor(),
         receiver: RcCell::empty(),
         signal_events: Cell::new(0),
         signals_seen: Cell::new(None),

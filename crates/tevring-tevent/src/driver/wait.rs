@@ -84,6 +84,7 @@ impl Core {
             self.waiting.is_over.store(false, Ordering::Relaxed);
             self.waiting.in_progress.replace(Some(ActiveWait { notifier, first_timer }));
         }
+        let _monitored = self.monitor.is_on().then(|| self.monitor.wait(&|| self.engine.figures()));
         let progress = self.engine.wait(limit, |point| match point {
             WaitPoint::Before => self.tracers.trace_loop(LoopPoint::BeforeWait),
             WaitPoint::After => {

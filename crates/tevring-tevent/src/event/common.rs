@@ -6,6 +6,7 @@ use std::ptr;
 use std::rc::Rc;
 
 use tevring::engine::Token;
+use tevring::monitor::{self, Label, Span};
 
 use super::signal_list;
 use crate::context::abort_with;
@@ -152,16 +153,31 @@ pub(super) unsafe fn run(
         let event = &*this;
         event.busy.set(event.busy.get() + 1);
         let data = event.call.get().data;
+        let monitored = if core.monitor.is_on() { monitor_call(event, core) } else { None };
         let runs = match event.wrapper.get() {
             None => call_handler(event, core, core.ev.get(), data, handler),
             Some(wrapper) => call_wrapped(this, core, wrapper, args, handler),
         };
+        drop(monitored);
         let spent = finish() && runs;
         event.busy.set(event.busy.get() - 1);
         if event.busy.get() == 0 && (spent || event.freed.get()) {
             talloc::free(this);
         }
     }
+}
+
+#[inline(never)]
+unsafe fn monitor_call(event: &Event, core: &Core) -> Option<Span> {
+    let kind = match event.kind {
+        Kind::Fd => monitor::Kind::Watch,
+        Kind::Timer => monitor::Kind::Timer,
+        Kind::Immediate => monitor::Kind::Immediate,
+        Kind::Signal => monitor::Kind::Signal,
+    };
+    let Call { name, location, .. } = event.call.get();
+    // SAFETY: the C contract, by which they last as long as the event.
+    core.monitor.enter(kind, unsafe { Label::of_c(name, location) }, &|| core.engine.figures())
 }
 
 macro_rules! tag_accessors {

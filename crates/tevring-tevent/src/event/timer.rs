@@ -121,6 +121,10 @@ pub(super) unsafe fn due(this: *const Timer, core: &Core, token: Token) {
     unsafe {
         let requested = (*this).deadline.get();
         let now = if is_at_once(requested) { requested } else { tevent_timeval_current() };
+        if core.monitor.is_on() && !is_at_once(requested) {
+            core.monitor
+                .note_lateness(engine_deadline(now).saturating_sub(engine_deadline(requested)));
+        }
         let handler = |ev, data| {
             (*this).handler.map_or((), |handler| handler(ev, this.cast_mut(), now, data))
         };

@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use libc::timeval;
+use tevring::monitor::{Kind, Label};
 
 use super::call_depth;
 use super::profile;
@@ -13,6 +14,16 @@ use crate::event::timer::_tevent_add_timer;
 use crate::support::call_depth::Step;
 use crate::support::process::fail;
 use crate::types::{Context, Immediate, Scope, Timer};
+
+/// Our own handlers' names would say nothing of the program's callback that they run.
+#[inline]
+pub(super) unsafe fn name_handler_after(request: &Request, ev: &Context, kind: Kind) {
+    let monitor = &ev.scope.core.monitor;
+    if monitor.is_on() {
+        // SAFETY: the C contract, by which they last as long as the request.
+        monitor.relabel(kind, unsafe { Label::of_c(request.data_type, request.created_at) });
+    }
+}
 
 unsafe fn finish(request: *mut Request, state: State, location: *const c_char) {
     // SAFETY: the caller vouches for the request, which is used after its cleanup only if it survived.
@@ -131,10 +142,13 @@ pub(crate) unsafe extern "C" fn tevent_req_post(
     request
 }
 
-unsafe extern "C" fn on_post(_: *mut Context, _: *mut Immediate, request: *mut c_void) {
+unsafe extern "C" fn on_post(ev: *mut Context, _: *mut Immediate, request: *mut c_void) {
     let request = request.cast::<Request>();
     // SAFETY: `tevent_req_post` passed the immediate's parent.
-    unsafe { finish(request, (*request).state.get(), (*request).finished_at.get()) }
+    unsafe {
+        name_handler_after(&*request, &*ev, Kind::Immediate);
+        finish(request, (*request).state.get(), (*request).finished_at.get());
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -169,9 +183,17 @@ pub(super) unsafe extern "C" fn tevent_req_set_endtime(
     }
 }
 
-unsafe extern "C" fn on_end_time(_: *mut Context, _: *mut Timer, _: timeval, request: *mut c_void) {
+unsafe extern "C" fn on_end_time(
+    ev: *mut Context,
+    _: *mut Timer,
+    _: timeval,
+    request: *mut c_void,
+) {
     // SAFETY: `tevent_req_set_endtime` passed the timer's parent.
-    unsafe { finish(request.cast(), State::TIMED_OUT, TIMED_OUT_AT) }
+    unsafe {
+        name_handler_after(&*request.cast(), &*ev, Kind::Timer);
+        finish(request.cast(), State::TIMED_OUT, TIMED_OUT_AT);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -6,6 +6,9 @@ use std::ptr;
 
 use super::call_depth;
 use super::finish::_tevent_req_done;
+use tevring::monitor::Kind;
+
+use super::finish::name_handler_after;
 use super::list::{Links, List, Member};
 use super::own::create_stateless;
 use super::tevent_req_received;
@@ -110,10 +113,11 @@ unsafe fn schedule_head(queue: *mut Queue) {
     }
 }
 
-unsafe extern "C" fn on_turn(_: *mut Context, _: *mut Immediate, queue: *mut c_void) {
+unsafe extern "C" fn on_turn(ev: *mut Context, _: *mut Immediate, queue: *mut c_void) {
     // SAFETY: `schedule_head` passed the immediate's parent.
     unsafe {
         if let Some(head) = (*queue.cast::<Queue>()).due() {
+            (*head).request.as_ref().inspect(|it| name_handler_after(it, &*ev, Kind::Immediate));
             (*head).report(Step::QueueTrigger);
             trigger(head);
         }

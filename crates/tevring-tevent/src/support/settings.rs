@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tevring::engine::{Config, FeatureSet, environment};
+use tevring::monitor::{Monitor, Settings};
 use tevring::{Backend, Error, Readiness};
 
 use super::log::print_warning;
@@ -24,18 +25,28 @@ struct Environment {
     backend: Backend,
     readiness: Readiness,
     disabled: FeatureSet,
+    watched: Settings,
 }
 
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| Environment {
     backend: or_default(environment::backend(), "using the standard back end"),
     readiness: or_default(environment::readiness(), "using fresh readiness"),
     disabled: or_default(environment::disabled(), "disabling nothing"),
+    watched: Settings {
+        stall: or_default(Settings::stall_from_environment(), "logging no stalls"),
+        stats: or_default(Settings::stats_from_environment(), "publishing no figures"),
+    },
 });
 
 static RING_IS_BLOCKED: AtomicBool = AtomicBool::new(false);
 
 fn or_default<T: Default>(setting: tevring::Result<T>, instead: &str) -> T {
     setting.inspect_err(|error| print_warning(&format!("{error}; {instead}"))).unwrap_or_default()
+}
+
+#[inline]
+pub(crate) fn monitor() -> Monitor {
+    Monitor::new(ENVIRONMENT.watched)
 }
 
 impl BackendKind {

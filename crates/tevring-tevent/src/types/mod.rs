@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicU32;
 
 use libc::timeval;
 use tevring::engine::{Engine, Mailbox, SignalReader, Token};
+use tevring::monitor::Monitor;
 
 use self::tracers::{Kind, Tracers};
 use self::waiting::Waiting;
@@ -53,6 +54,7 @@ pub(crate) struct Core {
     pub(crate) ops: &'static Ops,
     pub(crate) logger: Logger,
     pub(crate) tracers: Tracers,
+    pub(crate) monitor: Monitor,
     pub(crate) receiver: RcCell<Receiver>,
     pub(crate) signal_events: Cell<usize>,
     /// The thread on which this context last served signals, and the count of deliveries then.

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::context::Context;
 use crate::clock::{Clock, TimeSource};
 use crate::config::{Backend, Config, Feature, Readiness, environment};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Settings;
 use crate::sys::ring::LARGEST_RING;
 
 /// The settings for a [`Context`].
@@ -19,6 +21,8 @@ use crate::sys::ring::LARGEST_RING;
 /// | `TEVRING_BACKEND` | `auto`, `io_uring`, `epoll`, `poll` |
 /// | `TEVRING_READINESS` | `fresh`, `batched` |
 /// | `TEVRING_DISABLE` | [`Feature`] names with commas between; adds to [`Builder::disable`] |
+/// | `TEVRING_STALL` | A span such as `100ms`, `0.1s` or `100`, or `off`: see [`Builder::stall`] |
+/// | `TEVRING_STATS` | `on`, `off`: see [`Builder::stats`] |
 ///
 /// ```
 /// use tevring::{Backend, Context, Readiness};
@@ -32,6 +36,8 @@ use crate::sys::ring::LARGEST_RING;
 pub struct Builder {
     backend: Option<Backend>,
     readiness: Option<Readiness>,
+    stall: Option<u64>,
+    stats: Option<bool>,
     config: Config,
     post_capacity: usize,
     allow_nesting: bool,
@@ -42,6 +48,8 @@ impl Default for Builder {
         Self {
             backend: None,
             readiness: None,
+            stall: None,
+            stats: None,
             config: Config::default(),
             post_capacity: 65_536,
             allow_nesting: false,
@@ -53,6 +61,39 @@ impl Builder {
     /// Sets the back end. One that is named is used or reported; only [`Backend::Auto`] falls back.
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = Some(backend);
+        self
+    }
+
+    /// Logs each handler, and each poll of a task, that runs for longer than `threshold`. Zero is off.
+    ///
+    /// The line begins with `tevring:`, and gives the kind, the name, where it was set up, how long
+    /// it ran and how much of that was CPU. It goes to standard error, or to syslog if the program
+    /// has closed that. A process logs at most ten in ten seconds.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let ctx = tevring::Context::builder().stall(Duration::from_millis(1)).build()?;
+    /// ctx.immediate(|_| std::thread::sleep(Duration::from_millis(2))).detach();
+    /// ctx.run()?; // tevring: stall: immediate main::{{closure}} at src/main.rs:4 ran for 2.1 ms, ...
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    pub fn stall(mut self, threshold: Duration) -> Self {
+        self.stall = Some(Settings::nanos(threshold));
+        self
+    }
+
+    /// Publishes what the loop is doing, for `tevring top` and `tevring trace`.
+    ///
+    /// The figures are in a file under `/dev/shm`, or `TEVRING_STATS_DIR`, that only the process's
+    /// owner and root can read. If it cannot be made, the loop runs without.
+    ///
+    /// ```
+    /// let ctx = tevring::Context::builder().stats(true).build()?;
+    /// # Ok::<(), tevring::Error>(())
+    /// ```
+    pub fn stats(mut self, publish: bool) -> Self {
+        self.stats = Some(publish);
         self
     }
 
@@ -111,7 +152,7 @@ impl Builder {
     /// That saves system calls, at the cost of a core. A [`Context::step`] may then return before
     /// that thread has seen what is ready. Without a ring this has no effect.
     #[doc(alias = "SQPOLL")]
-    pub fn sq_poll(mut self, idle: std::time::Duration) -> Self {
+    pub fn sq_poll(mut self, idle: Duration) -> Self {
         self.config.sq_poll = Some(idle.as_millis().clamp(1, i32::MAX as u128) as u32);
         self
     }
@@ -129,7 +170,7 @@ impl Builder {
     /// # Ok::<(), tevring::Error>(())
     /// ```
     #[doc(alias = "min_wait_usec")]
-    pub fn batch_completions(mut self, patience: std::time::Duration) -> Self {
+    pub fn batch_completions(mut self, patience: Duration) -> Self {
         self.config.batch_patience_micros = patience.as_micros().min(1_000_000) as u32;
         self
     }
@@ -193,11 +234,15 @@ impl Builder {
             disabled: self.config.disabled.union(environment::disabled()?),
             ..self.config.clone()
         };
+        let watched = Settings {
+            stall: self.stall.map_or_else(Settings::stall_from_environment, Ok)?,
+            stats: self.stats.map_or_else(Settings::stats_from_environment, Ok)?,
+        };
         let engine = Engine::new(config).map_err(|error| {
             let remedy = error.advice().map(|advice| format!("{advice}; or ")).unwrap_or_default();
             error.advise(format!("{remedy}choose another back end: auto, epoll, poll"))
         })?;
-        Ok(Context::assemble(engine, self.allow_nesting, self.post_capacity))
+        Ok(Context::assemble(engine, self.allow_nesting, self.post_capacity, watched))
     }
 }
 

@@ -8,6 +8,7 @@ use super::inbox::Inbox;
 use super::scheduler::Scheduler;
 use super::trace::Tracer;
 use crate::engine::{Host, Token};
+use crate::monitor::{Monitor, Origin, Settings};
 use crate::resource::pool::BufferPool;
 use crate::sys::splice::Pipe;
 use crate::sys::thread_bound::ContextCount;
@@ -44,14 +45,17 @@ pub struct Context {
     pub(super) shared: Rc<Shared>,
 }
 
-/// Work from another thread.
-pub(super) type Post = Box<dyn FnOnce(&Context) + Send>;
+/// Work from another thread, and where it was posted.
+pub(super) type Post = (Box<dyn FnOnce(&Context) + Send>, Origin);
 
 /// The part that handles refer to, weakly.
 pub(super) struct Shared {
     pub(super) engine: Engine,
     pub(super) inbox: Inbox<Post>,
     pub(super) tracer: Tracer,
+    pub(super) monitor: Monitor,
+    /// By a token's index, while the monitor is on.
+    pub(super) origins: RefCell<Vec<Origin>>,
     pub(super) scheduler: Scheduler,
     pub(super) stream_pool: OnceCell<BufferPool>,
     /// An empty pipe, for copies between streams.
@@ -75,11 +79,18 @@ pub(super) struct Shared {
 }
 
 impl Context {
-    pub(super) fn assemble(engine: Engine, allow_nesting: bool, post_capacity: usize) -> Self {
+    pub(super) fn assemble(
+        engine: Engine,
+        allow_nesting: bool,
+        post_capacity: usize,
+        watched: Settings,
+    ) -> Self {
         let shared = Shared {
             engine,
             inbox: Inbox::new(post_capacity),
             tracer: Tracer::default(),
+            monitor: Monitor::new(watched),
+            origins: RefCell::default(),
             scheduler: Scheduler::default(),
             stream_pool: OnceCell::new(),
             pipe: Cell::new(None),

@@ -15,6 +15,7 @@ impl Context {
     #[inline(never)]
     pub(super) fn poll_task(&self, task: Runnable) {
         self.shared.spent_in_poll.set(0);
+        let _monitored = self.shared.monitor_task(|| task.metadata().as_ref()?.1);
         self.shared.tracer.around(EventKind::Task, || _ = current::enter(self, || task.run()));
     }
 
@@ -37,7 +38,10 @@ impl Context {
         let kind = match event {
             Event::Signal(_) => EventKind::Signal,
             Event::Immediate(_) => EventKind::Immediate,
-            Event::Timer(..) => EventKind::Timer,
+            Event::Timer(_, deadline) => {
+                self.shared.monitor_timer(token, deadline);
+                EventKind::Timer
+            }
             Event::Watch(..) => EventKind::Watch,
             Event::Shot(_) | Event::Completion(_) => EventKind::Completion,
             Event::WatchEnded(_) => return self.end(token),
@@ -46,6 +50,7 @@ impl Context {
             // A timer that was reset while its handler runs is queued again when that returns.
             return false;
         }
+        let _monitored = self.shared.monitor_handler(kind, token);
         if closure.is_recurring() {
             let running = Running::enter(&self.shared, token);
             self.shared.tracer.around(kind, || closure.call(self, event, None));
@@ -83,6 +88,9 @@ impl Context {
         let (engine, token) = (self.engine(), event.token());
         match event {
             Event::Timer(..) | Event::WatchEnded(_) => {
+                if let Event::Timer(_, deadline) = event {
+                    self.shared.monitor_timer(token, deadline);
+                }
                 woken.wake(|| {});
                 return self.end(token);
             }

@@ -44,6 +44,7 @@ impl Embedding {
             .shared
             .upgrade()
             .ok_or_else(|| Error::new(ErrorKind::Closed, "the context is gone"))?;
+        let _monitored = shared.monitor_wait();
         let limit = || shared.prepare_to_wait(true);
         let timeout = shared
             .engine

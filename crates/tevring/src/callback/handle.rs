@@ -5,6 +5,7 @@ use std::rc::{Rc, Weak};
 
 use super::context::{Context, Engine, Shared};
 use crate::engine::{Host, Token};
+use crate::monitor::Origin;
 
 /// Cancels an event when dropped. It may outlive both the event and the context.
 pub(super) struct Registration {
@@ -16,6 +17,13 @@ impl Registration {
     #[inline]
     pub(super) fn new(ctx: &Context, token: Token) -> Self {
         Self { shared: Rc::downgrade(&ctx.shared), token }
+    }
+
+    /// For an event that runs a closure of the user's.
+    #[inline(always)]
+    pub(super) fn of_handler(ctx: &Context, origin: Origin, token: Token) -> Self {
+        ctx.shared.note_origin(token, origin);
+        Self::new(ctx, token)
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use super::closure::Closure;
 use super::context::{Context, Handler};
 use super::handle::{Registration, handle_methods};
+use crate::monitor::Origin;
 
 /// The handle of an immediate. Dropping it cancels the immediate.
 #[derive(Debug)]
@@ -34,9 +35,11 @@ impl Context {
     /// # Ok::<(), tevring::Error>(())
     /// ```
     #[doc(alias = "tevent_schedule_immediate")]
+    #[track_caller]
     pub fn immediate(&self, handler: impl FnOnce(&Context) + 'static) -> Immediate {
-        Immediate(Registration::new(
+        Immediate(Registration::of_handler(
             self,
+            Origin::of_val(&handler),
             self.engine().add_immediate(Handler::Closure(Closure::once(|ctx, _| handler(ctx)))),
         ))
     }

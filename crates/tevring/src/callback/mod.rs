@@ -14,6 +14,7 @@ mod handler;
 mod immediate;
 pub(crate) mod in_tokio;
 mod inbox;
+mod monitoring;
 mod operation;
 mod pass;
 mod remote;

@@ -7,6 +7,7 @@ use super::context::{Context, Engine, Handler, Shared};
 use super::handle::Registration;
 use super::timer::Deadline;
 use crate::engine::{Event, Finished, Generation, Token, generation};
+use crate::monitor::Origin;
 use crate::op::{Multishot, Operation, Shot};
 use crate::sys::identity::Captured;
 
@@ -128,13 +129,15 @@ impl Context {
     /// parent's operations end with `ECHILD`. A closure of up to four words is stored without
     /// allocating. See [`op`](crate::op) for an example.
     #[inline]
+    #[track_caller]
     pub fn submit<O: Operation>(
         &self,
         operation: O,
         handler: impl FnOnce(&Context, O::Output) + 'static,
     ) -> Pending {
+        let origin = Origin::of_val(&handler);
         let token = self.engine().add_operation(self.host(), operation, on_output::<O>(handler));
-        Pending(Registration::new(self, token))
+        Pending(Registration::of_handler(self, origin, token))
     }
 
     /// The thread's present identity, so that many operations need not each take it.
@@ -148,6 +151,7 @@ impl Context {
 
     /// Like [`Context::submit`], as a requester of this context's that is kept until the handler runs.
     #[doc(hidden)]
+    #[track_caller]
     pub fn submit_as<O: Operation>(
         &self,
         requester: &Requester,
@@ -155,20 +159,23 @@ impl Context {
         handler: impl FnOnce(&Context, O::Output) + 'static,
     ) -> Pending {
         let Some(who) = &requester.captured else { return self.submit(operation, handler) };
+        let origin = Origin::of_val(&handler);
         let token = self.engine().with_operations(self.host(), |core| {
             core.submit_as(who, operation, on_output::<O>(handler))
         });
-        Pending(Registration::new(self, token))
+        Pending(Registration::of_handler(self, origin, token))
     }
 
     /// Starts `operation` by the next wait, and runs `handler` for each [`Shot`], one in a pass.
     ///
     /// See [`AcceptMany`](crate::op::AcceptMany) and [`RecvMany`](crate::op::RecvMany) for examples.
+    #[track_caller]
     pub fn submit_multishot<M: Multishot>(
         &self,
         operation: M,
         mut handler: impl FnMut(&Context, Shot<M::Item>) + 'static,
     ) -> Pending {
+        let origin = Origin::of_val(&handler);
         let handler = Closure::recurring(move |ctx: &Context, event| {
             let shot = match event {
                 Event::Shot(token) => ctx.engine().take_shot::<M>(token),
@@ -182,8 +189,9 @@ impl Context {
             };
             shot.into_iter().for_each(|shot| handler(ctx, shot));
         });
-        Pending(Registration::new(
+        Pending(Registration::of_handler(
             self,
+            origin,
             self.engine().add_operation(self.host(), operation, Handler::Closure(handler)),
         ))
     }

@@ -243,6 +243,7 @@ impl Context {
         tracer.note(Trace::BeforeWait);
         #[cfg(feature = "tracing")]
         let _span = tracing::trace_span!("wait").entered();
+        let _monitored = self.shared.monitor_wait();
         let limit = || match self.shared.prepare_to_wait(false) {
             _ if self.shared.inbox.has_news() => 0,
             _ if hooked && self.liveness() == Liveness::Empty => 0,

@@ -8,6 +8,7 @@ use super::closure::Closure;
 use super::context::{Context, Handler, Post};
 use super::inbox::Channel;
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Origin;
 
 /// A way to wake a context, or give it work, from any thread.
 ///
@@ -53,6 +54,7 @@ impl Remote {
     /// This never blocks. If too many posts [are waiting](crate::Builder::post_capacity), or the
     /// context is gone, the error gives `work` back.
     #[doc(alias = "tevent_threaded_schedule_immediate")]
+    #[track_caller]
     pub fn post<F: FnOnce(&Context) + Send + 'static>(&self, work: F) -> Result<(), PostError<F>> {
         let Channel { mailbox, room, .. } = &*self.0;
         if room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_err() {
@@ -62,12 +64,13 @@ impl Remote {
                 PostError::Closed(work)
             });
         }
-        mailbox.send(Box::new(work), |work| work).map_err(|work| PostError::Closed(*work))
+        let origin = Origin::of::<F>();
+        mailbox.send(Box::new(work), |work| (work, origin)).map_err(|work| PostError::Closed(*work))
     }
 
     /// Posts a [`Context::stop`], however many posts are waiting.
     pub(crate) fn stop(self) {
-        let _ = self.0.mailbox.send((), |()| Box::new(Context::stop));
+        let _ = self.0.mailbox.send((), |()| (Box::new(Context::stop), Origin::of::<Self>()));
     }
 }
 
@@ -136,11 +139,13 @@ impl Context {
     /// Makes immediates of the posts whose turn it is.
     #[inline(always)]
     pub(super) fn deliver_posts(&self) {
-        self.shared.inbox.deliver(|channel, post| {
-            self.engine().add_immediate(Handler::Closure(Closure::once(move |ctx, _| {
-                channel.room.fetch_add(1, Relaxed);
-                post(ctx);
-            })));
+        self.shared.inbox.deliver(|channel, (post, origin)| {
+            let token =
+                self.engine().add_immediate(Handler::Closure(Closure::once(move |ctx, _| {
+                    channel.room.fetch_add(1, Relaxed);
+                    post(ctx);
+                })));
+            self.shared.note_origin(token, origin);
         });
     }
 }

@@ -13,6 +13,7 @@ use slab::Slab;
 use super::task_states::{TaskKey, TaskStates};
 use crate::clock::{NEVER, Nanos};
 use crate::error::Result;
+use crate::monitor::Origin;
 use crate::sys::fork::{ForkSafe, Generation, generation};
 use crate::sys::mailbox::Mailbox;
 use crate::sys::notifier::Notifier;
@@ -27,7 +28,8 @@ const LONGEST_WAIT_WITHOUT_NOTIFIER: Nanos = 10_000_000;
 
 /// Where a task goes when it is woken; blocking work has nowhere. If the scheduling function held
 /// this instead, async-task would count a reference up and down around every wake.
-pub(crate) type Metadata = Option<Arc<RemoteQueue>>;
+/// With it is where the task came from, unless it is one of our own.
+pub(crate) type Metadata = Option<(Arc<RemoteQueue>, Option<Origin>)>;
 pub(crate) type Runnable = async_task::Runnable<Metadata>;
 pub(crate) type Task<T> = async_task::Task<T, Metadata>;
 
@@ -134,7 +136,7 @@ thread_local! {
 fn schedule(runnable: Runnable) {
     let mut runnable = Some(runnable);
     let _ = QUEUES.try_with(|queues| {
-        let (queues, remote) = (queues.borrow(), runnable.as_ref()?.metadata().as_ref()?);
+        let (queues, remote) = (queues.borrow(), &runnable.as_ref()?.metadata().as_ref()?.0);
         let (_, queue) = queues.get(remote.key).filter(|(ours, _)| Arc::ptr_eq(ours, remote))?;
         runnable.take().map(|runnable| queue.push(runnable))
     });
@@ -146,7 +148,7 @@ fn schedule(runnable: Runnable) {
 #[cold]
 fn schedule_remotely(runnable: Runnable) {
     // A clone, since the task may run and be freed as soon as it is sent.
-    let Some(remote) = runnable.metadata().clone() else { return };
+    let Some((remote, _)) = runnable.metadata().clone() else { return };
     let refused = remote.mailbox.send(runnable, |runnable| runnable);
     // A task's future may be dropped only on its own thread.
     if refused.is_err() && thread::current().id() != remote.thread {
@@ -279,6 +281,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn spawn<F: Future + 'static>(
         &self,
+        origin: Option<Origin>,
         wrap: impl FnOnce(Registration) -> F,
     ) -> (Task<F::Output>, TaskId) {
         let queue = self.0.get_or_init(Rc::default);
@@ -286,7 +289,7 @@ impl Scheduler {
         let key = queue.tasks.borrow().vacant_key() as u32;
         let id = TaskId { queue: remote.id, key: remote.states.begin(key) };
         let future = wrap(Registration { queue: queue.clone(), key, epoch: queue.epoch.get() });
-        let builder = async_task::Builder::new().metadata(Some(remote));
+        let builder = async_task::Builder::new().metadata(Some((remote, origin)));
         let (runnable, task) = builder.spawn_local(|_| future, schedule);
         queue.tasks.borrow_mut().insert(runnable.waker());
         queue.push(runnable);
@@ -334,6 +337,10 @@ impl Scheduler {
     #[inline(always)]
     pub(super) fn has_tasks(&self) -> bool {
         self.0.get().is_some_and(|queue| !queue.tasks.borrow().is_empty())
+    }
+
+    pub(super) fn task_count(&self) -> usize {
+        self.0.get().map_or(0, |queue| queue.tasks.borrow().len())
     }
 
     /// Makes sure that a wake from another thread ends the coming wait, or one from this thread

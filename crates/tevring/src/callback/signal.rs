@@ -7,6 +7,7 @@ use super::context::{Context, Handler};
 use super::handle::{Registration, handle_methods};
 use crate::engine::{Event, RawInfo, Token};
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Origin;
 
 /// A signal number.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -156,6 +157,7 @@ impl Context {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     #[doc(alias = "tevent_add_signal")]
+    #[track_caller]
     pub fn signal(
         &self,
         signal: Signal,
@@ -182,6 +184,7 @@ impl Context {
     /// ctx.run()?;
     /// # Ok::<(), std::io::Error>(())
     /// ```
+    #[track_caller]
     pub fn signal_with_info(
         &self,
         signal: Signal,
@@ -190,18 +193,22 @@ impl Context {
         self.add_signal(signal, libc::SA_RESTART | libc::SA_SIGINFO, handler)
     }
 
+    #[track_caller]
     fn add_signal(
         &self,
         signal: Signal,
         flags: i32,
         mut handler: impl FnMut(&Context, &SignalEvent<'_>) + 'static,
     ) -> Result<SignalWatch> {
+        let origin = Origin::of_val(&handler);
         let handler = Closure::recurring(move |ctx: &Context, event| {
             let Event::Signal(token) = event else { return };
             let Some(delivery) = ctx.engine().take_signal(token) else { return };
             let (count, info) = (delivery.count, delivery.info.map(SignalInfo));
             handler(ctx, &SignalEvent { ctx, token, signal, count, info });
         });
-        signal.catch(self, flags, Handler::Closure(handler)).map(SignalWatch)
+        let registration = signal.catch(self, flags, Handler::Closure(handler))?;
+        self.shared.note_origin(registration.token, origin);
+        Ok(SignalWatch(registration))
     }
 }

@@ -7,6 +7,7 @@ use super::context::{Context, Engine, Handler};
 use super::handle::{Registration, handle_methods};
 use crate::clock::{TimeSource, instant_at, monotonic_nanos, span_nanos, wall_nanos};
 use crate::engine::{Event, NEVER, Nanos, TimeBase, Token};
+use crate::monitor::Origin;
 
 /// When a timer is due. One more than 292 years off never is.
 ///
@@ -150,6 +151,7 @@ impl Context {
     ///
     /// A closure of up to four words is stored without allocating.
     #[inline]
+    #[track_caller]
     pub fn after(&self, delay: Duration, handler: impl FnOnce(&Context) + 'static) -> Timer {
         self.at(delay, handler)
     }
@@ -167,12 +169,18 @@ impl Context {
     /// ```
     #[doc(alias = "tevent_add_timer")]
     #[inline]
+    #[track_caller]
     pub fn at(
         &self,
         deadline: impl Into<Deadline>,
         handler: impl FnOnce(&Context) + 'static,
     ) -> Timer {
-        self.add_timer(deadline.into(), Handler::Closure(Closure::once(|ctx, _| handler(ctx))))
+        let origin = Origin::of_val(&handler);
+        self.add_timer(
+            deadline.into(),
+            origin,
+            Handler::Closure(Closure::once(|ctx, _| handler(ctx))),
+        )
     }
 
     /// Runs `handler` each `period`, starting one period from now, without drift.
@@ -193,13 +201,14 @@ impl Context {
     /// assert_eq!(ctx.counters().handlers, 3);
     /// # Ok::<(), tevring::Error>(())
     /// ```
+    #[track_caller]
     pub fn every(
         &self,
         period: Duration,
         mut handler: impl FnMut(&Context, &Tick<'_>) + 'static,
     ) -> Timer {
         let step = span_nanos(period).max(1);
-        let mut skipped = 0;
+        let (mut skipped, origin) = (0, Origin::of_val(&handler));
         let repeat = move |ctx: &Context, event| {
             let engine = ctx.engine();
             let Event::Timer(token, due) = event else { return };
@@ -217,13 +226,13 @@ impl Context {
                 );
             }
         };
-        self.add_timer(period.into(), Handler::Closure(Closure::recurring(repeat)))
+        self.add_timer(period.into(), origin, Handler::Closure(Closure::recurring(repeat)))
     }
 
     #[inline(always)]
-    fn add_timer(&self, deadline: Deadline, handler: Handler) -> Timer {
+    fn add_timer(&self, deadline: Deadline, origin: Origin, handler: Handler) -> Timer {
         let (base, time) = deadline.resolve(self.engine());
-        Timer(Registration::new(self, self.engine().add_timer(base, time, handler)))
+        Timer(Registration::of_handler(self, origin, self.engine().add_timer(base, time, handler)))
     }
 
     /// The monotonic time on the context's clock.

@@ -9,6 +9,7 @@ use super::handle::{Registration, handle_methods};
 use crate::engine::{Event, Ownership, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::interest::Interest;
+use crate::monitor::Origin;
 
 /// The handle of a descriptor watch. Dropping it ends the watch, and drops what the watch owns.
 #[derive(Debug)]
@@ -109,6 +110,7 @@ impl Context {
     /// assert_eq!(ctx.counters().handlers, 4); // three bytes and the end
     /// # Ok::<(), std::io::Error>(())
     /// ```
+    #[track_caller]
     pub fn watch<T: AsFd + 'static>(
         &self,
         source: T,
@@ -134,6 +136,7 @@ impl Context {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     #[doc(alias = "tevent_add_fd")]
+    #[track_caller]
     pub fn watch_borrowed(
         &self,
         fd: impl AsFd,
@@ -143,6 +146,7 @@ impl Context {
         self.add_watch(fd.as_fd().as_raw_fd(), Ownership::Borrowed, interest, (), handler)
     }
 
+    #[track_caller]
     fn add_watch<T: 'static>(
         &self,
         fd: RawFd,
@@ -151,13 +155,15 @@ impl Context {
         source: T,
         mut handler: impl FnMut(&Context, &WatchEvent<'_, T>) + 'static,
     ) -> Result<Watch> {
+        let origin = Origin::of_val(&handler);
         let handler = Closure::recurring(move |ctx: &Context, event| {
             if let Event::Watch(token, ready, _) = event {
                 handler(ctx, &WatchEvent { engine: ctx.engine(), token, source: &source, ready });
             }
         });
-        Ok(Watch(Registration::new(
+        Ok(Watch(Registration::of_handler(
             self,
+            origin,
             self.engine().add_watch(fd, ownership, interest, Handler::Closure(handler))?,
         )))
     }

@@ -29,7 +29,7 @@ pub fn disabled() -> Result<FeatureSet> {
     })
 }
 
-fn read<T: Default>(variable: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+pub(crate) fn read<T: Default>(variable: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     match std::env::var_os(variable) {
         Some(value) if !value.is_empty() && !sys::is_privileged_program() => {
             parse(&value.to_string_lossy()).map_err(|error| error.within(variable))

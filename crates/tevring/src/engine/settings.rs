@@ -8,6 +8,8 @@ use crate::backend::Poller;
 use crate::clock::{Nanos, TimeBase, TimeSource};
 use crate::config::{Backend, Config, Feature, Readiness};
 use crate::error::{Error, Result};
+use crate::monitor::Figures;
+use crate::table::Ownership;
 
 impl<P: Payload> Engine<P> {
     /// Makes no system call, unless it has yet to see that a ring that was insisted on can be had.
@@ -71,6 +73,21 @@ impl<P: Payload> Engine<P> {
     #[inline]
     pub fn refusal(&self) -> Option<Error> {
         self.0.borrow().poller.refusal().cloned()
+    }
+
+    /// What there is to publish, but for tasks.
+    pub fn figures(&self) -> Figures {
+        let core = self.0.borrow();
+        let kinds = [Ownership::Owned, Ownership::Borrowed, Ownership::Task];
+        Figures {
+            asked_for: core.config.backend,
+            backend: core.poller.backend(),
+            refusal: core.poller.refusal().cloned(),
+            watches: kinds.map(|kind| u64::from(core.table.wanting(kind))).iter().sum(),
+            timers: core.timers.count() as u64,
+            tasks: 0,
+            operations: core.operations.count as u64,
+        }
     }
 
     /// Why the ring cannot run what needs a worker, if it cannot. It starts a thread to find out.

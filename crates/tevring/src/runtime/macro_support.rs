@@ -6,6 +6,7 @@ use super::cores::{Core, Launcher};
 use crate::callback::Context;
 use crate::clock::VirtualClock;
 use crate::error::Error;
+use crate::monitor::Origin;
 
 #[track_caller]
 fn cannot_run(name: &str, error: &Error) -> ! {
@@ -27,10 +28,11 @@ pub fn block_on<T>(
 ) -> T {
     let builder = Context::builder();
     let builder = if virtual_clock { builder.clock(VirtualClock::new()) } else { builder };
+    let origin = Origin::of_val(&body);
     let result = builder.build().and_then(|ctx| match tokio {
         #[cfg(feature = "tokio")]
-        true => super::compat::tokio::block_on_with(&ctx, body),
-        _ => ctx.block_on(body),
+        true => super::compat::tokio::block_on_from(&ctx, origin, body),
+        _ => ctx.block_on_from(origin, body),
     });
     match result {
         Ok(output) => output,

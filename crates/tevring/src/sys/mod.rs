@@ -21,6 +21,7 @@ pub(crate) mod notice;
 pub(crate) mod notifier;
 pub(crate) mod poll;
 pub(crate) mod ring;
+pub(crate) mod shared_memory;
 pub(crate) mod signal;
 pub(crate) mod splice;
 pub(crate) mod stdio;

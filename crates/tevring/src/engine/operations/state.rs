@@ -20,7 +20,7 @@ pub(in crate::engine) struct Operations {
     pub(super) process: Process,
     pub(super) releases: Rc<ReleaseQueue>,
     /// How many there are, and how many of those have an owner.
-    pub(super) count: usize,
+    pub(in crate::engine) count: usize,
     pub(in crate::engine) wanted: usize,
     pub(super) to_start: Fifo<Token>,
     /// One entry for each item and each end, in the order in which they came.

@@ -35,6 +35,12 @@ impl Timers {
         self.queues[clock as usize].live > 0
     }
 
+    /// How many there are on the context's clocks.
+    pub(super) fn count(&self) -> usize {
+        let clocks = [TimerClock::Monotonic, TimerClock::Wall];
+        clocks.iter().map(|&clock| self.queues[clock as usize].live as usize).sum()
+    }
+
     /// Whether there is any on the context's clocks.
     #[inline(always)]
     pub(super) fn has_any(&self) -> bool {

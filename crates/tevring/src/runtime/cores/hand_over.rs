@@ -5,8 +5,9 @@ use std::{fmt, io};
 use super::call::{Unanswered, call};
 use super::handle::Core;
 use super::queue::WhenFull;
+use crate::monitor::Origin;
 use crate::runtime::net::moving::{Detached, Movable};
-use crate::runtime::task::{JoinHandle, spawn};
+use crate::runtime::task::{JoinHandle, spawn_from};
 use crate::runtime::{context_is_gone, with_current};
 
 impl Core {
@@ -82,9 +83,12 @@ impl Core {
         let core = self.clone();
         let moving = async move {
             let both = (Detached::new(stream).await.map_err(Failed)?, serve);
-            let answer = call(core.queue(index), when_full, both, |(stream, serve), reply| {
-                reply.send(stream.attach().map(|stream| spawn(async { serve(stream).await })));
-            });
+            let answer =
+                call(core.queue(index), when_full, both, |(stream, serve), reply| {
+                    reply.send(stream.attach().map(|stream| {
+                        spawn_from(Origin::of::<F>(), async { serve(stream).await })
+                    }));
+                });
             Err(match answer.await {
                 Ok(started) => return started.map_err(Failed),
                 Err(Unanswered::Full((it, serve))) => Full(it.attach().map_err(Failed)?, serve),

@@ -9,8 +9,9 @@ use super::call::call;
 use super::ports::Ports;
 use super::queue::{Queue, WhenFull};
 use super::shutdown::ShutdownHandle;
+use crate::monitor::Origin;
 use crate::runtime::net::{TcpListener, ToSocketAddrs, each_address};
-use crate::runtime::task::{JoinError, catch_panic, spawn};
+use crate::runtime::task::{JoinError, catch_panic, spawn_from};
 
 /// What a launcher's cores have in common.
 pub(super) struct Shared {
@@ -105,7 +106,9 @@ impl Core {
         F: Future<Output: Send> + 'static,
     {
         let answer = call(self.queue(index), WhenFull::Wait, work, |work, reply| {
-            spawn(async { reply.send(catch_panic(async { work().await }).await) });
+            spawn_from(Origin::of::<F>(), async {
+                reply.send(catch_panic(async { work().await }).await)
+            });
         });
         answer.await.map_err(|_| JoinError::without_core(index))?.map_err(JoinError::from_panic)
     }

@@ -13,6 +13,7 @@ use super::queue::Queue;
 use super::shutdown::ShutdownHandle;
 use crate::callback::{Builder, Context, Remote};
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Origin;
 use crate::runtime::task::catch_panic;
 use crate::runtime::time::sleep;
 use crate::sys::affinity::allowed_cpus;
@@ -142,12 +143,14 @@ impl Launcher {
     ///
     /// A panic of `main` or of a callback acts as an error does, but goes on in the caller, ahead of
     /// any error. A task's panic goes to its handle, as always.
+    #[track_caller]
     pub fn run<T, E, F>(self, main: impl Fn(Core) -> F + Sync) -> Result<Vec<T>, E>
     where
         F: Future<Output = Result<T, E>>,
         T: Send,
         E: From<Error> + Send,
     {
+        let origin = Origin::of::<F>();
         Launch::new(self.shared()?).run(&self.context, |launch, ctx, core| {
             let index = core.index();
             let whole = async {
@@ -163,9 +166,9 @@ impl Launcher {
             };
             #[cfg(feature = "tokio")]
             if self.tokio {
-                return Ok(crate::runtime::compat::tokio::block_on_with(ctx, whole)?);
+                return Ok(crate::runtime::compat::tokio::block_on_from(ctx, origin, whole)?);
             }
-            Ok(ctx.block_on(whole)?)
+            Ok(ctx.block_on_from(origin, whole)?)
         })
     }
 

@@ -37,17 +37,20 @@ pub use join::JoinHandle;
 pub(super) use join::{AbortOnDrop, catch_panic};
 pub use join_set::JoinSet;
 pub(super) use spawning::outlast_aborted;
+pub(super) use spawning::spawn_from;
 pub use spawning::{spawn, spawn_local};
 pub(super) use submit::run;
 pub use submit::submit;
 
 use crate::callback::{Context, current};
 use crate::error::Result;
+use crate::monitor::Origin;
 
 /// Runs `future` on a new [`Context`], which is dropped with any unfinished tasks when it is done.
 ///
 /// It fails only if the loop cannot be made or run. The future's own `Result` is inside, so a
 /// `main` that returns `io::Result<()>` ends in `block_on(serve())?`.
+#[track_caller]
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     Context::new()?.block_on(future)
 }
@@ -101,21 +104,33 @@ impl Context {
     /// assert!(!timer.is_pending());
     /// # Ok::<(), tevring::Error>(())
     /// ```
+    #[track_caller]
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T> {
-        current::activate(self, || self.run_future(future))
+        self.block_on_from(Origin::of_val(&future), future)
     }
 
-    fn run_future<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+    pub(super) fn block_on_from<T>(
+        &self,
+        origin: Origin,
+        future: impl Future<Output = T>,
+    ) -> Result<T> {
+        current::activate(self, || self.run_future(origin, future))
+    }
+
+    fn run_future<T>(&self, origin: Origin, future: impl Future<Output = T>) -> Result<T> {
         let mut future = pin!(future);
         // The future may borrow, so it cannot be a task. This one takes its turns for it.
         let turn: Rc<Cell<Turn>> = Rc::default();
         let stand_in = || {
             let stand_in = StandIn(turn.clone());
-            AbortOnDrop(Some(self.spawn(poll_fn(move |cx| {
-                let stand_in = &stand_in;
-                stand_in.0.set(Turn::Due(cx.waker().clone()));
-                Poll::<()>::Pending
-            }))))
+            AbortOnDrop(Some(self.spawn_from(
+                None,
+                poll_fn(move |cx| {
+                    let stand_in = &stand_in;
+                    stand_in.0.set(Turn::Due(cx.waker().clone()));
+                    Poll::<()>::Pending
+                }),
+            )))
         };
         let mut task = stand_in();
         let (output, waker) = self.drive(|| {
@@ -124,8 +139,8 @@ impl Context {
                     Turn::NotDue => return None,
                     Turn::Due(waker) => {
                         let mut cx = std::task::Context::from_waker(&waker);
-                        if let Poll::Ready(output) = self.as_task(|| future.as_mut().poll(&mut cx))
-                        {
+                        let poll = || self.monitor_poll(origin, || future.as_mut().poll(&mut cx));
+                        if let Poll::Ready(output) = self.as_task(poll) {
                             return Some((output, waker));
                         }
                     }

@@ -2,6 +2,7 @@
 
 use super::join::{CatchUnwind, JoinHandle};
 use crate::callback::{Context, current};
+use crate::monitor::Origin;
 use crate::runtime::no_task;
 
 /// Like [`Context::spawn`], on the context that is running the calling task, handler or destructor.
@@ -23,7 +24,17 @@ use crate::runtime::no_task;
 /// unwinds, the handle says it was cancelled instead.
 #[track_caller]
 pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-    match current::with_active(|ctx| ctx.spawn(future)) {
+    spawn_from(Origin::of_val(&future), future)
+}
+
+/// [`spawn`], for a future of ours that runs one of the user's.
+#[track_caller]
+#[inline]
+pub(in crate::runtime) fn spawn_from<T: 'static>(
+    origin: Origin,
+    future: impl Future<Output = T> + 'static,
+) -> JoinHandle<T> {
+    match current::with_active(|ctx| ctx.spawn_from(Some(origin), future)) {
         Some(handle) => handle,
         // The caller is a destructor, whose panic could abort the process.
         None if current::is_closing() || std::thread::panicking() => JoinHandle::cancelled(),
@@ -58,9 +69,20 @@ impl Context {
     /// It keeps [`Context::run`] going until it is done, and is dropped with the context. If it
     /// panics, the panic goes to its handle. If a destructor panics while an unfinished task or an
     /// unwanted result is dropped, only the panic hook hears of it.
+    #[track_caller]
     pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> JoinHandle<T> {
+        self.spawn_from(Some(Origin::of_val(&future)), future)
+    }
+
+    /// One with no origin is not monitored.
+    #[inline]
+    pub(super) fn spawn_from<T: 'static>(
+        &self,
+        origin: Option<Origin>,
+        future: impl Future<Output = T> + 'static,
+    ) -> JoinHandle<T> {
         JoinHandle::new(
-            self.scheduler().spawn(|registration| CatchUnwind::new(future, registration)),
+            self.scheduler().spawn(origin, |registration| CatchUnwind::new(future, registration)),
         )
     }
 }

@@ -37,6 +37,7 @@ use self::edges::failure;
 use crate::callback::Context;
 use crate::callback::in_tokio::is_on_tokio_worker;
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::Origin;
 
 /// Like [`tevring::block_on`](crate::block_on), with a current-thread tokio runtime beside the
 /// new context.
@@ -45,6 +46,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// it then waits for the work of `tokio::task::spawn_blocking` that has begun.
 ///
 /// Inside another tokio runtime it fails with [`ErrorKind::Nested`].
+#[track_caller]
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     block_on_with(&Context::new()?, future)
 }
@@ -63,7 +65,16 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
 /// tevring::tokio::block_on_with(&ctx, async { tokio::spawn(hour).await.unwrap() })?;
 /// # Ok::<(), tevring::Error>(())
 /// ```
+#[track_caller]
 pub fn block_on_with<T>(ctx: &Context, future: impl Future<Output = T>) -> Result<T> {
+    block_on_from(ctx, Origin::of_val(&future), future)
+}
+
+pub(in crate::runtime) fn block_on_from<T>(
+    ctx: &Context,
+    origin: Origin,
+    future: impl Future<Output = T>,
+) -> Result<T> {
     if is_on_tokio_worker() || is_polled_by_tokio() {
         let error = Error::new(ErrorKind::Nested, "a tokio runtime cannot start inside another");
         return Err(error.advise("call tevring::tokio::block_on in place of #[tokio::main]"));
@@ -76,7 +87,7 @@ pub fn block_on_with<T>(ctx: &Context, future: impl Future<Output = T>) -> Resul
             let driver = Driver::new(ctx, idleness)?;
             let (mut driver, mut future) = (tokio::spawn(driver.run()), pin!(future));
             poll_fn(|cx| {
-                if let Poll::Ready(output) = future.as_mut().poll(cx) {
+                if let Poll::Ready(output) = ctx.monitor_poll(origin, || future.as_mut().poll(cx)) {
                     return Poll::Ready(Ok(output));
                 }
                 Poll::Ready(Err(match ready!(Pin::new(&mut driver).poll(cx)) {
