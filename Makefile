@@ -1,11 +1,12 @@
 CARGO ?= cargo
 CFLAGS ?= -O2
 
-RELEASE_BUILD := $(CARGO) build --locked --release --target-dir target
+BUILD_DIR := target
+RELEASE_BUILD := $(CARGO) build --locked --release --target-dir $(BUILD_DIR)
 DROPIN_CRATE := crates/tevring-tevent
-DROPIN_DIR := target/dropin
+DROPIN_DIR := $(BUILD_DIR)/dropin
 DROPIN := $(DROPIN_DIR)/libtevent.so.0
-DROPIN_ARCHIVE := target/release/libtevring_tevent.a
+DROPIN_ARCHIVE := $(BUILD_DIR)/release/libtevring_tevent.a
 VERSION_SCRIPT := target/libtevent.map
 
 .PHONY: build command dropin test test-rust test-examples test-symbols test-dropin-c test-samba

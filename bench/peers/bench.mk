@@ -7,15 +7,23 @@ PEERS_C_LIBRARIES := libuv libev libevent
 # libev's own macros break the aliasing rules.
 PEERS_CFLAGS := -std=gnu2x -O2 -g -Wall -Wextra -Werror -fno-strict-aliasing
 
-.PHONY: bench-page peers peers-rust http-example lint-peers test-peers
+.PHONY: bench-page unmonitored peers peers-rust http-example lint-peers test-peers
 
 bench-page: peers $(if $(filter tevent,$(or $(ONLY),tevent)),dropin $(TEVENT_BENCH)) \
-    $(if $(filter smbd,$(or $(ONLY),smbd)),dropin vfs samba)
+    $(if $(filter smbd,$(or $(ONLY),smbd)),dropin vfs samba) \
+    $(if $(filter monitoring,$(or $(ONLY),monitoring)),dropin $(TEVENT_BENCH) samba unmonitored)
 	@scripts/install-tools.sh bench
 	$(PEERS_DIR)/peers page $(BENCH_ARGS) $(ONLY)
 
 # The harness and every contender.
 peers: command http-example peers-rust $(PEERS_C_LIBRARIES:%=$(PEERS_DIR)/with-%) target/samba/refuse-io-uring
+
+# The drop-in and our contender with the monitor compiled out, to show what it costs while it is off.
+UNMONITORED := target/unmonitored
+unmonitored: export RUSTFLAGS += --cfg tevring_unmonitored
+unmonitored:
+	$(MAKE) dropin BUILD_DIR=$(UNMONITORED)
+	cd bench/peers && $(CARGO) build --locked --release --target-dir $(abspath $(UNMONITORED)) --package with-tevring
 
 http-example:
 	$(RELEASE_BUILD) --package tevring --features futures-io,hyper --example http_files

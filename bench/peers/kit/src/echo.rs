@@ -13,7 +13,7 @@ pub struct Buffers {
 /// A non-blocking listener on a free loopback port, which it announces. Connections inherit
 /// `TCP_NODELAY` from it.
 pub fn listen() -> io::Result<TcpListener> {
-    let listener = crate::listener::group((Ipv4Addr::LOCALHOST, 0).into(), 1)?.remove(0);
+    let listener = crate::listener::tuned(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?)?;
     crate::serving::announce(listener.local_addr()?);
     Ok(listener)
 }

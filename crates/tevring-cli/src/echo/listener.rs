@@ -5,7 +5,6 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
-use tevring::cores::Core;
 
 /// The kernel's usual ceiling. A multishot accept into direct descriptors needs free slots for
 /// three backlogs, and gives way to single accepts without them.
@@ -21,9 +20,8 @@ pub fn exclusive(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
     Ok(socket)
 }
 
-/// This core's listener. The kernel shares out the clients among the cores.
-pub fn for_core(core: &Core, address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = core.bind_std(address)?;
+/// Gives a listener the server's options. The benchmarks' servers have them too.
+pub fn tuned(socket: TcpListener) -> io::Result<TcpListener> {
     socket.set_nonblocking(true)?;
     set_options(&socket)?;
     net::listen(&socket, BACKLOG)?;

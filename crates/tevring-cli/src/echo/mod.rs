@@ -71,7 +71,8 @@ impl Options {
     ) -> Result<(), Failure> {
         let cannot_listen =
             |error| Failure::Failed(format!("cannot listen on {}: {error}", self.listen));
-        let listener = listener::for_core(core, self.listen).map_err(cannot_listen)?;
+        let listener =
+            core.bind_std(self.listen).and_then(listener::tuned).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let worker = Worker::new(ctx, self, listener)?;
         if core.index() == 0 {

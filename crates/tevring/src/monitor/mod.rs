@@ -67,7 +67,8 @@ impl Monitor {
     /// Whether there is a stall log or a record to keep.
     #[inline(always)]
     pub fn is_on(&self) -> bool {
-        self.is_on
+        // A benchmark compares with a build that has none of this.
+        !cfg!(tevring_unmonitored) && self.is_on
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ mod fio;
 mod fixtures;
 pub mod growth;
 mod load;
+mod monitoring;
 pub mod nginx;
 mod server;
 mod serving;
@@ -33,6 +34,7 @@ pub enum Subject {
     Growth,
     Tevent,
     Smbd,
+    Monitoring,
 }
 
 impl Subject {
@@ -51,6 +53,7 @@ impl Subject {
             Self::Smbd => smbd::measure,
             Self::Growth => return growth::measure(choice, cpus),
             Self::Cores => return workers::cores(choice),
+            Self::Monitoring => return monitoring::measure(choice, cpus),
             Self::Tevent => return tevent::measure(choice),
         };
         host::pinned(cpus.harness, || measure(choice, cpus.contenders))

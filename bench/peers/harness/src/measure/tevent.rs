@@ -135,6 +135,13 @@ impl Terms {
     }
 }
 
+/// The default row, with the contender's arguments for variables.
+pub(super) fn one_pipe(contender: &Contender) -> Result<impl Player + use<>> {
+    let mut turn = fresh("one-pipe", 30).turn(&contender.program)?;
+    turn.0.envs(contender.arguments.split_whitespace().filter_map(|it| it.split_once('=')));
+    Ok(turn)
+}
+
 /// Each turn is a new process, so that no library keeps a lucky memory layout.
 struct Turn(Command);
 

@@ -15,6 +15,7 @@ const HEADLINES: &[[&str; 4]] = &[
     ["hyper, 1 MiB files, streamed", "tokio", "1 MiB files: tevring", "tokio-capped"],
     ["hyper, 4 KiB files, read whole", "tokio", "4 KiB files: tevring-whole", "tokio-whole"],
     ["hyper, 1 MiB files, read whole", "tokio", "1 MiB files: tevring-whole", "tokio-whole"],
+    ["axum, a small JSON reply", "tokio", "JSON, 64 connections: tevring", "tokio"],
     ["`http_files` example, 4 KiB", "nginx", "4 KiB files: http_files", "nginx"],
     ["`http_files` example, 1 MiB", "nginx", "1 MiB files: http_files", "nginx"],
     ["TCP proxy, bulk", "tokio", "1 MiB messages: tevring", "tokio-64k"],
@@ -35,8 +36,11 @@ pub fn from_targets(targets: &str) -> Option<(String, Chart)> {
     let mut table = Table::new("Work", ["Against", "On io_uring", "With io_uring refused"]);
     let mut panels = Vec::new();
     for &[label, rival, work, against] in HEADLINES {
-        let speed = |suffix| targets::speed(targets, &format!("{work}{suffix}"), against);
-        let Some((ring, refused)) = speed("").zip(speed("-refused")) else { continue };
+        let speed = |[ours, theirs]: [&str; 2]| {
+            targets::speed(targets, &format!("{work}{ours}"), &format!("{against}{theirs}"))
+        };
+        let refused = speed(["-refused"; 2]).or_else(|| speed(["-refused", ""]));
+        let Some((ring, refused)) = speed([""; 2]).zip(refused) else { continue };
         let times = |speed: Summary| format!("× {:.2}", speed.median);
         table.row(label, [rival.into(), times(ring), times(refused)]);
         let bars = vec![

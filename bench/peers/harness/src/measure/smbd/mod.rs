@@ -73,9 +73,29 @@ fn roster(terms: &Terms) -> Vec<Contender> {
     roster
 }
 
+pub fn measure(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+    hold(choice, cpu, WORKLOADS, roster)
+}
+
+/// smbd on the drop-in, without `variables` and with them.
+pub fn monitored(choice: &Choice, cpu: usize, variables: &[&str]) -> Result<Vec<Contest>> {
+    const ROW: &[Workload<Terms>] =
+        &[row(["smbd", "smbd, read 4 KiB"], 50, of(Work::Read, 4 * KIB, 1, 600))];
+    let with = |name, more: &[&str]| {
+        let settings = format!("LD_LIBRARY_PATH={{program}}; {}", more.join("; "));
+        Contender::new(name, Role::Ours, in_repository("target/dropin"), &settings)
+    };
+    hold(choice, cpu, ROW, |_| vec![with("off", &[]), with("on", variables)])
+}
+
 /// Each turn has a new process, which inherits its layout from a listening smbd. So each start has
 /// its own listeners. Those are slow to start, and serve all the rows.
-pub fn measure(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
+fn hold(
+    choice: &Choice,
+    cpu: usize,
+    workloads: &[Workload<Terms>],
+    roster: impl Fn(&Terms) -> Vec<Contender>,
+) -> Result<Vec<Contest>> {
     let share = Rc::new(Share::new()?);
     let servers = RefCell::new(HashMap::new());
     let server = |contender: &Contender, start: u32| -> Result<Rc<Smbd>> {
@@ -88,7 +108,7 @@ pub fn measure(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
         Ok(servers[&key].clone())
     };
     let previous = Cell::new(None);
-    contest::hold(choice, WORKLOADS, roster, |&terms, contenders| {
+    contest::hold(choice, workloads, roster, |&terms, contenders| {
         let start = match previous.get() {
             Some((same, start)) if same == terms => start + 1,
             _ => terms.prepare(&share).map(|()| 0)?,

@@ -2,6 +2,7 @@
 
 mod command;
 mod contests;
+mod monitoring;
 mod serving;
 mod smbd;
 
@@ -29,6 +30,7 @@ pub enum Section {
     Backends,
     Tevent,
     Smbd,
+    Monitoring,
     Accept,
     Files,
     Randread,
@@ -58,6 +60,7 @@ impl Section {
             Self::Backends => command::backends(quick),
             Self::Tevent => Ok(tevent(&results(Subject::Tevent)?)),
             Self::Smbd => smbd::findings(&results(Subject::Smbd)?),
+            Self::Monitoring => monitoring::findings(&results(Subject::Monitoring)?),
             Self::Accept => command::accept(quick),
             Self::Files => command::files(quick),
             Self::Randread => command::randread(quick),
