@@ -7,7 +7,10 @@ mod generate;
 mod limits;
 mod output;
 mod probe;
+mod records;
 mod run;
+mod top;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -22,11 +25,16 @@ Examples:
   tevring bench pipe --json             The same, for a program to read
   tevring echo --listen 127.0.0.1:7000  Serve TCP echo
   tevring run -- smbd                   Run a program on the drop-in libtevent
+  tevring top                           See what each loop is doing
+  tevring trace 4242 > trace.json       Save a process's last moments
 
 Environment:
   TEVRING_BACKEND    auto (default), io_uring, epoll or poll
   TEVRING_READINESS  fresh (default) or batched
   TEVRING_DISABLE    Features to do without, separated by commas
+  TEVRING_STALL      Log each handler that runs for longer than this, as in 100ms
+  TEVRING_STATS      on, to publish figures for `top` and `trace`
+  TEVRING_STATS_DIR  Where they are published, in place of /dev/shm
 
 Exit status:
   0  Success, or the reader of the output went away
@@ -59,6 +67,12 @@ enum Command {
     /// Run a program on the drop-in libtevent
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Options),
+    /// Show what each loop is doing, and which handler is running now
+    #[command(after_help = top::AFTER_HELP)]
+    Top(top::Options),
+    /// Print a process's latest handler calls as a trace, even after its death
+    #[command(after_help = trace::AFTER_HELP)]
+    Trace(trace::Options),
     /// Print the man page, or completions for bash, zsh or fish
     #[command(after_help = generate::AFTER_HELP)]
     Generate(generate::Options),
@@ -72,6 +86,8 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.run(format),
         Command::Echo(options) => options.run(format),
         Command::Run(options) => options.run(format),
+        Command::Top(options) => options.run(format),
+        Command::Trace(options) => options.run(),
         Command::Generate(options) => options.run(Cli::command(), format),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -1,7 +1,7 @@
 //! Standard output: text that fits the terminal, or JSON.
 
 use std::env;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 
@@ -19,12 +19,22 @@ pub enum Format {
 
 /// Writes `text` at once. Unlike `print!`, it does not panic on a closed pipe.
 pub fn print(text: &str) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    stream(|stdout| stdout.write_all(text.as_bytes()))
+}
+
+/// The same, for output that is too large to put together first.
+pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    let written = write(&mut stdout).and_then(|()| stdout.flush());
     written.map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::OutputClosed,
         _ => Failure::Failed(format!("cannot write to standard output: {error}")),
     })
+}
+
+/// Writes a line to standard error. `eprintln!` would panic if that were closed.
+pub fn remark(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// Writes `report` as a JSON object, after the fields that every command's output starts with.
@@ -42,9 +52,10 @@ pub fn print_json(report: &impl Serialize) -> Result<(), Failure> {
         tevring_version: env!("CARGO_PKG_VERSION"),
         report,
     };
-    let json = serde_json::to_string_pretty(&document)
-        .map_err(|error| Failure::Failed(format!("cannot encode the report: {error}")))?;
-    print(&(json + "\n"))
+    stream(|stdout| {
+        serde_json::to_writer_pretty(&mut *stdout, &document)?;
+        writeln!(stdout)
+    })
 }
 
 /// What text output may use.

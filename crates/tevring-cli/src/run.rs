@@ -8,6 +8,7 @@ use std::process::Command;
 use std::{env, io};
 
 use serde::Serialize;
+use tevring::monitor::Settings;
 use tevring::{Backend, Readiness};
 
 use crate::failure::Failure;
@@ -25,6 +26,7 @@ a tevent built in, keeps its own. To be sure: grep libtevent.so /proc/PID/maps
 Examples:
   tevring run -- smbd --foreground
   tevring run --backend io_uring -- smbclient //server/share
+  tevring run --stats --stall 100ms -- sssd --interactive
   tevring run --json -- smbd
 
 Exit status:
@@ -51,6 +53,14 @@ pub struct Options {
     /// fresh, or batched for a program whose descriptors are all non-blocking
     #[arg(long, value_name = "MODE")]
     readiness: Option<Readiness>,
+
+    /// Publish figures for `tevring top` and `tevring trace`
+    #[arg(long)]
+    stats: bool,
+
+    /// Log each handler that runs for longer than this: 100ms, 0.1s or 100; or off
+    #[arg(long, value_name = "SPAN", value_parser = stall_span)]
+    stall: Option<String>,
 
     /// Also name the drop-in in LD_PRELOAD, which outranks a program's RPATH
     #[arg(long)]
@@ -83,6 +93,8 @@ impl Options {
         }
         environment.extend(self.backend.map(|name| ("TEVRING_BACKEND", name.into())));
         environment.extend(self.readiness.map(|mode| ("TEVRING_READINESS", mode.name().into())));
+        environment.extend(self.stats.then(|| ("TEVRING_STATS", "on".into())));
+        environment.extend(self.stall.as_ref().map(|span| ("TEVRING_STALL", span.into())));
         Ok(environment)
     }
 }
@@ -93,6 +105,10 @@ fn backend_name(text: &str) -> Result<&'static str, String> {
     names()
         .find(|name| name.eq_ignore_ascii_case(&wanted))
         .ok_or_else(|| format!("the choices are {}", names().collect::<Vec<_>>().join(", ")))
+}
+
+fn stall_span(text: &str) -> Result<String, tevring::Error> {
+    Settings::parse_stall(text).map(|_| text.into())
 }
 
 fn variable(name: &str) -> Option<OsString> {
