@@ -1,6 +1,7 @@
 //! What all contenders share, so that they differ only in their event loop.
 
 pub mod buffer_ring;
+pub mod cores;
 pub mod echo;
 pub mod files;
 pub mod meter;

@@ -55,10 +55,14 @@ impl Shared {
         self.monitor.enter(kind, origin.label(), &|| self.figures())
     }
 
+    #[inline(never)]
+    fn enter_task(&self, origin: Origin) -> Option<Span> {
+        self.monitor.enter(Kind::Task, origin.label(), &|| self.figures())
+    }
+
     #[inline(always)]
     pub(super) fn monitor_task(&self, origin: impl FnOnce() -> Option<Origin>) -> Option<Span> {
-        let origin = self.monitor.is_on().then(origin)??;
-        self.monitor.enter(Kind::Task, origin.label(), &|| self.figures())
+        self.enter_task(self.monitor.is_on().then(origin)??)
     }
 
     #[inline(always)]

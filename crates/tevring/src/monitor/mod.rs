@@ -15,8 +15,10 @@ mod recorder;
 mod settings;
 mod snapshot;
 mod stall_log;
+mod stopwatch;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use folder::{Found, parent as stats_folder, records};
@@ -30,7 +32,7 @@ pub use snapshot::{Event, Frame, Handler, Loop, Names, Snapshot};
 pub use stall_log::log_line;
 
 use crate::clock::Nanos;
-use recorder::{Entered, Recorder};
+use recorder::Recorder;
 
 /// The time that records use: `CLOCK_MONOTONIC`, in nanoseconds.
 #[inline(always)]
@@ -48,12 +50,29 @@ pub struct Monitor {
 
 /// A handler's call, or a wait, which ends when this is dropped.
 #[must_use]
-pub struct Span(Entered);
+pub struct Span {
+    recorder: Rc<RefCell<Recorder>>,
+    depth: usize,
+}
+
+impl Span {
+    #[inline(always)]
+    fn begin(
+        settings: Settings,
+        push: impl FnOnce(&mut Recorder) -> Option<usize>,
+    ) -> Option<Self> {
+        let recorder = Recorder::started(settings)?;
+        let depth = push(&mut *recorder.try_borrow_mut().ok()?)?;
+        Some(Self { recorder, depth })
+    }
+}
 
 impl Drop for Span {
     #[inline(never)]
     fn drop(&mut self) {
-        Recorder::with(|recorder| recorder.leave(self.0));
+        if let Ok(mut recorder) = self.recorder.try_borrow_mut() {
+            recorder.leave(self.depth);
+        }
     }
 }
 
@@ -80,33 +99,32 @@ impl Monitor {
         self.id.get()
     }
 
-    /// To be called before a handler.
-    #[inline(never)]
+    /// To be called before a handler, from a function that is not inlined.
+    #[inline(always)]
     pub fn enter(
         &self,
         kind: Kind,
         label: Label<'_>,
         figures: &dyn Fn() -> Figures,
     ) -> Option<Span> {
-        let enter = |recorder: &mut Recorder| {
-            recorder.enter(self.id(), self.settings, kind, label, figures)
-        };
-        Recorder::with_started(self.settings, enter)?.map(Span)
+        Span::begin(
+            self.settings,
+            #[inline(always)]
+            |it| it.enter(self.id(), self.settings, kind, label, figures),
+        )
     }
 
     /// To be called before a wait.
     #[inline(never)]
     pub fn wait(&self, figures: &dyn Fn() -> Figures) -> Option<Span> {
-        let wait = |recorder: &mut Recorder| recorder.wait(self.id(), self.settings, figures);
-        Recorder::with_started(self.settings, wait)?.map(Span)
+        Span::begin(self.settings, |recorder| recorder.wait(self.id(), self.settings, figures))
     }
 
     /// Notes how long after its deadline a timer is being served.
     #[inline(never)]
     pub fn note_lateness(&self, lateness: Nanos) {
-        let note =
-            |recorder: &mut Recorder| recorder.note_lateness(self.id(), lateness.max(0) as u64);
-        Recorder::with_started(self.settings, note);
+        Recorder::started(self.settings);
+        Recorder::with(|recorder| recorder.note_lateness(self.id(), lateness.max(0) as u64));
     }
 
     /// Gives the running handler a better name, if it only passes the call on.

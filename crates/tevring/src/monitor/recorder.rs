@@ -1,6 +1,7 @@
 //! Keeping a thread's record.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::folder::{self, Published};
@@ -10,10 +11,10 @@ use super::label::{Kind, Label};
 use super::layout::{DEEPEST, EVENTS, FORMAT_VERSION, LOOPS, Loop, MAGIC, Record, WAITING};
 use super::settings::Settings;
 use super::stall_log::{self, program_name};
+use super::stopwatch::Stopwatch;
 use crate::clock::{thread_cpu_time, uptime};
 use crate::config::Backend;
 use crate::error::Error;
-use crate::sys::fork::{Generation, generation};
 use crate::sys::shared_memory::{Mapped, keeping_errno};
 
 /// A loop that never waits publishes its counts this often, in nanoseconds.
@@ -29,13 +30,6 @@ pub struct Figures {
     pub timers: u64,
     pub tasks: u64,
     pub operations: u64,
-}
-
-/// A frame that is to be left.
-#[derive(Clone, Copy)]
-pub(super) struct Entered {
-    depth: u32,
-    process: Generation,
 }
 
 /// What only the thread itself needs to know of a frame.
@@ -65,53 +59,46 @@ pub(super) struct Recorder {
     last_loop: usize,
     /// The thread's CPU time, and when that was. Reading it is a system call.
     cpu: (u64, u64),
+    stopwatch: Stopwatch,
 }
 
 thread_local! {
-    static RECORDER: RefCell<Option<Box<Recorder>>> = const { RefCell::new(None) };
-}
-
-#[inline(always)]
-fn now() -> u64 {
-    uptime() as u64
+    static RECORDER: RefCell<Option<Rc<RefCell<Recorder>>>> = const { RefCell::new(None) };
 }
 
 impl Recorder {
     /// Lends out this thread's, if it has one in this process.
-    #[inline(always)]
     pub(super) fn with(work: impl FnOnce(&mut Self)) {
-        let _ = RECORDER.try_with(|place| {
-            if let Ok(Some(recorder)) = place.try_borrow_mut().as_deref_mut()
-                && recorder.record.is_ours()
-            {
-                work(recorder);
-            }
-        });
+        let recorder = RECORDER.try_with(|place| place.try_borrow().ok()?.clone());
+        if let Ok(Some(recorder)) = &recorder
+            && let Ok(mut recorder) = recorder.try_borrow_mut()
+            && recorder.record.is_ours()
+        {
+            work(&mut recorder);
+        }
     }
 
-    /// The same, making one if need be.
+    /// This thread's, which is made if need be.
     #[inline(always)]
-    pub(super) fn with_started<T>(
-        settings: Settings,
-        work: impl FnOnce(&mut Self) -> T,
-    ) -> Option<T> {
-        let lend = |place: &RefCell<Option<Box<Self>>>| {
-            let mut place = place.try_borrow_mut().ok()?;
-            let will_do = |it: &Self| {
-                it.record.is_ours() && (it.has_tried_to_publish || !settings.stats || it.depth > 0)
-            };
-            if !place.as_deref().is_some_and(will_do) {
-                keeping_errno(|| *place = Self::new(settings.stats));
-            }
-            place.as_deref_mut().map(work)
+    pub(super) fn started(settings: Settings) -> Option<Rc<RefCell<Self>>> {
+        let will_do = |it: &Self| {
+            it.record.is_ours() && (it.has_tried_to_publish || !settings.stats || it.depth > 0)
         };
-        RECORDER.try_with(lend).ok()?
+        let find = |place: &RefCell<Option<Rc<RefCell<Self>>>>| {
+            let mut place = place.try_borrow_mut().ok()?;
+            match &*place {
+                Some(recorder) if will_do(&*recorder.try_borrow().ok()?) => {}
+                _ => keeping_errno(|| *place = Self::new(settings.stats)),
+            }
+            place.clone()
+        };
+        RECORDER.try_with(find).ok()?
     }
 
     /// Without a file it still serves the stall log.
     #[cold]
-    fn new(publishes: bool) -> Option<Box<Self>> {
-        let began = now();
+    fn new(publishes: bool) -> Option<Rc<RefCell<Self>>> {
+        let began = uptime() as u64;
         let (file, record) = publishes.then(|| folder::publish(began).ok()).flatten().unzip();
         let record = record.or_else(|| Mapped::anonymous().ok())?;
         let header = &record.header;
@@ -123,7 +110,7 @@ impl Recorder {
         header.began.store(began, Relaxed);
         header.last_active.store(began, Relaxed);
         header.magic.store(MAGIC, Release);
-        Some(Box::new(Self {
+        Some(Rc::new(RefCell::new(Self {
             record,
             file,
             has_tried_to_publish: publishes,
@@ -133,7 +120,8 @@ impl Recorder {
             loops: Default::default(),
             last_loop: 0,
             cpu: (0, 0),
-        }))
+            stopwatch: Stopwatch::default(),
+        })))
     }
 
     #[inline(always)]
@@ -150,7 +138,7 @@ impl Recorder {
         let place = (0..LOOPS).min_by_key(|&place| self.loops[place].1).unwrap_or_default();
         let shared = &self.record.loops[place];
         self.loops[place] = (loop_id, 1);
-        shared.began.store(now(), Relaxed);
+        shared.began.store(self.stopwatch.now(), Relaxed);
         shared.events.store(0, Relaxed);
         shared.busy.store(0, Relaxed);
         shared.lateness.clear();
@@ -176,11 +164,11 @@ impl Recorder {
         kind: Kind,
         label: Label<'_>,
         figures: &dyn Fn() -> Figures,
-    ) -> Option<Entered> {
+    ) -> Option<usize> {
         if self.depth >= DEEPEST {
             return None;
         }
-        let (place, began) = (self.place_of(loop_id), now());
+        let (place, began) = (self.place_of(loop_id), self.stopwatch.now());
         if began.wrapping_sub(self.loops[place].1) > FIGURES_LAST {
             self.loops[place].1 = began;
             publish(&self.record.loops[place], figures());
@@ -205,7 +193,7 @@ impl Recorder {
         loop_id: u32,
         settings: Settings,
         figures: &dyn Fn() -> Figures,
-    ) -> Option<Entered> {
+    ) -> Option<usize> {
         let place = self.place_of(loop_id);
         publish(&self.record.loops[place], figures());
         let outer = self.frames[..self.depth].last().filter(|_| self.depth < DEEPEST)?;
@@ -216,11 +204,14 @@ impl Recorder {
             stall: settings.stall,
             ..Private::default()
         };
-        (outer.loop_id == loop_id).then(|| self.push(Private { began: now(), ..frame }))
+        (outer.loop_id == loop_id).then(|| {
+            let began = self.stopwatch.now();
+            self.push(Private { began, ..frame })
+        })
     }
 
     #[inline(always)]
-    fn push(&mut self, mut frame: Private) -> Entered {
+    fn push(&mut self, mut frame: Private) -> usize {
         if frame.stall != 0 {
             frame.cpu_before = self.cpu_time(frame.began, frame.stall);
         }
@@ -232,7 +223,7 @@ impl Recorder {
         shared.nested.store(0, Relaxed);
         header.depth.store(depth as u64 + 1, Release);
         (self.frames[depth], self.depth) = (frame, depth + 1);
-        Entered { depth: depth as u32, process: generation() }
+        depth
     }
 
     /// The thread's CPU time, short by at most a fiftieth of `stall`, or a millisecond.
@@ -254,13 +245,13 @@ impl Recorder {
     }
 
     #[inline(always)]
-    pub(super) fn leave(&mut self, entered: Entered) {
+    pub(super) fn leave(&mut self, depth: usize) {
         // A forked child starts afresh, inside its parent's handlers.
-        let depth = entered.depth as usize % DEEPEST;
-        if entered.process != generation() || depth >= self.depth {
+        let depth = depth % DEEPEST;
+        if !self.record.is_ours() || depth >= self.depth {
             return;
         }
-        let (frame, ended) = (self.frames[depth], now());
+        let (frame, ended) = (self.frames[depth], self.stopwatch.now());
         let duration = ended.saturating_sub(frame.began);
         let cpu = match frame.stall {
             stall if stall == 0 || duration <= cpu_precision(stall) => duration,
@@ -312,7 +303,9 @@ impl Recorder {
         let place = self.place_of(loop_id);
         let shared = &self.record.loops[place];
         // A deadline from before the loop began means "at once".
-        if lateness < FIGURES_LAST || lateness < now().saturating_sub(shared.began.load(Relaxed)) {
+        if lateness < FIGURES_LAST
+            || lateness < self.stopwatch.now().saturating_sub(shared.began.load(Relaxed))
+        {
             shared.lateness.note(lateness);
         }
     }

@@ -1,5 +1,7 @@
 //! Blocking calls, with no event loop. The tasks' shares are read one after another.
 
+mod cores;
+
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
@@ -17,6 +19,7 @@ fn main() -> Result<()> {
             let file = File::open(&job.path)?;
             job.compete(|| (0..job.tasks).try_for_each(|_| read_blocks(job, &file)))
         }
+        Task::Cores(threads) => cores::compete(threads),
         _ => kit::not_entered(),
     }
 }

@@ -1,26 +1,23 @@
-//! Work that needs no outside load, on one core or on several: tasks that play ping-pong over
-//! pairs of sockets.
+//! Ping-pong between tasks, on each core of a launcher.
 
 use std::io;
 use std::sync::Barrier;
 use std::time::Instant;
 
 use anyhow::Result;
+use kit::cores::{BALL, PAIRS, ROUND_TRIPS};
 use tevring::cores::{Core, Launcher};
 use tevring::net::UnixStream;
 use tevring::task::JoinSet;
 
-const PAIRS: usize = 32;
-const ROUND_TRIPS: usize = 400;
-
 async fn play(stream: UnixStream, serves_first: bool) -> io::Result<()> {
-    let mut ball = [0; 128];
+    let mut ball = [0; BALL];
     for round in 0..ROUND_TRIPS {
         if serves_first {
-            stream.write_all(&[round as u8; 128]).await?;
+            stream.write_all(&[round as u8; BALL]).await?;
         }
         stream.read_exact(&mut ball).await?;
-        assert_eq!(ball, [round as u8; 128]);
+        assert_eq!(ball, [round as u8; BALL]);
         if !serves_first {
             stream.write_all(&ball).await?;
         }
@@ -43,12 +40,6 @@ async fn one_core(_: Core, start: &Barrier) -> io::Result<(Instant, Instant)> {
 }
 
 pub fn compete(threads: usize) -> Result<()> {
-    kit::meter::take_turns(|| {
-        let start = Barrier::new(threads);
-        let spans =
-            Launcher::new().threads(threads).pin(true).run(|core| one_core(core, &start))?;
-        let began = spans.iter().map(|span| span.0).min().expect("there is a core");
-        let ended = spans.iter().map(|span| span.1).max().expect("there is a core");
-        Ok([("time", (ended - began).as_nanos() as f64 / (threads * PAIRS * ROUND_TRIPS) as f64)])
-    })
+    let launcher = || Launcher::new().threads(threads).pin(true);
+    kit::cores::compete(threads, |start| Ok(launcher().run(|core| one_core(core, start))?))
 }

@@ -6,7 +6,7 @@ use clap::value_parser;
 use super::roster::{Contender, Role};
 use super::workload::{Schedule, Workload};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Choice {
     /// Workloads, separated by commas [default: all]
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
@@ -38,6 +38,10 @@ impl Choice {
     /// Everything, for one round only if `quick`.
     pub fn everything(quick: bool) -> Self {
         Self { starts: quick.then_some(1), rounds: quick.then_some(1), ..Self::default() }
+    }
+
+    pub fn of_any_workload(&self) -> Self {
+        Self { workloads: Vec::new(), ..self.clone() }
     }
 
     pub(super) fn schedule(&self, usual: Schedule) -> Schedule {

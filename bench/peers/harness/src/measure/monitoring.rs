@@ -31,6 +31,8 @@ pub fn measure(choice: &Choice, cpus: Cpus) -> Result<Vec<Contest>> {
     let only = |names: &[&str]| {
         choice.workloads.is_empty() || choice.workloads.iter().any(|it| names.contains(&&**it))
     };
+    // Each of the three parts knows only its own workload.
+    let choice = &choice.of_any_workload();
     let mut contests = Vec::new();
     if only(&["rust"]) {
         let roster = |_: &()| roster("target/peers/release/with-tevring", "release/with-tevring");

@@ -46,15 +46,19 @@ pub fn fs(choice: &Choice, cpu: usize) -> Result<Vec<Contest>> {
 }
 
 const CORES: &[Workload<()>] =
-    &[Workload::new(["ping-pong", "Ping-pong between tasks"], [4, 10], ())];
+    &[Workload::new(["ping-pong", "Ping-pong between tasks"], [5, 12], ())];
 
 pub fn cores(choice: &Choice) -> Result<Vec<Contest>> {
-    let with = |name, threads| Contender {
+    let with = |name, role, library, threads| Contender {
         arguments: format!("cores {threads}"),
-        ..Contender::built(name, Role::Ours, "tevring")
+        ..Contender::built(name, role, library)
     };
-    let (one, two) = (with("one-thread", 1), with("two-threads", 2));
-    let roster = |_: &()| vec![one.clone(), two.clone(), one.refused(), two.refused()];
+    let ours = [("one-thread", 1), ("two-threads", 2)]
+        .map(|(name, count)| with(name, Role::Ours, "tevring", count));
+    let bare = [("one-thread-bare", 1), ("two-threads-bare", 2)]
+        .map(|(name, count)| with(name, Role::Yardstick, "std", count));
+    let roster =
+        |_: &()| [ours.clone(), ours.each_ref().map(Contender::refused), bare.clone()].concat();
     contest::hold(choice, CORES, roster, |_, contenders| {
         contenders
             .iter()

@@ -1,6 +1,7 @@
 //! The sections on reading files and serving clients, each with the ring and with it refused.
 
 use anyhow::Result;
+use tevring_harness::Table;
 
 use super::contests::{cpu_chart, medians, speeds};
 use crate::contest::{CPU, Contest};
@@ -88,7 +89,11 @@ pub fn cores(contests: &[Contest]) -> Result<Findings> {
         let pair = [entry(contest, &two)?, entry(contest, &one)?];
         Ok(Target::speed(&format!("{}: {two}", contest.title), pair, "time", Goal::AtLeast(1.9)))
     };
-    let tables = vec![medians("Time for each round trip, ns", contests, "time")];
+    let bare =
+        entry(contest, "two-threads-bare")?.speed(entry(contest, "one-thread-bare")?, "time");
+    let mut machine = Table::new("With no loop", ["Two threads against one"]);
+    machine.row("Plain reads and writes", bare.map(|speed| format!("{speed:.3}")));
+    let tables = vec![medians("Time for each round trip, ns", contests, "time"), machine];
     let targets = ["", "-refused"].into_iter().map(target).collect::<Result<_>>()?;
     Ok(Findings { tables, targets, chart: None })
 }

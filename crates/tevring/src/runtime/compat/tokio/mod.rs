@@ -28,11 +28,12 @@ use std::future::poll_fn;
 use std::panic;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
 
 use tokio::runtime::{Builder, Runtime};
 
-use self::driver::{Driver, Idleness};
+use self::driver::{Driver, Idleness, MainWaker};
 use self::edges::failure;
 use crate::callback::Context;
 use crate::callback::in_tokio::is_on_tokio_worker;
@@ -84,9 +85,13 @@ pub(in crate::runtime) fn block_on_from<T>(
     ctx.as_guest(|| {
         let runtimes = Runtimes { ctx, tokio: runtime };
         runtimes.tokio.block_on(async {
-            let driver = Driver::new(ctx, idleness)?;
+            let tokios = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            let main = Arc::new(MainWaker { tokios, is_woken: false.into() });
+            let (driver, waker) = (Driver::new(ctx, idleness, main.clone())?, main.clone().into());
             let (mut driver, mut future) = (tokio::spawn(driver.run()), pin!(future));
-            poll_fn(|cx| {
+            poll_fn(|_| {
+                main.is_woken.store(false, Relaxed);
+                let cx = &mut std::task::Context::from_waker(&waker);
                 if let Poll::Ready(output) = ctx.monitor_poll(origin, || future.as_mut().poll(cx)) {
                     return Poll::Ready(Ok(output));
                 }
