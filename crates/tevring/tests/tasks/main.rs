@@ -60,6 +60,8 @@ mod threads;
 mod time;
 #[cfg(feature = "tracing")]
 mod tracing;
+#[cfg(feature = "axum")]
+mod under_tokio;
 mod unix_addresses;
 mod waking;
 #[cfg(feature = "tokio")]
@@ -127,6 +129,8 @@ fn main() {
         time::tests(),
         #[cfg(feature = "tracing")]
         tracing::tests(),
+        #[cfg(feature = "axum")]
+        under_tokio::tests(),
         unix_addresses::tests(),
         waking::tests(),
         #[cfg(feature = "tokio")]

@@ -44,7 +44,7 @@ tests! {
     ],
 }
 
-fn both(ctx: &Context, test: impl Future<Output = Outcome>) {
+pub fn both(ctx: &Context, test: impl Future<Output = Outcome>) {
     block_on_with(ctx, test).expect("the loop should run").expect("the test should succeed");
 }
 
@@ -87,7 +87,7 @@ async fn use_tokios() -> std::io::Result<()> {
 }
 
 /// More than the sockets hold, from one of tokio's to one of ours and back.
-fn use_both() -> Pin<Box<dyn Future<Output = std::io::Result<()>> + Send>> {
+pub fn use_both() -> Pin<Box<dyn Future<Output = std::io::Result<()>> + Send>> {
     Box::pin(async {
         use_ours().await?;
         use_tokios().await?;

@@ -1,0 +1,88 @@
+//! What holds under a plain `block_on` holds beside tokio, and in its tasks.
+
+use std::io::{Read as _, Write as _};
+use std::process::Stdio;
+
+use tevring::net::{TcpListener, TcpStream};
+use tevring::process::Command;
+use tevring::task::{self, JoinSet};
+use tevring::time::{self, Duration};
+use tevring::tokio::block_on_with;
+use tevring::{ErrorKind, VirtualClock, fs, signal};
+use tevring_testkit::{Setup, exit_child, fork};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+use tokio::sync::oneshot;
+
+use crate::support::transport::{Tcp, Transport};
+use crate::support::{
+    HOUR, LOOPBACK, abandon, assert_same_bytes, limit_descriptors, ms, numbered, pause,
+    private_loopback,
+};
+use crate::with_tokio::{both, use_both};
+
+tests! {
+    on_every_setup: [
+        children_files_halves_and_sets_work_together,
+        an_address_is_free_after_tokios_abort,
+        a_listener_outlasts_a_lack_of_descriptors,
+    ],
+}
+
+/// Sends a file through `cat` and a socket, and gives what arrives.
+async fn relay(sent: Vec<u8>) -> std::io::Result<Vec<u8>> {
+    let mut file = fs::File::from_std(tempfile::tempfile()?)?;
+    AsyncWriteExt::write_all(&mut file, &sent).await?;
+    file.rewind().await?;
+    let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut input, mut output) = (cat.stdin.take().unwrap(), cat.stdout.take().unwrap());
+    let (near, far) = Tcp::connected();
+    let ((_reader, mut writer), mut copies) = (near.into_split(), JoinSet::new());
+    copies.spawn(async move { tokio::io::copy(&mut file, &mut input).await });
+    let copy = tokio::spawn(async move { tokio::io::copy(&mut output, &mut writer).await });
+    let mut got = Vec::new();
+    far.read_to_end(&mut got).await?;
+    copies.join_next().await.unwrap()??;
+    copy.await??;
+    assert!(cat.wait().await?.success());
+    Ok(got)
+}
+
+fn children_files_halves_and_sets_work_together(setup: &Setup) {
+    both(&setup.context(), async {
+        let (sent, interrupted) = (numbered(1 << 20), tokio::spawn(signal::ctrl_c()));
+        assert_same_bytes(&relay(sent.clone()).await?, &sent);
+        assert_same_bytes(&tokio::spawn(relay(sent.clone())).await??, &sent);
+        assert_same_bytes(&task::spawn(relay(sent.clone())).await??, &sent);
+        Command::new("sh").args(["-c", "kill -INT $PPID"]).status().await?;
+        Ok(interrupted.await??)
+    });
+}
+
+fn an_address_is_free_after_tokios_abort(setup: &Setup) {
+    both(&setup.context(), async {
+        let listener = TcpListener::bind(private_loopback()).await?;
+        let address = listener.local_addr()?;
+        let server = tokio::spawn(async move { listener.accept().await });
+        pause(ms(2)).await;
+        server.abort();
+        assert!(server.await.unwrap_err().is_cancelled());
+        Ok(TcpListener::bind(address).await.map(drop)?)
+    });
+}
+
+fn a_listener_outlasts_a_lack_of_descriptors(setup: &Setup) {
+    limit_descriptors(64);
+    both(&setup.context(), async {
+        let mut listener = TcpListener::bind(LOOPBACK).await?;
+        let _client = std::net::TcpStream::connect(listener.local_addr()?)?;
+        let hoard = Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/").ok()));
+        let accept =
+            tokio::spawn(async move { axum::serve::Listener::accept(&mut listener).await });
+        time::sleep(ms(20)).await;
+        assert!(Command::new("true").output().await.is_err());
+        assert_eq!(task::spawn_blocking(|| 1).await?, 1);
+        drop(hoard);
+        let _: TcpStream = accept.await?.0;
+        Ok(use_both().await?)
+    });
+}
