@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::pin::pin;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::thread;
 
 use futures_lite::future::{self, poll_once};
@@ -22,6 +23,7 @@ tests! {
         a_new_task_does_not_hear_what_has_been_reported,
         a_listener_hears_its_own_signal_which_stays_caught,
         a_signal_that_cannot_be_caught_is_refused,
+        a_handler_that_was_there_first_still_runs,
     ],
     on_every_setup: [
         every_thread_hears_an_interrupt_whether_waiting_or_between_calls,
@@ -58,6 +60,32 @@ async fn a_call_that_is_never_polled_keeps_the_process_alive() -> Outcome {
     drop(ctrl_c());
     interrupt();
     assert_interrupted_once().await;
+    Ok(())
+}
+
+/// tokio's is such a one, and its listeners would wait for ever.
+#[allow(unsafe_code)]
+async fn a_handler_that_was_there_first_still_runs() -> Outcome {
+    static SUM: AtomicI32 = AtomicI32::new(0);
+    extern "C" fn plain(number: i32) {
+        SUM.fetch_add(number, Relaxed);
+    }
+    extern "C" fn detailed(_: i32, info: &libc::siginfo_t, _: *mut libc::c_void) {
+        plain(info.si_signo);
+    }
+    // SAFETY: all zeroes is a valid action, and each handler has the signature that its flags say.
+    unsafe {
+        let (sa_sigaction, sa_flags) = (detailed as *const () as usize, libc::SA_SIGINFO);
+        let action = libc::sigaction { sa_sigaction, sa_flags, ..std::mem::zeroed() };
+        libc::sigaction(libc::SIGINT, &action, std::ptr::null_mut());
+        libc::signal(libc::SIGTERM, plain as *const () as usize);
+    }
+    let (interrupted, mut terminated) = (ctrl_c(), signal(SignalKind::terminate())?);
+    interrupt();
+    raise(SignalKind::terminate());
+    interrupted.await?;
+    terminated.recv().await;
+    assert_eq!(SUM.load(Relaxed), libc::SIGINT + libc::SIGTERM);
     Ok(())
 }
 

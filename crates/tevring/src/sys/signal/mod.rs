@@ -60,11 +60,12 @@ impl Reader {
         Ok(Self { number, tally, with_info, read, throttles_seen })
     }
 
-    /// A reader that is never dropped, so the signal stays caught.
+    /// A reader that is never dropped, so the signal stays caught. An earlier handler still runs.
     pub(crate) fn permanent(number: i32) -> Result<&'static Self> {
         static READERS: [OnceLock<Reader>; 128] = [const { OnceLock::new() }; 128];
         // This also checks the number.
         let reader = Self::open(number, libc::SA_RESTART)?;
+        disposition::pass_on(number).map_err(|errno| Error::os("sigaction", errno))?;
         Ok(READERS[number as usize - 1].get_or_init(|| reader))
     }
 
