@@ -24,6 +24,7 @@ tests! {
     on_every_setup: [
         children_files_halves_and_sets_work_together,
         an_address_is_free_after_tokios_abort,
+        our_blocking_work_can_reach_tokio,
         a_listener_outlasts_a_lack_of_descriptors,
     ],
 }
@@ -67,6 +68,13 @@ fn an_address_is_free_after_tokios_abort(setup: &Setup) {
         server.abort();
         assert!(server.await.unwrap_err().is_cancelled());
         Ok(TcpListener::bind(address).await.map(drop)?)
+    });
+}
+
+fn our_blocking_work_can_reach_tokio(setup: &Setup) {
+    both(&setup.context(), async {
+        let work = || tokio::runtime::Handle::current().block_on(tokio::spawn(time::sleep(ms(1))));
+        Ok(task::spawn_blocking(work).await??)
     });
 }
 

@@ -73,9 +73,19 @@ impl Kind {
 ///
 /// A forked child has none of those threads, so there the handle of unfinished work says that it
 /// was cancelled.
+///
+/// With the `tokio` feature, `work` can reach the caller's tokio runtime, if there is one.
 pub fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> JoinHandle<T> {
+    #[cfg(feature = "tokio")]
+    let work = {
+        let runtime = tokio::runtime::Handle::try_current().ok();
+        move || {
+            let _entered = runtime.as_ref().map(tokio::runtime::Handle::enter);
+            work()
+        }
+    };
     CLOSURES.spawn(work)
 }
 
