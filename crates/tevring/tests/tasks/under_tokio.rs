@@ -23,6 +23,7 @@ use crate::with_tokio::{both, use_both};
 tests! {
     on_every_setup: [
         children_files_halves_and_sets_work_together,
+        a_forked_child_is_told_and_leaves_the_parent_alone,
         an_address_is_free_after_tokios_abort,
         our_blocking_work_can_reach_tokio,
         a_listener_outlasts_a_lack_of_descriptors,
@@ -57,6 +58,21 @@ fn children_files_halves_and_sets_work_together(setup: &Setup) {
         Command::new("sh").args(["-c", "kill -INT $PPID"]).status().await?;
         Ok(interrupted.await??)
     });
+}
+
+fn a_forked_child_is_told_and_leaves_the_parent_alone(setup: &Setup) {
+    let ended = block_on_with(&setup.context(), async {
+        pause(ms(2)).await;
+        match fork() {
+            Some(child) => child.join(),
+            None => time::sleep(HOUR).await,
+        }
+        use_both().await.unwrap();
+    });
+    if let Err(error) = ended {
+        assert_eq!(error.kind(), ErrorKind::Closed);
+        exit_child();
+    }
 }
 
 fn an_address_is_free_after_tokios_abort(setup: &Setup) {

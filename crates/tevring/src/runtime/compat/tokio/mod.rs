@@ -46,7 +46,8 @@ use crate::monitor::Origin;
 /// When `future` is done, the unfinished tasks of both are dropped. As with tokio's own runtime,
 /// it then waits for the work of `tokio::task::spawn_blocking` that has begun.
 ///
-/// Inside another tokio runtime it fails with [`ErrorKind::Nested`].
+/// Inside another tokio runtime it fails with [`ErrorKind::Nested`]. In a forked child it ends with
+/// [`ErrorKind::Closed`], since tokio cannot go on there.
 #[track_caller]
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     block_on_with(&Context::new()?, future)
