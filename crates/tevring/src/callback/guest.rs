@@ -41,6 +41,17 @@ impl Context {
         Ok(output)
     }
 
+    pub(crate) fn is_guest(&self) -> bool {
+        self.shared.is_guest.get()
+    }
+
+    /// For the end of [`Context::as_guest`], when no wait is to come: closes the sockets that have
+    /// been dropped, and has each later one closed as it is dropped.
+    pub(crate) fn release_at_once(&self) {
+        self.shared.in_pass.set(false);
+        self.collect_abandoned();
+    }
+
     /// Has `driver` woken by the next change to the context's events or tasks.
     pub(crate) fn set_driver(&self, driver: Option<&Waker>) {
         self.shared.has_waiting_driver.set(driver.is_some());

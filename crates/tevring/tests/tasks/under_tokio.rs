@@ -24,6 +24,7 @@ tests! {
     on_every_setup: [
         children_files_halves_and_sets_work_together,
         a_forked_child_is_told_and_leaves_the_parent_alone,
+        blocking_work_sees_the_sockets_of_dropped_tasks_close,
         an_address_is_free_after_tokios_abort,
         our_blocking_work_can_reach_tokio,
         a_listener_outlasts_a_lack_of_descriptors,
@@ -73,6 +74,21 @@ fn a_forked_child_is_told_and_leaves_the_parent_alone(setup: &Setup) {
         assert_eq!(error.kind(), ErrorKind::Closed);
         exit_child();
     }
+}
+
+fn blocking_work_sees_the_sockets_of_dropped_tasks_close(setup: &Setup) {
+    both(&setup.context(), async {
+        let [(first, a), (second, b), (third, c)] = [(); 3].map(|()| Tcp::with_std_peer());
+        task::spawn(async move { first.read(&mut [0]).await });
+        tokio::spawn(async move { second.read(&mut [0]).await });
+        abandon(third.read(&mut [0])).await;
+        let (begin, begun) = oneshot::channel();
+        tokio::task::spawn_blocking(move || {
+            begin.send(()).unwrap();
+            [a, b, c].map(|mut peer| peer.read(&mut [0]))
+        });
+        Ok(begun.await?)
+    });
 }
 
 fn an_address_is_free_after_tokios_abort(setup: &Setup) {

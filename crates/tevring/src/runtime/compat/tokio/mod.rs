@@ -118,6 +118,7 @@ impl Drop for Runtimes<'_> {
         let _in_tokio = self.tokio.enter();
         self.ctx.set_driver(None);
         self.ctx.scheduler().clear();
+        self.ctx.release_at_once();
     }
 }
 
