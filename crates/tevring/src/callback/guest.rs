@@ -65,6 +65,8 @@ impl Context {
     pub(crate) fn take_turn(&self, mut may_go_on: impl FnMut() -> bool) -> Result<()> {
         let shared = &*self.shared;
         let _spender = Restore::set(&shared.last_spender, None);
+        // Clearing the context unsets this, and ours is one long pass.
+        shared.in_pass.set(true);
         let mut has_had_news = false;
         shared.inbox.take_wake();
         shared.inbox.begin_turn();

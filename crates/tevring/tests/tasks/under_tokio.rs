@@ -23,6 +23,7 @@ use crate::with_tokio::{both, use_both};
 tests! {
     on_every_setup: [
         children_files_halves_and_sets_work_together,
+        the_context_may_be_cleared,
         a_forked_child_is_told_and_leaves_the_parent_alone,
         blocking_work_sees_the_sockets_of_dropped_tasks_close,
         an_address_is_free_after_tokios_abort,
@@ -58,6 +59,22 @@ fn children_files_halves_and_sets_work_together(setup: &Setup) {
         assert_same_bytes(&task::spawn(relay(sent.clone())).await??, &sent);
         Command::new("sh").args(["-c", "kill -INT $PPID"]).status().await?;
         Ok(interrupted.await??)
+    });
+}
+
+fn the_context_may_be_cleared(setup: &Setup) {
+    let ctx = setup.context();
+    both(&ctx, async {
+        let (near, _far) = Tcp::connected();
+        let reader = tokio::spawn(async move { near.read(&mut [0]).await });
+        let (sleeper, ours) = (tokio::spawn(time::sleep(ms(20))), task::spawn(time::sleep(HOUR)));
+        pause(ms(2)).await;
+        ctx.clear();
+        assert!(reader.await?.is_err() && ours.await.is_err());
+        sleeper.await?;
+        use_both().await?;
+        assert_eq!(ctx.step().unwrap_err().kind(), ErrorKind::Nested);
+        Ok(())
     });
 }
 
