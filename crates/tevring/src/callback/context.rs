@@ -75,6 +75,9 @@ pub(super) struct Shared {
     /// While tokio's tasks may be the callers: the last of them to find the allowance spent.
     #[cfg(feature = "tokio")]
     pub(super) last_spender: Cell<Option<Option<tokio::task::Id>>>,
+    /// tokio is running this context.
+    #[cfg(feature = "tokio")]
+    pub(super) is_guest: Cell<bool>,
     _count: ContextCount,
 }
 
@@ -104,6 +107,8 @@ impl Context {
             has_waiting_driver: Cell::new(false),
             #[cfg(feature = "tokio")]
             last_spender: Cell::new(None),
+            #[cfg(feature = "tokio")]
+            is_guest: Cell::new(false),
             _count: ContextCount::new(),
         };
         Self { shared: Rc::new(shared) }

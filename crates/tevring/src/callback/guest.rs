@@ -36,6 +36,7 @@ impl Context {
     pub(crate) fn as_guest<T>(&self, run: impl FnOnce() -> T) -> Result<T> {
         self.check_nesting()?;
         let _spender = Restore::set(&self.shared.last_spender, Some(None));
+        let _guest = Restore::set(&self.shared.is_guest, true);
         let output = current::activate(self, || self.as_task(run));
         self.submit_queued();
         Ok(output)

@@ -26,6 +26,7 @@ tests! {
         the_context_may_be_cleared,
         a_forked_child_is_told_and_leaves_the_parent_alone,
         blocking_work_sees_the_sockets_of_dropped_tasks_close,
+        the_shortest_timeout_lets_ready_data_through,
         an_address_is_free_after_tokios_abort,
         our_blocking_work_can_reach_tokio,
         a_listener_outlasts_a_lack_of_descriptors,
@@ -105,6 +106,25 @@ fn blocking_work_sees_the_sockets_of_dropped_tasks_close(setup: &Setup) {
             [a, b, c].map(|mut peer| peer.read(&mut [0]))
         });
         Ok(begun.await?)
+    });
+}
+
+fn the_shortest_timeout_lets_ready_data_through(setup: &Setup) {
+    async fn read_in_no_time() -> std::io::Result<()> {
+        let (near, mut far) = Tcp::with_std_peer();
+        for round in 0..50 {
+            far.write_all(b"x")?;
+            time::timeout(Duration::ZERO, near.read(&mut [0])).await??;
+            if round % 2 == 0 {
+                assert!(time::timeout(Duration::ZERO, near.read(&mut [0])).await.is_err());
+            }
+        }
+        Ok(())
+    }
+    both(&setup.context(), async {
+        read_in_no_time().await?;
+        tokio::spawn(read_in_no_time()).await??;
+        Ok(task::spawn(read_in_no_time()).await??)
     });
 }
 

@@ -47,11 +47,20 @@ fn within<F: IntoFuture>(
         let mut future = pin!(future.into_future());
         // The last look is as many turns as there may be between two waits.
         let mut last_turns = crate::callback::SWEEPS_PER_WAIT;
+        #[cfg(feature = "tokio")]
+        let mut last_look = None;
         poll_fn(|cx| {
             if let Poll::Ready(output) = future.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
             }
             ready!(Pin::new(&mut limit).poll(cx));
+            #[cfg(feature = "tokio")]
+            if last_turns == crate::callback::SWEEPS_PER_WAIT {
+                last_look = last_look.take().or_else(look_beside_tokio);
+                if let Some(look) = &mut last_look {
+                    _ = ready!(Pin::new(&mut **look).poll(cx));
+                }
+            }
             let Some(fewer) = last_turns.checked_sub(1) else {
                 return Poll::Ready(Err(Elapsed(())));
             };
@@ -61,6 +70,22 @@ fn within<F: IntoFuture>(
         })
         .await
     }
+}
+
+/// Beside tokio a caller's turns say nothing of the loop's waits, so a task counts those. What the
+/// first finds has been served by the second.
+#[cfg(feature = "tokio")]
+#[cold]
+fn look_beside_tokio() -> Option<Box<crate::runtime::task::JoinHandle<()>>> {
+    use crate::callback::current;
+    let waits = || current::with(|ctx| ctx.counters().waits);
+    let enough = waits()? + 2;
+    let look = async move {
+        while waits().is_some_and(|waits| waits < enough) {
+            crate::runtime::task::yield_now().await;
+        }
+    };
+    current::with(|ctx| ctx.is_guest().then(|| Box::new(ctx.spawn(look))))?
 }
 
 /// A [`timeout`] ran out. It converts into an [`io::Error`] of kind `TimedOut`.
