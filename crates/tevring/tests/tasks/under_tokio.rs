@@ -29,6 +29,7 @@ tests! {
         the_shortest_timeout_lets_ready_data_through,
         an_address_is_free_after_tokios_abort,
         our_blocking_work_can_reach_tokio,
+        a_virtual_clock_does_not_skip_what_is_ready,
         a_listener_outlasts_a_lack_of_descriptors,
     ],
 }
@@ -144,6 +145,39 @@ fn our_blocking_work_can_reach_tokio(setup: &Setup) {
     both(&setup.context(), async {
         let work = || tokio::runtime::Handle::current().block_on(tokio::spawn(time::sleep(ms(1))));
         Ok(task::spawn_blocking(work).await??)
+    });
+}
+
+fn a_virtual_clock_does_not_skip_what_is_ready(setup: &Setup) {
+    let ctx = setup.builder().clock(VirtualClock::new()).build().unwrap();
+    both(&ctx, async {
+        let (mut ours, theirs) = Tcp::with_std_peer();
+        theirs.set_nonblocking(true)?;
+        let (mut theirs, start) = (tokio::net::TcpStream::from_std(theirs)?, time::now());
+        tokio::spawn(async move {
+            while let Ok(byte) = theirs.read_u8().await {
+                theirs.write_u8(byte).await.unwrap();
+            }
+        });
+        for byte in 0..100 {
+            ours.write_u8(byte).await?;
+            assert_eq!(time::timeout(HOUR, ours.read_u8()).await??, byte);
+        }
+        let (mut near, mut far) = tokio::net::UnixStream::pair()?;
+        tokio::spawn(async move {
+            let (mut reader, mut writer) = far.split();
+            tokio::io::copy(&mut reader, &mut writer).await
+        });
+        let exchange = async {
+            for byte in 0..5 {
+                near.write_u8(byte).await?;
+                assert_eq!(near.read_u8().await?, byte);
+            }
+            std::io::Result::Ok(())
+        };
+        time::timeout(HOUR, exchange).await??;
+        assert_eq!(time::now(), start);
+        Ok(())
     });
 }
 

@@ -18,6 +18,10 @@ use crate::sys::thread_bound::ThreadBound;
 /// How many of our handlers and tasks run before tokio's get a turn.
 const LONGEST_TURN: usize = 256;
 
+/// How often tokio must run out of tasks before the clock moves on. Each time it looks at its
+/// sockets, and nothing tells us whether that woke a task.
+const IDLE_ROUNDS: u8 = 16;
+
 /// Tells the driver of a context with a replaced clock that tokio is about to sleep.
 #[derive(Default)]
 pub(super) struct Idleness(Mutex<(u8, Option<Waker>)>);
@@ -31,10 +35,14 @@ impl Idleness {
         }
     }
 
-    /// Whether the clock may move on. After the first time, tokio has yet to look at its sockets.
+    fn end(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (0, None);
+    }
+
+    /// Whether the clock may move on.
     fn has_lasted(&self, driver: &Waker) -> bool {
         let (times, waiting) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_lasted = *times >= 2;
+        let has_lasted = *times >= IDLE_ROUNDS;
         // Still there if something else has woken the driver.
         if waiting.take().is_some() || has_lasted {
             *times = 0;
@@ -122,6 +130,7 @@ impl Driver {
             return Poll::Pending;
         }
         ctx.set_driver(None);
+        self.idleness.iter().for_each(|idleness| idleness.end());
         let mut left = LONGEST_TURN;
         Poll::Ready(ctx.take_turn(|| {
             left -= 1;

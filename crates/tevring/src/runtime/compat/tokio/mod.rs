@@ -56,7 +56,8 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
 /// Like [`block_on`], on a context of your own. Its tasks end with the call, and its other events stay.
 ///
 /// A [`VirtualClock`](crate::VirtualClock) moves on when neither runtime has anything to do.
-/// tokio's timers keep to real time.
+/// tokio's timers keep to real time, and an exchange of more than a dozen messages between its own
+/// sockets counts as nothing to do.
 ///
 /// ```
 /// use std::time::Duration;
