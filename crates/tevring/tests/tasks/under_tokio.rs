@@ -15,14 +15,17 @@ use tokio::sync::oneshot;
 
 use crate::support::transport::{Tcp, Transport};
 use crate::support::{
-    HOUR, LOOPBACK, abandon, assert_same_bytes, limit_descriptors, ms, numbered, pause,
-    private_loopback,
+    HOUR, LOOPBACK, abandon, assert_same_bytes, limit_descriptors, ms, numbered, open_descriptors,
+    pause, private_loopback,
 };
 use crate::with_tokio::{both, use_both};
 
 tests! {
     on_every_setup: [
         children_files_halves_and_sets_work_together,
+        they_work_on_each_core_too,
+        standard_input_works_in_tokios_tasks,
+        a_call_of_ctrl_c_keeps_no_runtime_open,
         the_context_may_be_cleared,
         a_forked_child_is_told_and_leaves_the_parent_alone,
         blocking_work_sees_the_sockets_of_dropped_tasks_close,
@@ -62,6 +65,48 @@ fn children_files_halves_and_sets_work_together(setup: &Setup) {
         Command::new("sh").args(["-c", "kill -INT $PPID"]).status().await?;
         Ok(interrupted.await??)
     });
+}
+
+fn they_work_on_each_core_too(setup: &Setup) {
+    let launcher = tevring::cores::Launcher::new().threads(2).context(setup.builder()).tokio(true);
+    let cores = launcher.run(async |core| {
+        let (sent, other) = (numbered(300_000), 1 - core.index());
+        let (here, copy) = (tokio::spawn(relay(sent.clone())), sent.clone());
+        assert_same_bytes(&core.run_on(other, || relay(copy)).await??, &sent);
+        assert_same_bytes(&here.await??, &sent);
+        std::io::Result::Ok(())
+    });
+    cores.unwrap();
+}
+
+fn standard_input_works_in_tokios_tasks(setup: &Setup) {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    rustix::stdio::dup2_stdin(reader).unwrap();
+    both(&setup.context(), async {
+        let dropped = tokio::spawn(async { tevring::io::stdin().read_u8().await });
+        pause(ms(2)).await;
+        dropped.abort();
+        let number = tokio::spawn(async { tevring::io::stdin().read_u16().await });
+        for byte in [1, 2] {
+            pause(ms(2)).await;
+            writer.write_all(&[byte])?;
+        }
+        assert_eq!(number.await??, 0x102);
+        Ok(())
+    });
+}
+
+fn a_call_of_ctrl_c_keeps_no_runtime_open(setup: &Setup) {
+    let counts = [(); 3].map(|()| {
+        both(&setup.context(), async {
+            abandon(signal::ctrl_c()).await;
+            tokio::spawn(signal::ctrl_c());
+            pause(ms(1)).await;
+            Ok(())
+        });
+        open_descriptors("anon_inode")
+    });
+    assert_eq!(counts[1], counts[2]);
 }
 
 fn the_context_may_be_cleared(setup: &Setup) {

@@ -104,6 +104,25 @@ impl Drop for Waiter {
     }
 }
 
+/// Forgets the places that are left while it lives. A waker of tokio's keeps its runtime's
+/// descriptors open.
+#[cfg(feature = "tokio")]
+pub(in crate::runtime) struct PlacesScope(VecDeque<(Waker, u64)>);
+
+#[cfg(feature = "tokio")]
+impl PlacesScope {
+    pub(in crate::runtime) fn new() -> Self {
+        Self(PLACES.try_with(RefCell::take).unwrap_or_default())
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl Drop for PlacesScope {
+    fn drop(&mut self) {
+        drop(PLACES.try_with(|places| places.replace(std::mem::take(&mut self.0))));
+    }
+}
+
 fn take_place(task: &Waker) -> Option<u64> {
     let found = PLACES.try_with(|places| {
         let places = &mut *places.borrow_mut();

@@ -10,6 +10,8 @@ mod ctrl_c;
 mod signals;
 pub mod unix;
 
+#[cfg(feature = "tokio")]
+pub(super) use ctrl_c::PlacesScope;
 pub use ctrl_c::ctrl_c;
 pub use signals::Signals;
 

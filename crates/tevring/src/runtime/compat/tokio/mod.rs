@@ -39,6 +39,7 @@ use crate::callback::Context;
 use crate::callback::in_tokio::is_on_tokio_worker;
 use crate::error::{Error, ErrorKind, Result};
 use crate::monitor::Origin;
+use crate::runtime::signal::PlacesScope;
 
 /// Like [`tevring::block_on`](crate::block_on), with a current-thread tokio runtime beside the
 /// new context.
@@ -83,6 +84,7 @@ pub(in crate::runtime) fn block_on_from<T>(
         return Err(error.advise("call tevring::tokio::block_on in place of #[tokio::main]"));
     }
     let idleness = ctx.has_replaced_clock().then(Arc::<Idleness>::default);
+    let _places = PlacesScope::new();
     let runtime = runtime(idleness.clone())?;
     ctx.as_guest(|| {
         let runtimes = Runtimes { ctx, tokio: runtime };
