@@ -117,7 +117,7 @@ impl Driver {
     /// Waits until the context has something to do, and gives it a turn.
     fn poll_turn(&mut self, ctx: &Context, cx: &mut std::task::Context<'_>) -> Poll<Result<()>> {
         ctx.set_driver(None);
-        self.has_slept = self.events.take(cx)? && std::mem::take(&mut self.is_asleep);
+        self.has_slept = self.events.take(cx)? & std::mem::take(&mut self.is_asleep);
         let embedding = self.embedding.get().expect("a current-thread runtime's tasks stay on it");
         let timeout = embedding.prepare()?;
         let may_skip = |idleness: &Idleness| idleness.has_lasted(cx.waker()) && ctx.skip_time();
