@@ -10,7 +10,6 @@ use tevring::engine::Mailbox;
 
 use crate::event::immediate::{_tevent_create_immediate, _tevent_schedule_immediate};
 use crate::support::alive_flag::AliveFlag;
-use crate::support::heap;
 use crate::support::log::hard_abort;
 use crate::support::process::{errno_of, fail};
 use crate::support::talloc::{self, Object, Parent};
@@ -131,7 +130,7 @@ unsafe extern "C" fn tevent_threaded_context_create(
             return fail(libc::EINVAL, ptr::null_mut());
         }
         let Some(receiver) = Receiver::of(&scope.core) else { return ptr::null_mut() };
-        heap::keep_room_for_buffers();
+        tevring::engine::keep_room_for_buffers();
         let wrapper = scope.wrapper.as_ref().map(|wrapper| wrapper.alive.clone());
         let threaded =
             talloc::new(parent, Threaded { mailbox: receiver.mailbox.clone(), ev, wrapper });

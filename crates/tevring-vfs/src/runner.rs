@@ -76,6 +76,7 @@ impl Job {
 impl Runner {
     pub(crate) fn new(builder: &Builder) -> tevring::Result<Self> {
         let ctx = builder.build()?;
+        tevring::engine::keep_room_for_buffers();
         let (jobs, user) = Default::default();
         Ok(Self { embedding: ctx.embed()?, ctx, made_in: generation(), jobs, user })
     }

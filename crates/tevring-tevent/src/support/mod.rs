@@ -2,7 +2,6 @@
 
 pub(crate) mod alive_flag;
 pub(crate) mod call_depth;
-pub(crate) mod heap;
 pub(crate) mod log;
 pub(crate) mod passed_fds;
 pub(crate) mod process;

@@ -32,6 +32,7 @@ pub use crate::op::recv_flagged::RecvFlagged;
 pub use crate::resource::Host;
 pub use crate::resource::unread::Received;
 pub use crate::sys::fork::{ForkSafe, Generation, generation};
+pub use crate::sys::heap::keep_room_for_buffers;
 pub use crate::sys::mailbox::Mailbox;
 pub use crate::sys::notifier::Notifier;
 pub use crate::sys::ring::spare_rings;

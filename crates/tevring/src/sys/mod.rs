@@ -11,6 +11,7 @@ pub(crate) mod datagrams;
 pub(crate) mod epoll;
 pub(crate) mod file;
 pub(crate) mod fork;
+pub(crate) mod heap;
 pub(crate) mod identity;
 pub(crate) mod job_queue;
 pub(crate) mod lookup;

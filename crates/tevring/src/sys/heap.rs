@@ -13,7 +13,7 @@ const BLOCK: usize = 4 << 20;
 
 /// Shows glibc one large block, as a large request would. It is never touched. Unlike `mallopt`,
 /// this lowers no threshold, and yields to any that the program or its environment has set.
-pub(crate) fn keep_room_for_buffers() {
+pub fn keep_room_for_buffers() {
     static DONE: AtomicBool = AtomicBool::new(false);
     if !DONE.swap(true, Ordering::Relaxed) {
         let mut block = Vec::<u8>::new();
