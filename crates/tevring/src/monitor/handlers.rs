@@ -8,9 +8,19 @@ use super::layout::{LONGEST_TEXT, Names, OTHERS, Record};
 
 /// The cache is emptied once half of it is in use.
 const CACHED: usize = 512;
+const RECENT: usize = 32;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Key([usize; 2], Option<Kind>);
+
+impl Key {
+    /// Below [`CACHED`].
+    #[inline(always)]
+    fn hash(self) -> usize {
+        let mixed = (self.0[0] ^ self.0[1].rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed >> (usize::BITS - CACHED.ilog2())
+    }
+}
 
 #[derive(PartialEq)]
 struct Listed {
@@ -36,15 +46,22 @@ impl Listed {
 }
 
 pub(super) struct Handlers {
+    /// Labels that cannot change. After a system call, each further page that is touched costs a miss.
+    recent: [(Key, u8); RECENT],
     listed: Vec<Listed>,
-    /// By a label's addresses, with linear probing.
-    cache: Box<[(Key, u8); CACHED]>,
+    /// By a label's addresses, with linear probing. Each says whether the label is constant.
+    cache: Box<[(Key, u8, bool); CACHED]>,
     cached: usize,
 }
 
 impl Handlers {
     pub(super) fn new() -> Self {
-        Self { listed: Vec::new(), cache: Box::new([Default::default(); CACHED]), cached: 0 }
+        Self {
+            recent: Default::default(),
+            listed: Vec::new(),
+            cache: Box::new([Default::default(); CACHED]),
+            cached: 0,
+        }
     }
 
     /// The handler's index. If that is [`OTHERS`], its names are put at `depth`.
@@ -57,19 +74,34 @@ impl Handlers {
         label: Label<'_>,
     ) -> usize {
         let key = Key(label.addresses(), Some(kind));
-        let (found, index) = self.cache[self.place_of(key)];
-        match self.listed.get(usize::from(index)) {
-            Some(listed) if found == key && label.is_named(&listed.name, LONGEST_TEXT) => {
-                index.into()
-            }
-            _ => self.find_by_text(record, depth, key, Listed::new(kind, label)),
+        match self.recent[key.hash() % RECENT] {
+            (found, index) if found == key => index.into(),
+            _ => self.find_in_cache(record, depth, key, kind, label),
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn find_in_cache(
+        &mut self,
+        record: &Record,
+        depth: usize,
+        key: Key,
+        kind: Kind,
+        label: Label<'_>,
+    ) -> usize {
+        let (found, index, is_constant) = self.cache[self.place_of(key)];
+        if found == key && is_constant {
+            self.recent[key.hash() % RECENT] = (key, index);
+        } else if found != key
+            || !label.is_named(&self.listed[usize::from(index)].name, LONGEST_TEXT)
+        {
+            return self.find_by_text(record, depth, key, kind, label);
+        }
+        index.into()
+    }
+
     fn place_of(&self, key: Key) -> usize {
-        let mixed = (key.0[0] ^ key.0[1].rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut place = mixed >> (usize::BITS - CACHED.ilog2());
+        let mut place = key.hash();
         while self.cache[place].0 != key && self.cache[place].0.1.is_some() {
             place = (place + 1) % CACHED;
         }
@@ -77,7 +109,15 @@ impl Handlers {
     }
 
     #[cold]
-    fn find_by_text(&mut self, record: &Record, depth: usize, key: Key, handler: Listed) -> usize {
+    fn find_by_text(
+        &mut self,
+        record: &Record,
+        depth: usize,
+        key: Key,
+        kind: Kind,
+        label: Label<'_>,
+    ) -> usize {
+        let handler = Listed::new(kind, label);
         let index =
             self.listed.iter().position(|listed| *listed == handler).unwrap_or(self.listed.len());
         if index == OTHERS {
@@ -94,7 +134,7 @@ impl Handlers {
             self.cached = 0;
         }
         self.cached += 1;
-        self.cache[self.place_of(key)] = (key, index as u8);
+        self.cache[self.place_of(key)] = (key, index as u8, label.is_constant());
         index
     }
 }

@@ -6,6 +6,8 @@ use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::panic::Location;
 
+use crate::sys::memory::is_read_only;
+
 /// What a handler is run for. The numbers are part of the record's format.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 #[allow(missing_docs)]
@@ -96,8 +98,17 @@ impl Label<'_> {
         }
     }
 
+    /// Whether its addresses will always mean the same text.
+    pub(super) fn is_constant(self) -> bool {
+        match self.0 {
+            Source::Rust(_) => true,
+            Source::C { name, location } => {
+                is_read_only(name.addr()) && is_read_only(location.addr())
+            }
+        }
+    }
+
     /// Whether it is still `known`, of which `most` bytes count. C may reuse a string's memory.
-    #[inline(always)]
     pub(super) fn is_named(self, known: &CStr, most: usize) -> bool {
         let Source::C { name, .. } = self.0 else { return true };
         // SAFETY: both are strings.

@@ -27,10 +27,10 @@ pub(super) const WAITING: usize = HANDLERS;
 #[repr(C)]
 pub(super) struct Record {
     pub(super) header: Header,
-    pub(super) unlisted: [Names; DEEPEST],
     pub(super) loops: [Loop; LOOPS],
     pub(super) events: [Event; EVENTS],
     pub(super) handlers: [Handler; HANDLERS],
+    pub(super) unlisted: [Names; DEEPEST],
 }
 
 #[repr(C)]

@@ -185,3 +185,31 @@ impl Recycled<[MaybeUninit<u8>]> {
         Self(NonNull::slice_from_raw_parts(take_block(layout).cast(), size))
     }
 }
+
+/// Whether `address` is among the constants of the program or one of its libraries.
+pub(crate) fn is_read_only(address: usize) -> bool {
+    unsafe extern "C" fn has(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        address: *mut libc::c_void,
+    ) -> libc::c_int {
+        // SAFETY: the loader lends the description, and the headers that it counts.
+        let (base, headers) = unsafe {
+            (
+                (*object).dlpi_addr,
+                std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into()),
+            )
+        };
+        let mut constants =
+            headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0);
+        constants
+            .any(|it| {
+                (address.addr() as u64).wrapping_sub(base.wrapping_add(it.p_vaddr)) < it.p_memsz
+            })
+            .into()
+    }
+    // A child would inherit the loader's lock.
+    let _no_forks = super::fork::exclude_forks();
+    // SAFETY: the callback only compares the address.
+    unsafe { libc::dl_iterate_phdr(Some(has), std::ptr::without_provenance_mut(address)) != 0 }
+}
