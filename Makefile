@@ -10,7 +10,7 @@ DROPIN_ARCHIVE := $(BUILD_DIR)/release/libtevring_tevent.a
 VERSION_SCRIPT := target/libtevent.map
 
 .PHONY: build command dropin test test-rust test-examples test-symbols test-dropin-c test-samba
-.PHONY: compare-smb2 bench bench-tevent lint setup setup-build samba FORCE
+.PHONY: compare-smb2 bench bench-tevent lint setup setup-build samba top-picture FORCE
 
 build: command dropin
 
@@ -71,6 +71,11 @@ target/samba/refuse-io-uring: $(DROPIN_CRATE)/tests/samba/refuse-io-uring.c | se
 # Every benchmark, about fifteen minutes of them. It rewrites the figures of docs/performance.md
 # and the README.
 bench: bench-page
+
+# docs/charts/top.svg, from the real screen of `tevring top` on a private smbd.
+top-picture: build samba
+	$(CARGO) build --locked --target-dir target --package tevring-cli --example screenshot
+	scripts/top-picture.sh target/release/tevring target/debug/examples/screenshot
 
 test-dropin-c bench-tevent: | setup
 

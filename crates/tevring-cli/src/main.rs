@@ -68,7 +68,7 @@ enum Command {
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Options),
     /// Show what each loop is doing, and which handler is running now
-    #[command(after_help = top::AFTER_HELP)]
+    #[command(after_help = top::after_help())]
     Top(top::Options),
     /// Print a process's latest handler calls as a trace, even after its death
     #[command(after_help = trace::AFTER_HELP)]

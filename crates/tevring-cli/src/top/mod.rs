@@ -1,5 +1,6 @@
 //! `tevring top`: what each loop is doing, from the records that processes publish.
 
+mod live;
 mod prometheus;
 mod rates;
 mod report;
@@ -8,6 +9,7 @@ mod selection;
 mod table;
 mod text;
 
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use tevring::monitor::Settings;
@@ -20,22 +22,16 @@ use crate::output::{self, Format};
 use crate::records::advice::{how_to_publish, why_nothing};
 use crate::records::system::{Status, descends_from};
 
-pub const AFTER_HELP: &str = "\
-A process publishes its figures if it was started with TEVRING_STATS=on, or by `tevring run
---stats`. Only its owner and root can read them. Reading needs no help from the process, so it
-works while a handler hangs or the process is stopped. Output that is no terminal implies --once.
+pub fn after_help() -> String {
+    format!("{INTRODUCTION}\n\n{}\n\n{EXAMPLES}", text::KEYS)
+}
 
-Keys:
-  c t m p l n    Sort by calls, total, median, p99, longest or name
-  /              Type a filter; Enter keeps it
-  Tab            Move between the loops, the handlers and what is running
-  Up Down        Move; also j k, PgUp PgDn and Home End
-  Enter          Show only the chosen process's handlers
-  Esc            Show all handlers again
-  b              Order processes by busy share, or by id again
-  ?              Show the keys, and the records that are left over or left out
-  q, Ctrl-C      Quit
+const INTRODUCTION: &str = "\
+A process publishes its figures if it was started with TEVRING_STATS=on, as by
+`tevring run --stats`. Only its owner and root can read them. That needs no help from the process,
+so it works while a handler hangs or it is stopped. Output that is no terminal implies --once.";
 
+const EXAMPLES: &str = "\
 Examples:
   tevring top
   tevring top \"$(pgrep -o smbd)\" --sort longest
@@ -47,6 +43,7 @@ Exit status:
   1  Nothing is published by one of the PIDs or its descendants, or by any process
   2  A bad argument";
 
+const LIVE_INTERVAL: Duration = Duration::from_secs(1);
 const ONCE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -82,8 +79,18 @@ impl Options {
         if self.prometheus && format == Format::Json {
             return Err(Failure::Usage("--prometheus does not go with --json".into()));
         }
-        let sampler = Sampler::new(&self.pids);
-        self.print_once(sampler, format)
+        let mut sampler = Sampler::new(&self.pids);
+        let has_screen =
+            io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+        if self.once || self.prometheus || format == Format::Json || !has_screen {
+            return self.print_once(sampler, format);
+        }
+        let first = sampler.sample(Detail::Sum)?;
+        // With no process named, the view waits for one.
+        if !self.pids.is_empty() {
+            self.check(&first).inspect_err(|_| warn(&first))?;
+        }
+        live::run(sampler, first, self.selection, self.interval.unwrap_or(LIVE_INTERVAL))
     }
 
     fn print_once(&self, mut sampler: Sampler, format: Format) -> Result<(), Failure> {

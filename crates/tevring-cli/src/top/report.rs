@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use serde::Serialize;
+use tevring::Backend;
 use tevring::monitor::Distribution;
 
 use crate::records::calls::{Calls, Label};
@@ -67,7 +68,9 @@ impl Loop {
         match &self.fallback_reason {
             Some(reason) => reason,
             None if self.backend == self.requested_backend => "asked for",
-            None => "the default",
+            // `auto` moves to the ring with a loop's first operation.
+            None if self.backend == Backend::IoUring.name() => "best for operations",
+            None => "best for watches",
         }
     }
 }

@@ -23,6 +23,8 @@ const MOST_ENDED: usize = 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Sum,
+    /// The sum of one process's threads.
+    SumOf(u32),
     SumAndEachThread,
 }
 
@@ -184,6 +186,9 @@ impl Sample<'_> {
 
     /// Adds them to the sum, and returns those that the thread is to keep.
     fn add_handlers(&mut self, snapshot: &Snapshot) -> Vec<Handler> {
+        if matches!(self.detail, Detail::SumOf(pid) if pid != snapshot.process) {
+            return Vec::new();
+        }
         // Different bytes can give the same text, and a series must not appear twice.
         let mut own = HashMap::<_, Distribution>::new();
         for handler in &snapshot.handlers {

@@ -1,10 +1,13 @@
 //! Which handlers are shown, and in what order.
 
 use std::cmp::Ordering;
+use std::fmt::{self, Display};
+
+use clap::ValueEnum;
 
 use super::report::Handler;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Sort {
     Calls,
     Total,
@@ -14,7 +17,13 @@ pub enum Sort {
     Name,
 }
 
-#[derive(Clone, clap::Args)]
+impl Display for Sort {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| out.write_str(value.get_name()))
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Selection {
     /// The column that orders the handlers
     #[arg(long, value_name = "COLUMN", default_value = "total", ignore_case = true)]

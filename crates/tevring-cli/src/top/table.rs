@@ -23,6 +23,7 @@ pub struct Column {
     pub importance: u8,
 }
 
+#[derive(Default)]
 pub struct Table {
     pub columns: &'static [Column],
     pub rows: Vec<Vec<String>>,

@@ -10,6 +10,18 @@ use super::table::{Column, Table};
 use crate::records::system::reader;
 use crate::records::text::{Span, counted};
 
+pub const KEYS: &str = "\
+Keys:
+  c t m p l n    Sort by calls, total, median, p99, longest or name
+  /              Type a filter; Enter keeps it
+  Tab            Move between the loops, the handlers and what is running
+  Up Down        Move; also j k, PgUp PgDn and Home End
+  Enter          Show only the chosen process's handlers
+  Esc            Show all handlers again
+  b              Order processes by busy share, or by id again
+  ?              Show the keys, why loops fell back, and records left over or left out
+  q, Ctrl-C      Quit";
+pub const NO_HANDLERS: &str = "No handler to show.";
 pub const NOTHING_RUNNING: &str = "No handler is running.";
 const MOST_ENDED_LINES: usize = 5;
 
@@ -22,7 +34,7 @@ const RUNNING: &[Column] = &[
     column("PROGRAM", Text(8), 2),
     column("STATE", Text(7), 5),
     column("FOR", Number, 7),
-    column("RUNNING NOW", Text(22), 8),
+    column("HANDLER", Text(22), 8),
     column("KIND", Text(10), 1),
     column("LOCATION", Path(18), 4),
     column("INSIDE", Text(20), 0),
@@ -73,8 +85,8 @@ pub fn summary(report: &Report) -> String {
 }
 
 /// The handlers that are running, the longest first, and then the other stopped processes.
-/// Each row comes with the time for which it has held a loop up.
-pub fn running(report: &Report) -> (Table, Vec<Option<Span>>) {
+/// Each row comes with its process, and the time for which it has held a loop up.
+pub fn running(report: &Report) -> (Table, Vec<(u32, Option<Span>)>) {
     let mut rows = Vec::new();
     for process in &report.processes {
         let state = if process.stopped { "stopped" } else { "running" };
@@ -87,13 +99,16 @@ pub fn running(report: &Report) -> (Table, Vec<Option<Span>>) {
             let (label, outer) = (call.label.clone(), outer.unwrap_or_default());
             let cells =
                 [call.own.to_string(), label.name, label.kind.into(), label.location, outer];
-            rows.push((calls.stall(), row(cells)));
+            rows.push(((process.pid, calls.stall()), row(cells)));
         }
         if process.stopped && rows.len() == before {
-            rows.push((None, row(["-", "(no handler)", "", "", ""].map(String::from))));
+            rows.push((
+                (process.pid, None),
+                row(["-", "(no handler)", "", "", ""].map(String::from)),
+            ));
         }
     }
-    rows.sort_by_key(|&(stall, _)| Reverse(stall));
+    rows.sort_by_key(|&((_, stall), _)| Reverse(stall));
     let (stalls, mut rows): (_, Vec<_>) = rows.into_iter().unzip();
     let mut columns = RUNNING;
     if rows.iter().all(|row| row.last().is_some_and(String::is_empty)) {
@@ -182,7 +197,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let tables = [
             (running(report).0, NOTHING_RUNNING),
             (loops, ""),
-            (handlers(&report.handlers), "No handlers."),
+            (handlers(&report.handlers), NO_HANDLERS),
         ];
         for (table, if_empty) in tables {
             writeln!(out)?;

@@ -8,7 +8,7 @@ use crate::support::{exits_with, quick_bench, says, tevring, text};
 fn every_help() -> impl Iterator<Item = String> {
     let benchmarks =
         ["", "pipe", "accept", "files", "randread", "xattr"].map(|name| format!("bench {name}"));
-    let others = ["", "probe", "echo", "run", "generate"].map(String::from);
+    let others = ["", "probe", "echo", "run", "top", "trace", "generate"].map(String::from);
     others.into_iter().chain(benchmarks).map(|name| text(tevring(&name).arg("--help")))
 }
 
@@ -54,6 +54,14 @@ pub fn bad_arguments_exit_with_2() {
         ("run", "<PROGRAM>"),
         ("run --backend kqueue -- true", "auto, io_uring, epoll, poll, standard, poll_mt"),
         ("run --readiness stale -- true", "fresh, batched"),
+        ("run --stall soon -- true", "as in 100ms, 0.1s or 100"),
+        ("top smbd", "[PID]"),
+        ("top 0", "[PID]"),
+        ("top --sort size", "calls, total, median, p99, longest, name"),
+        ("top --interval 0", "between 10ms and 60min"),
+        ("top --prometheus --json", "does not go with --json"),
+        ("--json top --prometheus", "does not go with --json"),
+        ("trace", "<PID>"),
         ("run --backnd epoll -- true", "--backend"),
     ] {
         let (stdout, stderr) = exits_with(2, &mut tevring(arguments));

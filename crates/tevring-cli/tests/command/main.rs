@@ -57,6 +57,7 @@ fn main() {
         run::the_program_takes_over_the_process,
         run::the_folder_goes_first_as_an_absolute_path,
         run::options_override_variables_which_pass_unchecked,
+        run::stats_and_stall_set_their_variables,
         run::sigpipe_is_not_left_ignored,
         run::a_program_that_cannot_run_exits_as_in_a_shell,
         run::the_library_is_found_from_the_command,

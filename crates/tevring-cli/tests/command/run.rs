@@ -91,6 +91,21 @@ pub fn options_override_variables_which_pass_unchecked() {
     }
 }
 
+pub fn stats_and_stall_set_their_variables() {
+    let scratch = Scratch::new();
+    for (options, expected) in [
+        ("", "bogus\nbogus\n"),
+        ("--stats --stall 0.1s", "on\n0.1s\n"),
+        ("--stall off", "bogus\noff\n"),
+    ] {
+        let mut command = scratch.run(&format!("{options} -- printenv"));
+        for variable in ["TEVRING_STATS", "TEVRING_STALL"] {
+            command.arg(variable).env(variable, "bogus");
+        }
+        assert_eq!(text(&mut command), expected);
+    }
+}
+
 pub fn sigpipe_is_not_left_ignored() {
     let status = text(&mut Scratch::new().run("-- grep SigIgn /proc/self/status"));
     let ignored = u64::from_str_radix(status.trim_start_matches("SigIgn:").trim(), 16).unwrap();
