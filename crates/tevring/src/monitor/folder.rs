@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, fstat, mkdir, open, openat, unlinkat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, fchmod, fstat, mkdir, open, openat, rmdir, unlinkat};
 
 use super::layout::{Header, Record};
 use super::snapshot::Snapshot;
@@ -43,6 +43,12 @@ fn open_folder(path: &Path, user: u32) -> io::Result<OwnedFd> {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
     }
     Ok(folder)
+}
+
+/// A new one that came out as another user's goes again, or it would shut `user` out for good.
+fn own_folder(path: &Path, user: u32) -> io::Result<OwnedFd> {
+    let is_new = mkdir(path, Mode::RWXU).is_ok();
+    open_folder(path, user).inspect_err(|_| _ = is_new.then(|| rmdir(path)))
 }
 
 fn open_record(folder: impl AsFd, name: &OsStr, user: u32) -> io::Result<File> {
@@ -106,10 +112,14 @@ pub(super) fn publish(began: u64) -> io::Result<(Published, Mapped<Record>)> {
     let path = std::path::absolute(parent().join(format!("{PREFIX}{user}")))?;
     let name = format!("{}.{}.{began}", std::process::id(), rustix::thread::gettid().as_raw_pid());
     as_file_user(user, || {
-        let _ = mkdir(&path, Mode::RWXU);
-        let folder = open_folder(&path, user)?;
+        let folder = own_folder(&path, user)?;
+        let status = fstat(&folder)?;
+        // The umask took some: sssd's is 0177.
+        if !Mode::from_raw_mode(status.st_mode).contains(Mode::RWXU) {
+            fchmod(&folder, Mode::RWXU)?;
+        }
         // The larger the folder, the fewer go through it, so each start costs about the same.
-        let pages = (fstat(&folder)?.st_size as u64).div_ceil(4096).max(1);
+        let pages = (status.st_size as u64).div_ceil(4096).max(1);
         if (began / 1000).is_multiple_of(pages) {
             remove_left_over(&folder, user)?;
         }
@@ -134,7 +144,8 @@ fn remove_left_over(folder: &OwnedFd, user: u32) -> io::Result<()> {
         let worth = read_copy::<Header>(&file).map_or((true, began), |header| {
             (header.depth.load(Relaxed) > 0, header.last_active.load(Relaxed))
         });
-        Some((worth, name))
+        // The clock starts again with the machine, and a folder on a disk outlasts that.
+        Some(((worth.1 <= uptime() as u64, worth), name))
     };
     let mut left_over: Vec<_> = all.into_iter().filter_map(worth).collect();
     left_over.sort_unstable();
@@ -165,6 +176,7 @@ pub fn records(wanted: impl Fn(u32) -> bool, mut visit: impl FnMut(Found)) -> io
         let path = entry?.path();
         let user =
             path.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX)?.parse().ok());
+        let user = user.filter(|user| path.ends_with(format!("{PREFIX}{user}")));
         if let Some(owner) = user.filter(|&user| reader == 0 || reader == user)
             && let Err(error) = read_folder(&path, owner, &wanted, &mut visit)
         {

@@ -1,31 +1,39 @@
 //! One line for each handler that has run for too long.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, makedev};
+use rustix::fs::{FileType, OFlags, Stat, fcntl_getfl, fstat, makedev};
 use rustix::io::{FdFlags, fcntl_getfd};
-use rustix::net::{AddressFamily, sockopt};
+use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix, getpeername, getsockname};
 
 use super::label::Kind;
 use super::layout::Names;
-use crate::sys::shared_memory::keeping_errno;
+use crate::sys::fork::generation;
+use crate::sys::shared_memory::{is_own_pair, keeping_errno};
 
 /// A process logs this many stalls in each period, which is in nanoseconds.
 const MOST_LINES: u64 = 10;
 const PERIOD: u64 = 10_000_000_000;
 
+/// A pipe that has any room has it for a line with this many bytes of text.
+const LONGEST_LINE: usize = 4000;
+
 /// The journal listens here too.
 const SYSLOG: &str = "/dev/log";
+/// How the names of its sockets for standard error begin, in any namespace of its.
+const JOURNAL: &[u8] = b"/run/systemd/journal";
 /// The facility `daemon`, and the level `warning`.
 const PRIORITY: i32 = libc::LOG_DAEMON | libc::LOG_WARNING;
 
+/// The process that the other three are about.
+static COUNTED_IN: AtomicU32 = AtomicU32::new(0);
 static PERIOD_ENDS: AtomicU64 = AtomicU64::new(0);
 static LINES_IN_PERIOD: AtomicU64 = AtomicU64::new(0);
 static NOT_LOGGED: AtomicU64 = AtomicU64::new(0);
@@ -37,6 +45,10 @@ pub(super) fn program_name() -> String {
 
 #[cold]
 pub(super) fn report(names: &Names, now: u64, duration: u64, cpu: u64) {
+    if COUNTED_IN.swap(generation(), Relaxed) != generation() {
+        PERIOD_ENDS.store(0, Relaxed);
+        NOT_LOGGED.store(0, Relaxed);
+    }
     if now >= PERIOD_ENDS.load(Relaxed) {
         PERIOD_ENDS.store(now + PERIOD, Relaxed);
         LINES_IN_PERIOD.store(0, Relaxed);
@@ -67,6 +79,8 @@ pub(super) fn report(names: &Names, now: u64, duration: u64, cpu: u64) {
 /// Writes `tevring: ` and `text` to standard error, or to syslog if the program has given that up.
 /// It fails rather than wait for room.
 pub fn log_line(text: &str) -> io::Result<()> {
+    let end = (0..=LONGEST_LINE).rfind(|&end| text.is_char_boundary(end));
+    let text = &text[..end.unwrap_or_default()];
     keeping_errno(|| {
         let stderr = io::stderr();
         if is_for_messages(stderr.as_fd()) == Ok(true) {
@@ -98,19 +112,37 @@ fn is_for_messages(stderr: BorrowedFd<'_>) -> rustix::io::Result<bool> {
     if fcntl_getfd(stderr)?.contains(FdFlags::CLOEXEC) || mode == OFlags::RDONLY {
         return Ok(false);
     }
+    let kernel_log = makedev(1, 11);
     Ok(match FileType::from_raw_mode(status.st_mode) {
-        FileType::CharacterDevice => status.st_rdev != makedev(1, 3),
+        FileType::CharacterDevice => stderr.is_terminal() || status.st_rdev == kernel_log,
         FileType::RegularFile => {
             mode == OFlags::WRONLY || flags.contains(OFlags::APPEND) || status.st_nlink == 0
         }
-        // As under systemd. A socket that has an address of its own was accepted from a client.
-        FileType::Socket => {
-            sockopt::socket_domain(stderr)? == AddressFamily::UNIX && is_unnamed(stderr)?
+        FileType::Socket => leads_to_a_log(stderr)?,
+        FileType::Fifo => {
+            !reads_from(io::stdin().as_fd(), &status) && !reads_from(io::stdout().as_fd(), &status)
         }
-        kind => kind == FileType::Fifo,
+        _ => false,
     })
 }
 
-fn is_unnamed(socket: BorrowedFd<'_>) -> rustix::io::Result<bool> {
-    Ok(rustix::net::getsockname(socket)?.addr_len() as usize <= size_of::<libc::sa_family_t>())
+/// `pipe` numbers the reading end first, so that of the program's own pipe would be 0 or 1.
+fn reads_from(fd: BorrowedFd<'_>, pipe: &Stat) -> bool {
+    fstat(fd).is_ok_and(|it| (it.st_dev, it.st_ino) == (pipe.st_dev, pipe.st_ino))
+        && fcntl_getfl(fd).is_ok_and(|flags| flags & OFlags::ACCMODE == OFlags::RDONLY)
+}
+
+/// It is connected to the journal, or is half of a pair that another process made. Any other is
+/// a connection to a client or a server.
+fn leads_to_a_log(socket: BorrowedFd<'_>) -> rustix::io::Result<bool> {
+    let is_unnamed = |address: &SocketAddrAny| {
+        address.address_family() == AddressFamily::UNIX
+            && address.addr_len() as usize <= size_of::<libc::sa_family_t>()
+    };
+    let Some(peer) = getpeername(socket)? else { return Ok(false) };
+    if is_unnamed(&peer) {
+        return Ok(is_unnamed(&getsockname(socket)?) && !is_own_pair(socket));
+    }
+    let peer = SocketAddrUnix::try_from(peer)?;
+    Ok(peer.path_bytes().is_some_and(|path| path.starts_with(JOURNAL)))
 }

@@ -14,7 +14,7 @@ const FEW_GROUPS: usize = 64;
 
 /// This thread's capabilities. valgrind misses that `capget` writes their upper halves, so the
 /// memory starts zeroed, which rustix's does not.
-fn capabilities() -> SysResult<CapabilitySets> {
+pub(super) fn capabilities() -> SysResult<CapabilitySets> {
     const VERSION_3: u32 = 0x2008_0522;
     let (mut header, mut halves) = ([VERSION_3, 0], [[0_u32; 3]; 2]);
     let arguments = [address(&raw mut header), address(&raw mut halves)];

@@ -3,14 +3,20 @@
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+use rustix::process::{
+    DumpableBehavior, dumpable_behavior, parent_process_death_signal, set_dumpable_behavior,
+    set_parent_process_death_signal,
+};
+use rustix::thread::set_capabilities;
 
 use super::fork::Process;
+use super::identity::capabilities;
 use super::{SysResult, check};
 
 /// # Safety
@@ -128,10 +134,38 @@ pub(crate) fn as_file_user<T>(user: u32, work: impl FnOnce() -> T) -> T {
     // SAFETY: the call takes a number, changes only this thread, and gives the one from before.
     let switch = |user: u32| unsafe { libc::setfsuid(user) as u32 };
     // A sandbox may kill for that call, so it is made only where it is needed.
-    let before = (rustix::process::geteuid().as_raw() != user).then(|| switch(user));
+    if rustix::process::geteuid().as_raw() == user {
+        return work();
+    }
+    // The kernel resets these three at a change of user.
+    let (held, dumpable) = (capabilities(), dumpable_behavior());
+    let death_signal = parent_process_death_signal();
+    let before = switch(user);
     let outcome = work();
-    before.map(switch);
+    switch(before);
+    if let Ok(held) = held
+        && capabilities() != Ok(held)
+    {
+        let _ = set_capabilities(None, held);
+    }
+    if dumpable == Ok(DumpableBehavior::Dumpable) {
+        let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
+    }
+    if let Ok(signal @ Some(_)) = death_signal {
+        let _ = set_parent_process_death_signal(signal);
+    }
     outcome
+}
+
+/// Whether this process made the pair of sockets. rustix cannot say that the maker is out of sight.
+pub(crate) fn is_own_pair(socket: BorrowedFd<'_>) -> bool {
+    let mut maker = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (place, mut size) = ((&raw mut maker).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the kernel fills in at most `size` bytes.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)
+    };
+    maker.pid as u32 == std::process::id()
 }
 
 /// Runs `work`, and leaves `errno` as a C program's handler had it.

@@ -1,11 +1,12 @@
 //! Where records are, who can read them, and what is left of them.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::panic::resume_unwind;
 use std::thread;
 
-use rustix::process::{Resource, Rlimit, Uid, setrlimit};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal, Uid, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_thread_res_uid};
 use tevring::Context;
 use tevring::monitor::Snapshot;
 use tevring_testkit::{Setup, in_child, seccomp, usage};
@@ -23,6 +24,11 @@ tests! {
         a_record_goes_with_its_thread_unless_that_panicked,
         left_over_records_are_bounded_and_a_crash_is_kept_longest,
         a_process_that_acts_as_a_user_keeps_its_record_from_them,
+        publishing_leaves_the_threads_credentials_as_they_were,
+        a_folder_that_came_out_as_another_users_is_not_left,
+        a_strict_umask_does_not_shut_the_owner_out,
+        records_from_before_a_reboot_go_first,
+        a_privileged_program_does_not_let_its_caller_choose_the_folder,
         nothing_that_another_user_planted_is_used,
         a_missing_or_full_folder_only_turns_the_figures_off,
         a_damaged_record_gives_an_error_or_sound_figures,
@@ -60,7 +66,7 @@ fn nothing_is_published_unless_asked_for() {
 
 fn a_record_is_private_and_costs_no_descriptor() {
     let (folder, before) = (stats_folder(), usage::descriptors());
-    rustix::process::umask(rustix::fs::Mode::empty());
+    process::umask(rustix::fs::Mode::empty());
     publish();
     let modes =
         [own_folder(&folder), all_records().remove(0).path].map(|it| it.metadata().unwrap().mode());
@@ -91,12 +97,89 @@ fn left_over_records_are_bounded_and_a_crash_is_kept_longest() {
 fn a_process_that_acts_as_a_user_keeps_its_record_from_them() {
     need_root();
     let (folder, nobody) = (stats_folder(), Uid::from_raw(NOBODY));
-    rustix::thread::set_thread_res_uid(nobody, nobody, Uid::ROOT).unwrap();
+    set_thread_res_uid(nobody, nobody, Uid::ROOT).unwrap();
     publish();
     assert!(all_records().is_empty() && fs::read_dir(folder.path().join("tevring-0")).is_err());
     assert_eq!(File::create(folder.path().join("own")).unwrap().metadata().unwrap().uid(), NOBODY);
-    rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).unwrap();
+    set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).unwrap();
     assert_eq!((all_records()[0].owner, snapshot().events.len()), (0, 1));
+}
+
+fn publishing_leaves_the_threads_credentials_as_they_were() {
+    need_root();
+    let (folder, nobody) = (stats_folder(), Uid::from_raw(NOBODY));
+    in_child(|| {
+        set_thread_res_uid(nobody, nobody, Uid::ROOT).unwrap();
+        let mut held = capabilities(None).unwrap();
+        held.effective = held.permitted & CapabilitySet::CHOWN;
+        set_capabilities(None, held).unwrap();
+        process::set_dumpable_behavior(DumpableBehavior::Dumpable).unwrap();
+        process::set_parent_process_death_signal(Some(Signal::TERM)).unwrap();
+        publish();
+        assert_eq!(capabilities(None), Ok(held));
+        assert_eq!(process::dumpable_behavior(), Ok(DumpableBehavior::Dumpable));
+        assert_eq!(process::parent_process_death_signal(), Ok(Some(Signal::TERM)));
+    });
+    assert_eq!(files_in(&own_folder(&folder)).len(), 1);
+}
+
+fn a_folder_that_came_out_as_another_users_is_not_left() {
+    need_root();
+    let (_folder, nobody) = (stats_folder(), Uid::from_raw(NOBODY));
+    in_child(|| {
+        seccomp::refuse(&[libc::SYS_setfsuid], libc::EPERM);
+        set_thread_res_uid(nobody, nobody, Uid::ROOT).unwrap();
+        publish();
+    });
+    publish();
+    assert_eq!(snapshot().events.len(), 1);
+}
+
+fn a_strict_umask_does_not_shut_the_owner_out() {
+    let (_folder, nobody) = (stats_folder(), Uid::from_raw(NOBODY));
+    in_child(|| {
+        // No mode would stop root.
+        if process::geteuid().is_root() {
+            set_thread_res_uid(nobody, nobody, nobody).unwrap();
+        }
+        process::umask(0o177.into());
+        publish();
+        assert_eq!(snapshot().events.len(), 1);
+    });
+}
+
+fn records_from_before_a_reboot_go_first() {
+    /// Where the header says when the thread was last active.
+    const LAST_ACTIVE: u64 = 15 * 8;
+    let folder = stats_folder();
+    (0..64).for_each(|_| in_child(publish));
+    let far_ahead = u64::MAX / 4;
+    for path in files_in(&own_folder(&folder)) {
+        let file = File::options().write(true).open(path).unwrap();
+        file.write_all_at(&far_ahead.to_ne_bytes(), LAST_ACTIVE).unwrap();
+    }
+    (0..5).for_each(|_| in_child(publish));
+    let is_recent = |it: &Snapshot| it.last_active != far_ahead;
+    assert_eq!(all_records().into_iter().flat_map(|it| it.snapshot).filter(is_recent).count(), 5);
+}
+
+/// The kernel treats a program that starts with two different users as it does a set-uid one.
+fn a_privileged_program_does_not_let_its_caller_choose_the_folder() {
+    need_root();
+    if !process::getuid().is_root() {
+        assert!(std::env::var_os("TEVRING_STATS_DIR").is_some());
+        assert_eq!(tevring::monitor::stats_folder(), std::path::Path::new("/dev/shm"));
+        return;
+    }
+    let folder = stats_folder();
+    assert_eq!(tevring::monitor::stats_folder(), folder.path());
+    in_child(|| {
+        set_thread_res_uid(Uid::from_raw(NOBODY), Uid::ROOT, Uid::ROOT).unwrap();
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("a_privileged_program").output().unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && said.contains(" 1 passed"), "{output:?}");
+    });
 }
 
 fn nothing_that_another_user_planted_is_used() {

@@ -1,11 +1,12 @@
 //! The line for a handler that runs for too long.
 
 use std::io::{self, Read, Write};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use tevring::monitor::log_line;
 use tevring::{Context, ErrorKind, Interest, Signal, op, task};
 use tevring_testkit::{Setup, in_child, skip};
 
@@ -22,6 +23,9 @@ tests! {
         the_builder_comes_before_the_variable,
         a_misspelt_variable_is_named,
         a_process_logs_ten_lines_at_a_time,
+        a_child_has_an_allowance_of_its_own,
+        a_long_line_is_cut_to_what_a_pipe_takes_at_once,
+        the_journal_and_a_parents_socket_get_the_line,
         a_child_does_not_log_the_handler_that_forked_it,
         a_full_standard_error_holds_nothing_up,
         the_line_goes_to_syslog_rather_than_into_data,
@@ -152,6 +156,38 @@ fn a_process_logs_ten_lines_at_a_time() {
     assert!(lines[0].ends_with("; 15 earlier stalls were not logged"), "{lines:?}");
 }
 
+fn a_child_has_an_allowance_of_its_own() {
+    let new_context = || Context::builder().stall(ms(1)).build().unwrap();
+    count_of_lines(&new_context(), 12);
+    in_child(|| {
+        let lines = lines_of(|| run_handler(&new_context(), |_| sleep(ms(2))));
+        assert!(lines.len() == 1 && !lines[0].contains("not logged"), "{lines:?}");
+    });
+}
+
+fn a_long_line_is_cut_to_what_a_pipe_takes_at_once() {
+    let lines = lines_of(|| log_line(&"\u{20ac}".repeat(100_000)).unwrap());
+    assert!(lines.len() == 1 && (1000..libc::PIPE_BUF).contains(&lines[0].len()));
+}
+
+fn the_journal_and_a_parents_socket_get_the_line() {
+    need_root();
+    let (root, path) = (tempfile::tempdir().unwrap(), "run/systemd/journal/stdout");
+    std::fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
+    let pair = UnixStream::pair().unwrap();
+    in_child(|| {
+        rustix::process::chroot(root.path()).unwrap_or_else(|_| skip("it needs chroot"));
+        let journal = UnixListener::bind(format!("/{path}")).unwrap();
+        let stream = UnixStream::connect(format!("/{path}")).unwrap();
+        for (near, mut far) in [(&stream, &journal.accept().unwrap().0), (&pair.0, &pair.1)] {
+            with_stderr(near, || log_line("text").unwrap());
+            let mut line = [0; 14];
+            far.read_exact(&mut line).unwrap();
+            assert_eq!(&line, b"tevring: text\n");
+        }
+    });
+}
+
 fn a_child_does_not_log_the_handler_that_forked_it() {
     let (ctx, parent) = (Context::builder().stall(THRESHOLD).build().unwrap(), std::process::id());
     let lines = lines_of(|| {
@@ -188,13 +224,15 @@ fn the_line_goes_to_syslog_rather_than_into_data() {
     syslog.set_nonblocking(true).unwrap();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let local = std::os::unix::net::UnixListener::bind(path("socket")).unwrap();
-    let _local_client = UnixStream::connect(path("socket")).unwrap();
-    let stand_ins: [std::os::fd::OwnedFd; 5] = [
+    let local = UnixListener::bind(path("socket")).unwrap();
+    let local_client = UnixStream::connect(path("socket")).unwrap();
+    let stand_ins: [std::os::fd::OwnedFd; 7] = [
         std::fs::File::create("/dev/null").unwrap().into(),
         std::fs::File::create_new(path("database")).unwrap().into(),
         listener.accept().unwrap().0.into(),
         local.accept().unwrap().0.into(),
+        local_client.into(),
+        std::fs::File::create("/dev/zero").unwrap().into(),
         io::pipe().unwrap().1.into(),
     ];
     in_child(|| {
@@ -210,6 +248,10 @@ fn the_line_goes_to_syslog_rather_than_into_data() {
             assert!(message.starts_with("<28>monitoring") && message.contains(&start), "{message}");
         };
         stand_ins.iter().for_each(|stand_in| with_stderr(stand_in, expect_message));
+        let (own_pair, own_pipe) = (UnixStream::pair().unwrap(), io::pipe().unwrap());
+        with_stderr(&own_pair.0, expect_message);
+        rustix::stdio::dup2_stdin(&own_pipe.0).unwrap();
+        with_stderr(&own_pipe.1, expect_message);
         with_stderr(&stand_ins[0], || {
             // SAFETY: nothing owns standard error, and it is put back after this.
             #[allow(unsafe_code)]
