@@ -6,6 +6,7 @@ use std::ptr;
 use std::rc::Rc;
 
 use tevring::engine::Token;
+use tevring::monitor::Kind;
 use tevring::op;
 
 use super::buffer::Reservation;
@@ -13,6 +14,7 @@ use crate::event::operation::{Handler, Operation, Progress, host};
 use crate::request::finish::{
     _tevent_req_done, _tevent_req_error, _tevent_req_notify_callback, tevent_req_post,
 };
+use crate::request::naming::name_handler_after;
 use crate::request::own::create_own;
 use crate::request::tevent_req_received;
 use crate::request::types::{CleanupFn, Request, State};
@@ -194,6 +196,7 @@ unsafe fn complete<O: Single<M>, M>(work: *mut c_void, _: Progress) {
     unsafe {
         let work = &*work.cast::<RequestState<O::Family>>();
         let (request, location) = (work.request, O::Family::STATE.as_ptr());
+        name_handler_after(&*request, &work.core, Kind::Completion);
         // It has ended already only if the program replaced our cleanup function.
         if (*request).is_in_progress() {
             match collect::<O, M>(work).unwrap_or(Err(libc::EIO)) {
@@ -209,6 +212,7 @@ unsafe fn notify<F: Family>(work: *mut c_void, progress: Progress) {
     unsafe {
         let work = &*work.cast::<RequestState<F>>();
         let (request, location) = (work.request, F::STATE.as_ptr());
+        name_handler_after(&*request, &work.core, Kind::Completion);
         match progress {
             _ if !(*request).is_in_progress() => {}
             Progress::Item => _tevent_req_notify_callback(request, location),

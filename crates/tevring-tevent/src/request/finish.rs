@@ -3,9 +3,10 @@
 use std::ffi::{c_char, c_void};
 
 use libc::timeval;
-use tevring::monitor::{Kind, Label};
+use tevring::monitor::Kind;
 
 use super::call_depth;
+use super::naming::name_handler_after;
 use super::profile;
 use super::types::{Request, State, free_event, survives};
 use crate::driver::run::_tevent_loop_once;
@@ -14,16 +15,6 @@ use crate::event::timer::_tevent_add_timer;
 use crate::support::call_depth::Step;
 use crate::support::process::fail;
 use crate::types::{Context, Immediate, Scope, Timer};
-
-/// Our own handlers' names would say nothing of the program's callback that they run.
-#[inline]
-pub(super) unsafe fn name_handler_after(request: &Request, ev: &Context, kind: Kind) {
-    let monitor = &ev.scope.core.monitor;
-    if monitor.is_on() {
-        // SAFETY: the C contract, by which they last as long as the request.
-        monitor.relabel(kind, unsafe { Label::of_c(request.data_type, request.created_at) });
-    }
-}
 
 unsafe fn finish(request: *mut Request, state: State, location: *const c_char) {
     // SAFETY: the caller vouches for the request, which is used after its cleanup only if it survived.
@@ -146,7 +137,7 @@ unsafe extern "C" fn on_post(ev: *mut Context, _: *mut Immediate, request: *mut 
     let request = request.cast::<Request>();
     // SAFETY: `tevent_req_post` passed the immediate's parent.
     unsafe {
-        name_handler_after(&*request, &*ev, Kind::Immediate);
+        name_handler_after(&*request, &(*ev).scope.core, Kind::Immediate);
         finish(request, (*request).state.get(), (*request).finished_at.get());
     }
 }
@@ -191,7 +182,7 @@ unsafe extern "C" fn on_end_time(
 ) {
     // SAFETY: `tevent_req_set_endtime` passed the timer's parent.
     unsafe {
-        name_handler_after(&*request.cast(), &*ev, Kind::Timer);
+        name_handler_after(&*request.cast(), &(*ev).scope.core, Kind::Timer);
         finish(request.cast(), State::TIMED_OUT, TIMED_OUT_AT);
     }
 }

@@ -6,6 +6,7 @@
 mod call_depth;
 pub(crate) mod finish;
 mod list;
+pub(crate) mod naming;
 pub(crate) mod own;
 mod print;
 mod profile;
@@ -14,30 +15,19 @@ pub(crate) mod types;
 mod wakeup;
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use self::finish::{_tevent_req_error, _tevent_req_nomem};
-use self::types::{CallbackFn, CancelFn, CleanupFn, Named, Request, State, free_event, survives};
+use self::types::{
+    CallbackFn, CancelFn, CleanupFn, Named, Request, State, TYPE_NAME, free_event, parent_request,
+    survives,
+};
 use crate::event::immediate::_tevent_create_immediate;
 use crate::support::call_depth::Step;
 use crate::support::process::write_out;
 use crate::support::talloc::{self, Parent};
 use crate::types::Immediate;
-
-/// A static, so that its address alone tells a request from any other talloc object.
-static TYPE_NAME: &CStr = c"struct tevent_req";
-
-/// The request of which `owner` is a direct child, normally as its state.
-#[inline]
-unsafe fn parent_request<'a>(owner: Parent) -> Option<&'a Request> {
-    // SAFETY: the caller vouches for the owner, and only requests bear this very name.
-    unsafe {
-        let parent = talloc::talloc_parent(owner);
-        let is_request = !parent.is_null() && talloc::talloc_get_name(parent) == TYPE_NAME.as_ptr();
-        is_request.then(|| &*parent.cast())
-    }
-}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tevent_req_create(
@@ -71,6 +61,7 @@ unsafe extern "C" fn __tevent_req_create(
             data: Cell::new(data),
             data_type,
             created_at: location,
+            is_own: Cell::new(false),
             finished_at: Cell::new(ptr::null()),
             depth: parent.map_or(0, |parent| parent.depth + 1),
             callback: Cell::new(Named::NONE),

@@ -18,7 +18,11 @@ pub(crate) unsafe fn create_own(
     let mut data = ptr::null_mut::<c_void>();
     let (place, creator) = ((&raw mut data).cast(), creator.as_ptr());
     // SAFETY: the caller vouches for the owner.
-    unsafe { __tevent_req_create(owner, place, size, data_type.as_ptr(), creator, creator) }
+    unsafe {
+        let request = __tevent_req_create(owner, place, size, data_type.as_ptr(), creator, creator);
+        request.as_ref().inspect(|request| request.is_own.set(true));
+        request
+    }
 }
 
 /// A request whose state is only a name. Null if memory is short.

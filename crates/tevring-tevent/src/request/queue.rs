@@ -8,8 +8,8 @@ use super::call_depth;
 use super::finish::_tevent_req_done;
 use tevring::monitor::Kind;
 
-use super::finish::name_handler_after;
 use super::list::{Links, List, Member};
+use super::naming::name_handler_after;
 use super::own::create_stateless;
 use super::tevent_req_received;
 use super::types::{Named, Request, State};
@@ -117,7 +117,9 @@ unsafe extern "C" fn on_turn(ev: *mut Context, _: *mut Immediate, queue: *mut c_
     // SAFETY: `schedule_head` passed the immediate's parent.
     unsafe {
         if let Some(head) = (*queue.cast::<Queue>()).due() {
-            (*head).request.as_ref().inspect(|it| name_handler_after(it, &*ev, Kind::Immediate));
+            if let Some(request) = (*head).request.as_ref() {
+                name_handler_after(request, &(*ev).scope.core, Kind::Immediate);
+            }
             (*head).report(Step::QueueTrigger);
             trigger(head);
         }

@@ -51,6 +51,8 @@ pub(crate) struct Request {
     pub(super) data: Cell<*mut c_void>,
     pub(super) data_type: *const c_char,
     pub(super) created_at: *const c_char,
+    /// Made by the library, so those two name nothing of the program's.
+    pub(super) is_own: Cell<bool>,
     pub(super) finished_at: Cell<*const c_char>,
     pub(super) depth: usize,
 
@@ -88,6 +90,20 @@ impl Request {
                 && self.operation.get().as_ref().is_some_and(|event| !event.is_attached())
                 && !self.end_time.get().cast::<Event>().as_ref().is_some_and(Event::is_attached)
         }
+    }
+}
+
+/// A static, so that its address alone tells a request from any other talloc object.
+pub(super) static TYPE_NAME: &CStr = c"struct tevent_req";
+
+/// The request of which `owner` is a direct child, normally as its state.
+#[inline]
+pub(super) unsafe fn parent_request<'a>(owner: Parent) -> Option<&'a Request> {
+    // SAFETY: the caller vouches for the owner, and only requests bear this very name.
+    unsafe {
+        let parent = talloc::talloc_parent(owner);
+        let is_request = !parent.is_null() && talloc::talloc_get_name(parent) == TYPE_NAME.as_ptr();
+        is_request.then(|| &*parent.cast())
     }
 }
 

@@ -155,7 +155,7 @@ impl Snapshot {
             handlers.push(Handler { names, times: record.handlers[OTHERS].times.read() });
         }
         let loops = record.loops.iter().filter(|it| it.id.load(Relaxed) != 0);
-        Ok(Self {
+        let snapshot = Self {
             process: id(&header.process)?,
             thread: id(&header.thread)?,
             program: header.program.get(),
@@ -172,7 +172,22 @@ impl Snapshot {
                 handlers.len(),
             )?,
             handlers,
-        })
+        };
+        Ok(snapshot.without_unused_names())
+    }
+
+    /// A handler that only passes a call on is listed under its own name before it gets a better one.
+    fn without_unused_names(mut self) -> Self {
+        let is_running = |names| self.running.iter().any(|it| it.names.as_ref() == Some(names));
+        let mut is_used: Vec<_> =
+            self.handlers.iter().map(|it| it.times.count > 0 || is_running(&it.names)).collect();
+        self.events.iter().for_each(|event| is_used[event.handler] = true);
+        for event in &mut self.events {
+            event.handler = is_used[..event.handler].iter().filter(|&&used| used).count();
+        }
+        let mut is_used = is_used.into_iter();
+        self.handlers.retain(|_| is_used.next() == Some(true));
+        self
     }
 }
 
