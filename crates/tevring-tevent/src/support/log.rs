@@ -3,8 +3,11 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::io::Write;
+use std::io::ErrorKind;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use tevring::monitor::log_line;
 
 pub(crate) const FATAL: c_int = 0;
 pub(crate) const ERROR: c_int = 1;
@@ -64,13 +67,20 @@ pub(crate) fn call_abort_fn(text: &str) {
 /// For a misuse after which memory would be corrupted.
 #[cold]
 pub(crate) fn hard_abort(text: &str) -> ! {
-    print_warning(text);
+    // Last words wait for a full pipe, but not for ever: its reader may be this very thread.
+    for _ in 0..300 {
+        match log_line(text.trim_end()) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            _ => break,
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
     std::process::abort()
 }
 
-/// Writes a line to standard error, which Samba's daemons point at their logs.
+/// Writes a line to standard error, which Samba's daemons point at their logs, or else to syslog.
 pub(crate) fn print_warning(text: &str) {
-    let _ = std::io::stderr().write_all(format!("tevring: {}\n", text.trim_end()).as_bytes());
+    let _ = log_line(text.trim_end());
 }
 
 /// A C string that may be null, for a message.

@@ -40,12 +40,10 @@ logs_are_clean() {
     local complaints
     ! grep -rIE -A 15 -m 1 'PANIC|INTERNAL ERROR|panicked at|Bad talloc magic' "$scratch/logs" ||
         fail "something crashed"
-    # The module's reports begin with the share, or say that it has the ring.
-    complaints=$(grep -rIh 'tevring: [^[]' "$scratch/logs" | grep -v 'goes to io_uring$' || true)
+    # The module's reports begin with the share, or say that it has the ring. Stalls are logged only on request.
+    complaints=$(grep -rIh 'tevring: [^[]' "$scratch/logs" | grep -vE 'goes to io_uring$|tevring: stall: ' || true)
     if [[ $SAMBA_SETUP == refused ]]; then
-        # sssd has closed its standard error by the time it first waits.
-        [[ $complaints == *io_uring* || -e $scratch/logs/client/sssd.out ]] ||
-            fail "no log mentions the refused ring"
+        [[ $complaints == *io_uring* ]] || fail "no log mentions the refused ring"
         complaints=$(grep -v io_uring <<<"$complaints" || true)
     fi
     [[ -z $complaints ]] || fail "$complaints"

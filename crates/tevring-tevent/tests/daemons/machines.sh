@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Machines inside the sandbox. Each has its own processes, host name, /etc, /var and /run,
+# Machines inside the sandbox. Each has its own processes, host name, /dev, /etc, /var and /run,
 # and an address on a bridge that leads nowhere else. So the daemons use their usual paths.
 
 : "${daemons:?}" "${packages:?}" "${scratch:?}" "${memory:?}" "${patience:?}"
@@ -16,6 +16,33 @@ overlay() {
 make_network() {
     ip link add name switch type bridge
     ip link set dev switch up
+}
+
+# own_devices FOLDER: so that neither /dev/log nor /dev/shm is the host's.
+own_devices() {
+    local device
+    mkdir -p "$1"
+    mount -t tmpfs -o mode=755 tmpfs "$1"
+    for device in /dev/{full,fuse,null,random,tty,urandom,zero}; do
+        [[ -e $device ]] || continue
+        touch "$1/${device##*/}"
+        mount --bind "$device" "$1/${device##*/}"
+    done
+    ln -s /proc/self/fd "$1/fd"
+    ln -s fd/0 "$1/stdin"
+    ln -s fd/1 "$1/stdout"
+    ln -s fd/2 "$1/stderr"
+    mkdir -m 1777 "$1/shm"
+    mount --rbind "$1" /dev
+}
+
+# Prints each message on a line. Debian always has this much of Perl.
+receive_syslog() {
+    perl -MSocket -e '
+        $| = 1;
+        umask 0;
+        socket(LOG, AF_UNIX, SOCK_DGRAM, 0) and bind(LOG, pack_sockaddr_un("/dev/log")) or die "/dev/log: $!";
+        print "$message\n" while defined recv(LOG, $message, 8192, 0)'
 }
 
 # Process 1 of a machine. Its disk outlasts it, and `wait` reaps the orphans.
@@ -36,11 +63,16 @@ machine_init() {
     mkdir /run/{ctdb,samba}
     echo "$name" >/proc/sys/kernel/hostname
     ip link set dev lo up
-    sleep infinity &
+    own_devices "$disk/dev"
+    receive_syslog >>/var/log/syslog &
+    until [[ -S /dev/log ]]; do
+        kill -0 $!
+        sleep 0.02
+    done
     touch "$disk/booted"
     wait
 }
-export -f overlay machine_init
+export -f overlay own_devices receive_syslog machine_init
 
 # boot MACHINE NUMBER: its address ends in NUMBER.
 boot() {
