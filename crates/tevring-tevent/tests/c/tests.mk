@@ -17,8 +17,11 @@ C_TESTS_VALGRIND := LD_LIBRARY_PATH=target/dropin TEVRING_DISABLE=epoll_pwait2 \
 
 .PHONY: test-dropin-c test-stock-c
 
-test-dropin-c: dropin test-stock-c
+# The second run shows that the stall log and the figures change nothing else.
+test-dropin-c: build test-stock-c $(C_TESTS_OUT)/one-stall
 	LD_LIBRARY_PATH=target/dropin $(C_TESTS_ON_DROPIN)
+	TEVRING_STALL=1min TEVRING_STATS=on TEVRING_STATS_DIR=$(C_TESTS_OUT) \
+	    LD_LIBRARY_PATH=target/dropin $(C_TESTS_ON_DROPIN) --setup epoll
 	$(C_TESTS_VALGRIND) epoll & epoll=$$!; \
 	$(C_TESTS_VALGRIND) poll; poll=$$?; \
 	wait $$epoll && exit $$poll
@@ -29,6 +32,11 @@ test-stock-c: $(C_TESTS)
 # Bound at once with versioned imports, as Samba's binaries are.
 $(C_TESTS): $(C_TESTS_OBJECTS)
 	$(CC) -pthread -Wl,-z,now -o $@ $^ -ltevent -ltalloc
+
+# It runs with privileges, so the loader ignores LD_LIBRARY_PATH.
+$(C_TESTS_OUT)/one-stall: $(C_TESTS_DIR)/programs/one_stall.c
+	@mkdir -p $(@D)
+	$(CC) -Wall -Wextra -Werror -Wl,-rpath,'$(CURDIR)/target/dropin' -o $@ $< -ltevent -ltalloc
 
 $(C_TESTS_OUT)/%.o: $(C_TESTS_DIR)/%.c $(wildcard $(C_TESTS_DIR)/harness/*.h) $(DROPIN_CRATE)/include/tevring.h
 	@mkdir -p $(@D)

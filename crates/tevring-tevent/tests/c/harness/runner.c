@@ -75,7 +75,7 @@ static _Noreturn void be_the_test(const struct test *test, const struct setup *s
     if (setup->ring_refused) refuse_ring(EPERM);
     backend = setup->backend;
     root = talloc_new(NULL);
-    if (!(test->traits & BARE)) ev = new_context();
+    if (!(test->traits & (BARE | LATE))) ev = new_context();
     test->run();
     SAW("");
     leave();

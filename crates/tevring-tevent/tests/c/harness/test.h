@@ -31,6 +31,7 @@ enum trait {
     NATIVE = 8,  /* aborts, or filters or inspects system calls, so not for valgrind */
     ONCE = 16,   /* the same in every setup, so run in the first alone */
     BARE = 32,   /* like ONCE, and the library is untouched at the start: there is no `ev` */
+    LATE = 64,   /* in every setup, but the test makes `ev`, after it has set some variables */
 };
 
 struct test {
