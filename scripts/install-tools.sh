@@ -104,6 +104,7 @@ test)
     need_package fish fish --version
     need_package git git --version
     need_package groff-base groff --version
+    need_package jq jq --version
     need_package libev-dev has_header ev.h
     need_package libevent-dev has_header event2/event.h
     need_package libtevent-dev has_header tevent.h

@@ -40,7 +40,7 @@ obstacle_to_sandbox() {
 
 # The setups run side by side, because they mostly wait.
 run_suite() {
-    local suite=$1 setup folder started=$SECONDS
+    local suite=$1 setup folder status started=$SECONDS
     local -A jobs=() folders=()
     for setup in "${setups[@]}"; do
         folder=$(mktemp -d "$repository/target/daemons/$suite-$setup.XXXXXX")
@@ -49,7 +49,12 @@ run_suite() {
     done
     for setup in "${setups[@]}"; do
         folder=${folders[$setup]}
-        if wait "${jobs[$setup]}"; then
+        status=0
+        wait "${jobs[$setup]}" || status=$?
+        if ((status == 77)); then
+            echo "SKIPPED $suite on $setup: $(tail -n 1 "$folder/report")"
+            rm -rf "$folder"
+        elif ((status == 0)); then
             echo "$suite on $setup: $(grep -c '^ok ' "$folder/report") checks passed"
             [[ ${KEEP:-0} == 1 ]] || rm -rf "$folder"
         else
@@ -63,7 +68,7 @@ run_suite() {
 (($#)) || set -- "(none)"
 for suite in "$@"; do
     if [[ ! -f $daemons/suites/$suite.sh ]]; then
-        echo "unknown suite '$suite'; the choices are ctdb, sssd, winbind and cluster" >&2
+        echo "unknown suite '$suite'; the choices are ctdb, sssd, winbind, cluster, smbd-stall and sssd-stall" >&2
         exit 2
     fi
 done

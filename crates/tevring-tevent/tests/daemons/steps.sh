@@ -9,6 +9,12 @@ fail() {
     exit 1
 }
 
+# Ends a suite that cannot run here. run.sh prints the reason.
+skip() {
+    echo "$*"
+    exit 77
+}
+
 # Subshells inherit the trap, but their failure is for their caller to judge.
 trap '((BASH_SUBSHELL > 0)) || fail "status $? at ${BASH_SOURCE[0]##*/}:$LINENO"' ERR
 trap 'fail "stopped, or out of time"' TERM INT
