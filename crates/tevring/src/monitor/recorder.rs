@@ -62,14 +62,25 @@ pub(super) struct Recorder {
     stopwatch: Stopwatch,
 }
 
+/// Removes the file when the thread ends. After `exit` in a handler, its span still holds the recorder.
+struct Owner(RefCell<Option<Rc<RefCell<Recorder>>>>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Some(Ok(mut recorder)) = self.0.get_mut().as_deref().map(RefCell::try_borrow_mut) {
+            recorder.file = None;
+        }
+    }
+}
+
 thread_local! {
-    static RECORDER: RefCell<Option<Rc<RefCell<Recorder>>>> = const { RefCell::new(None) };
+    static RECORDER: Owner = const { Owner(RefCell::new(None)) };
 }
 
 impl Recorder {
     /// Lends out this thread's, if it has one in this process.
     pub(super) fn with(work: impl FnOnce(&mut Self)) {
-        let recorder = RECORDER.try_with(|place| place.try_borrow().ok()?.clone());
+        let recorder = RECORDER.try_with(|owner| owner.0.try_borrow().ok()?.clone());
         if let Ok(Some(recorder)) = &recorder
             && let Ok(mut recorder) = recorder.try_borrow_mut()
             && recorder.record.is_ours()
@@ -84,7 +95,7 @@ impl Recorder {
         let will_do = |it: &Self| {
             it.record.is_ours() && (it.has_tried_to_publish || !settings.stats || it.depth > 0)
         };
-        let find = |place: &RefCell<Option<Rc<RefCell<Self>>>>| {
+        let find = |Owner(place): &Owner| {
             let mut place = place.try_borrow_mut().ok()?;
             match &*place {
                 Some(recorder) if will_do(&*recorder.try_borrow().ok()?) => {}
