@@ -120,8 +120,8 @@ impl Label<'_> {
             Source::Rust(Origin { name, location }) => {
                 [name().into(), format!("{}:{}", location.file(), location.line()).into()]
             }
-            // SAFETY: its maker vouched for them.
             Source::C { name, location } => {
+                // SAFETY: its maker vouched for them.
                 [name, location].map(|text| unsafe { CStr::from_ptr(text) }.to_bytes().into())
             }
         }

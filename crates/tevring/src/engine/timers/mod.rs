@@ -38,7 +38,7 @@ impl Timers {
     /// How many there are on the context's clocks.
     pub(super) fn count(&self) -> usize {
         let clocks = [TimerClock::Monotonic, TimerClock::Wall];
-        clocks.iter().map(|&clock| self.queues[clock as usize].live as usize).sum()
+        clocks.iter().map(|&clock| self.queues[clock as usize].live).sum()
     }
 
     /// Whether there is any on the context's clocks.
