@@ -68,7 +68,7 @@ target/samba/refuse-io-uring: $(DROPIN_CRATE)/tests/samba/refuse-io-uring.c | se
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -Wall -Wextra -Werror -o $@ $<
 
-# Every benchmark, about fifteen minutes of them. It rewrites the figures of docs/performance.md
+# Every benchmark, about twenty minutes of them. It rewrites the figures of docs/performance.md
 # and the README.
 bench: bench-page
 
