@@ -152,7 +152,7 @@ impl World {
         self.collect_what_is_owed(ctx);
         self.clients.audit();
         self.sends.audit(ctx);
-        assert_eq!(self.pool.available(), BUFFERS.into(), "free buffers");
+        assert_eq!(self.pool.available(), usize::from(BUFFERS), "free buffers");
 
         for _ in 0..=SLOTS {
             self.submit(ctx, Submission::Open { direct: true });

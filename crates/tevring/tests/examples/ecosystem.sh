@@ -45,6 +45,7 @@ check_service_on_tokio_does_the_same() {
 
 check_service_differs_from_its_original_as_the_docs_say() {
     local sources=$repository/crates/tevring-ecosystem/examples
+    # shellcheck disable=SC2016 # The backquotes are the page's.
     diff <(diff -U0 "$sources/service_on_tokio.rs" "$sources/service.rs" | grep '^[-+][^-+]' | sort) \
         <(sed -n '/^```diff/,/^```$/p' "$repository/docs/from-tokio.md" | grep '^[-+][^-+]' | sort)
 }

@@ -291,7 +291,7 @@ fn no_result_uncovers_unwritten_bytes(setup: &Setup) {
         (start(&ctx, recv_op(&near)), ctx.descriptor(tempfile::tempfile().unwrap()));
     settle(&ctx);
     cancelled.pending.cancel();
-    assert_eq!(cancelled.wait(&ctx).1, []);
-    assert_eq!(complete(&ctx, op::Read::new(&beyond, room()).at(1)).1, []);
-    assert_eq!(complete(&ctx, op::Recv::new(&beyond, room())).1, []);
+    assert_eq!(cancelled.wait(&ctx).1, b"");
+    assert_eq!(complete(&ctx, op::Read::new(&beyond, room()).at(1)).1, b"");
+    assert_eq!(complete(&ctx, op::Recv::new(&beyond, room())).1, b"");
 }

@@ -50,7 +50,7 @@ fn on_a_slow_disk(setup: &Setup, seconds_cached: u64) {
     let mut log = Vec::new();
     let _ = server.read_to_end(&mut log);
     let stalled = log.iter().filter_map(|request| request.checked_sub(fuse::STALLED));
-    assert_eq!(Vec::from_iter(stalled), [], "these FUSE opcodes held up the loop");
+    assert_eq!(Vec::from_iter(stalled), [0_u8; 0], "these FUSE opcodes held up the loop");
     assert!(fuse::USUAL_REQUESTS.iter().all(|request| log.contains(request)), "{log:?}");
 }
 
