@@ -26,7 +26,16 @@ fn assert_steady(context: &Context, prepare: impl FnMut(usize)) {
 
 /// Each pass must run a handler. `prepare` comes before it, and is measured too.
 #[track_caller]
-pub fn assert_steady_after(warm_up: usize, context: &Context, mut prepare: impl FnMut(usize)) {
+pub fn assert_steady_after(warm_up: usize, context: &Context, prepare: impl FnMut(usize)) {
+    let measured = warm_up * MEASURED_FACTOR;
+    assert_eq!(allocations_after(warm_up, context, prepare), 0, "allocations in {measured} passes");
+}
+
+pub fn allocations_after(
+    warm_up: usize,
+    context: &Context,
+    mut prepare: impl FnMut(usize),
+) -> usize {
     let mut run = |passes| {
         for pass in 0..passes {
             prepare(pass);
@@ -34,8 +43,7 @@ pub fn assert_steady_after(warm_up: usize, context: &Context, mut prepare: impl 
         }
     };
     run(warm_up);
-    let measured = warm_up * MEASURED_FACTOR;
-    assert_eq!(allocations_in(|| run(measured)), 0, "allocations in {measured} passes");
+    allocations_in(|| run(warm_up * MEASURED_FACTOR))
 }
 
 fn on_virtual_clock(setup: &Setup) -> Context {

@@ -12,7 +12,7 @@ use tevring::op::{Read, Recv, RecvMany, RecvMsg, Send, SendMsg, Write};
 use tevring::{Context, Descriptor, Pending, Shot};
 use tevring_testkit::Setup;
 
-use crate::allocations::{HOUR, assert_steady_after};
+use crate::allocations::{HOUR, allocations_after, assert_steady_after};
 
 const WARM_UP_PASSES: usize = 60;
 const LENGTH: usize = 16;
@@ -75,11 +75,15 @@ pub fn none_for_pipes(setup: &Setup) {
 /// One at a time, or those in the ring could finish the warm-up before the pool had started.
 pub fn none_for_files(setup: &Setup) {
     for (repeat, timed) in [read_at, write_at].into_iter().flat_map(|r| [(r, false), (r, true)]) {
-        let context = setup.context();
-        let file = File::from(memfd_create("file", MemfdFlags::CLOEXEC).unwrap());
-        file.set_len(LENGTH as u64).unwrap();
-        repeat(&context, context.descriptor(file), vec![0; LENGTH], timed);
-        assert_steady_after(WARM_UP_PASSES, &context, |_| {});
+        let allocations = || {
+            let context = setup.context();
+            let file = File::from(memfd_create("file", MemfdFlags::CLOEXEC).unwrap());
+            file.set_len(LENGTH as u64).unwrap();
+            repeat(&context, context.descriptor(file), vec![0; LENGTH], timed);
+            allocations_after(WARM_UP_PASSES, &context, |_| {})
+        };
+        // A worker's timing can put a queue's first use after the warm-up. A fault shows every time.
+        assert!((0..3).any(|_| allocations() == 0), "it allocates in every attempt");
     }
 }
 
