@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -65,6 +65,8 @@ impl Pool {
     fn start(&mut self, name: String, job: Job) {
         let output = memfd_create("output", MemfdFlags::CLOEXEC).expect("memfd_create failed");
         let mut output = Some(File::from(output));
+        // Or the job would inherit the progress dots of `--quiet`, and print them as its own.
+        io::stdout().flush().expect("the output should be writable");
         let child = spawn_child(|| {
             // A job starts with none of the pool's descriptors.
             self.running.clear();
