@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tevring_harness::{Table, short_amount};
+use tevring_harness::{Summary, Table, short_amount};
 
 use super::report::{Report, RowReport, Status, WorkloadReport};
 use super::timing::Clock;
@@ -67,7 +67,7 @@ pub fn workload(workload: &WorkloadReport, unit: &str, screen: Screen) -> String
         let figures = row.rate.map(|rate| {
             let spread = format!("{:.1}%", rate.spread() * 100.0);
             let hold_up = row.hold_up_seconds.map(|time| short_amount(time.median * 1e6) + " us");
-            let ratio = row.ratio_to_baseline.map_or_else(|| "-".into(), |ratio| ratio.to_string());
+            let ratio = row.ratio_to_baseline.map_or_else(|| "-".into(), short_ratio);
             cells(short_amount(rate.median), spread, hold_up.unwrap_or_default(), ratio)
         });
         table.row(row.label.name, figures.into_iter().flatten());
@@ -139,6 +139,13 @@ fn excuse(row: &RowReport, above: &[RowReport]) -> String {
     }
 }
 
+/// A large ratio has fewer decimals, so that it does not widen its column.
+fn short_ratio(ratio: Summary) -> String {
+    let decimals =
+        usize::from(ratio.upper_quartile < 99.95) + usize::from(ratio.upper_quartile < 9.995);
+    format!("{ratio:.decimals$}")
+}
+
 /// A bar that fills `share` of `room` columns, and is never invisible.
 fn bar(share: f64, room: usize, unicode: bool) -> String {
     const NARROWEST: usize = 4;
@@ -156,6 +163,17 @@ fn bar(share: f64, room: usize, unicode: bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn large_ratios_take_no_more_room() {
+        let shown = |lower_quartile, median, upper_quartile| {
+            short_ratio(Summary { median, lower_quartile, upper_quartile })
+        };
+        assert_eq!(shown(0.77, 0.98, 1.13), "0.98 (0.77-1.13)");
+        assert_eq!(shown(9.5, 9.9, 9.996), "9.9 (9.5-10.0)");
+        assert_eq!(shown(11.88, 14.91, 16.11), "14.9 (11.9-16.1)");
+        assert_eq!(shown(118.8, 149.1, 161.1), "149 (119-161)");
+    }
 
     #[test]
     fn bars_are_proportional_and_fit_their_room() {
