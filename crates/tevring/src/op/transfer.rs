@@ -12,7 +12,7 @@ use super::{Facts, SystemCall};
 use crate::config::Feature;
 use crate::resource::buffer::Region;
 use crate::resource::descriptor::{Inner, Kind};
-use crate::sys::call::{RWF_NOSIGNAL, Span, address, has_rwf_nosignal};
+use crate::sys::call::{Header, RWF_NOSIGNAL, Span, address, has_rwf_nosignal};
 use crate::sys::medium::Medium;
 use crate::sys::ring::Sqe;
 
@@ -65,6 +65,8 @@ pub(super) struct Transfer {
     reserved: u32,
     /// The file's count of seeks when a read was made.
     pub(super) seeks: u32,
+    /// For a vectored [`Transfer::receive_call`].
+    header: Option<Box<Header>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -239,6 +241,9 @@ impl Transfer {
         let route = match fd.kind() {
             Kind::File => Route::Thread(usize::MAX),
             _ if nowait => Route::Inline(fd.raw()),
+            kind if kind.is_socket() && written.is_none() => {
+                return Plan::Inline(self.receive_call(fd, spans));
+            }
             _ => unblocking::choose(fd, written, self.offset.is_some()),
         };
         match route {
@@ -255,6 +260,18 @@ impl Transfer {
             }
             Route::Thread(_) => Plan::Thread(call(fd.raw(), spans)),
         }
+    }
+
+    /// Before Linux 6.4 a socket refuses `RWF_NOWAIT`. A blocking read would cost a thread, and
+    /// give 0 both for an empty datagram and for the end.
+    #[cold]
+    fn receive_call(&mut self, fd: &Inner, spans: &[Span]) -> SystemCall {
+        let (number, flags) = (fd.raw() as usize, libc::MSG_DONTWAIT as usize);
+        if let [[start, len]] = *spans {
+            return SystemCall::new(libc::SYS_recvfrom, [number, start, len, flags]);
+        }
+        let header = self.header.insert(Box::new(Header::of(spans)));
+        SystemCall::new(libc::SYS_recvmsg, [number, address(&raw mut **header), flags])
     }
 
     /// How much of `len` bytes the [`Transfer::plain_call`] that was planned for a thread moves.

@@ -6,11 +6,11 @@ use std::io::{Read, Write, pipe};
 use std::net::Shutdown;
 use std::rc::Rc;
 
-use libc::{ECONNRESET, EINVAL, ESPIPE};
+use libc::{ECONNRESET, EINVAL, EOPNOTSUPP, ESPIPE};
 use rustix::net::{self, SendFlags, SocketType};
 use tevring::op::{self, Operation, Splice};
 use tevring::{Context, Descriptor, Trace};
-use tevring_testkit::Setup;
+use tevring_testkit::{Setup, seccomp};
 
 use crate::rig::jobs::{complete, recv, recv_op, settle, start, start_many};
 use crate::rig::raw;
@@ -23,6 +23,7 @@ tests! {
     on_every_setup: [
         dropped_reads_keep_empty_datagrams_after_a_shutdown,
         a_dropped_end_leaves_no_datagram,
+        the_end_is_known_on_sockets_that_refuse_nowait,
         a_multishot_gives_empty_datagrams_after_a_shutdown,
         a_multishot_goes_on_after_an_empty_packet,
         a_dropped_end_does_not_hide_a_reset,
@@ -121,6 +122,13 @@ fn a_dropped_end_leaves_no_datagram(setup: &Setup) {
         DROPS.iter().for_each(|drop_read| drop_read(ctx, &near));
         assert!(rest(ctx, &near).is_empty());
     });
+}
+
+/// As they do before Linux 6.4.
+fn the_end_is_known_on_sockets_that_refuse_nowait(setup: &Setup) {
+    seccomp::refuse(&[libc::SYS_preadv2], EOPNOTSUPP);
+    dropped_reads_keep_empty_datagrams_after_a_shutdown(setup);
+    a_dropped_end_leaves_no_datagram(setup);
 }
 
 fn a_multishot_gives_empty_datagrams_after_a_shutdown(setup: &Setup) {
