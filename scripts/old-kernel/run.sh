@@ -69,6 +69,11 @@ make_disk() {
     for applet in $("$guest/bin/busybox" --list); do
         [[ $applet == busybox ]] || ln -s busybox "$guest/bin/$applet"
     done
+    # The tests of child processes need these. busybox's sh picks an applet by its name, and its
+    # cat dies of a closed output before it has anything to write.
+    rm "$guest"/bin/{sh,cat}
+    add_program /bin/sh bin/sh
+    add_program /bin/cat bin/cat
     add_tests
     # With ea_inode, ext4 takes the largest extended attributes.
     mke2fs -q -t ext4 -O ea_inode -b 4096 -d "$guest" "$work/disk" 2G >/dev/null

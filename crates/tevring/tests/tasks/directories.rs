@@ -353,7 +353,8 @@ async fn calls_do_not_wait_for_blocking_work() -> Outcome {
     let ((release, released), top) = (std::sync::mpsc::channel::<()>(), scratch()?);
     let blocked = spawn_blocking(move || released.recv());
     fs::create_dir_all(top.path().join("a/b")).await?;
-    fs::copy("/etc/passwd", top.path().join("copy")).await?;
+    std::fs::write(top.path().join("original"), "text")?;
+    fs::copy(top.path().join("original"), top.path().join("copy")).await?;
     assert!(fs::read_dir(fs::canonicalize(&top).await?).await?.next_entry().await?.is_some());
     fs::remove_dir_all(&top).await?;
     release.send(())?;
