@@ -165,9 +165,16 @@ impl Transfer {
                 plan => plan,
             };
         };
-        if env.config.io_poll && self.offset.is_some() && has_number && fd.is_unbuffered() {
+        if env.config.io_poll
+            && self.offset.is_some()
+            && has_number
+            && !on_worker
+            && fd.is_unbuffered()
+        {
             self.attempt = Attempt::Polled;
-            return Plan::Polled(Sqe { fd: fd.raw(), flags: 0, ..request });
+            // On a worker, ext4 may wait for a write to end, which then nobody polls for.
+            let op_flags = if writes { libc::RWF_NOWAIT as u32 } else { 0 };
+            return Plan::Polled(Sqe { fd: fd.raw(), flags: 0, op_flags, ..request });
         }
         if self.lacks_threads && writes && has_number && self.offset.is_none() {
             let len = spans.iter().map(|span| span[1]).sum::<usize>().min(i32::MAX as usize);
@@ -312,7 +319,9 @@ impl Transfer {
     pub(super) fn must_retry(&mut self, common: &Common, outcome: Outcome) -> bool {
         match (self.attempt, outcome.result, &common.fd) {
             (Attempt::NoWait, Err(Errno::OPNOTSUPP), Some(fd)) => fd.0.refuses_nowait.set(true),
-            (Attempt::FileInRing, Err(Errno::AGAIN), _) => self.attempt = Attempt::FileOnWorker,
+            (Attempt::FileInRing | Attempt::Polled, Err(Errno::AGAIN), _) => {
+                self.attempt = Attempt::FileOnWorker
+            }
             (Attempt::FileInRing, Ok(count), Some(fd)) => {
                 let whole = fd.0.whole_reads.get().saturating_add(1);
                 fd.0.whole_reads.set(if count == self.piece[1] { whole } else { 0 });

@@ -40,7 +40,10 @@ fn polled_io_works_or_says_that_it_was_refused(setup: &Setup) {
             assert!(refusal.to_string().to_lowercase().contains("poll"), "{refusal}");
         } else {
             assert_eq!(*block, numbered(4096));
-            assert_eq!(code(finish(&ctx, Write::new(&file, block).at(4096)).0), Ok(4096));
+            // The first meets cached pages, and would block. The second need not.
+            let (first, block) = finish(&ctx, Write::new(&file, block).at(4096));
+            let (second, _) = finish(&ctx, Write::new(&file, block).at(4096));
+            assert_eq!([code(first), code(second)], [Ok(4096); 2]);
             assert_eq!(fs::read(&path).unwrap(), numbered(4096).repeat(2));
         }
         finish(&ctx, Fsync::new(&file)).unwrap();
