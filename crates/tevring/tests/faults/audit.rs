@@ -93,12 +93,6 @@ fn make_process_wide_state(scenario: Scenario) {
         let contexts = [(); 8].map(|()| Context::builder().backend(Backend::Poll).build().unwrap());
         drop(contexts.each_ref().map(|ctx| ctx.signal(Signal::CHLD, |_, _| {}).unwrap()));
     }
-    #[cfg(feature = "futures-io")]
-    if scenario.name == "async_pipe" {
-        // Before Linux 6.4, a pipe that cannot be opened again is written as a file is, and the
-        // process's map of such writes keeps its first node.
-        ctx.block_on(write_to_a_file()).unwrap();
-    }
     if scenario.name == "streams" {
         ctx.block_on(make_a_spare_buffer()).unwrap();
         // It keeps the memory of finished operations too.
@@ -115,13 +109,6 @@ async fn make_a_spare_buffer() {
         near.write_all(&[0; 2000]).await.unwrap();
         far.read_exact(&mut [0; 2000]).unwrap();
     }
-}
-
-#[cfg(feature = "futures-io")]
-async fn write_to_a_file() {
-    let mut file = tevring::fs::File::from_std(tempfile::tempfile().unwrap()).unwrap();
-    futures_lite::AsyncWriteExt::write_all(&mut file, b"x").await.unwrap();
-    futures_lite::AsyncWriteExt::flush(&mut file).await.unwrap();
 }
 
 /// A panic must not go unseen because it was in a task or a pool thread.

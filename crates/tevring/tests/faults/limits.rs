@@ -83,6 +83,8 @@ fn few_descriptors(setup: &Setup) {
     const MARGIN: u64 = 4;
     // poll refuses a list that is longer than the limit, which a real limit never makes it.
     const LOWEST_LIMIT: u64 = 32;
+    #[cfg(feature = "futures-io")]
+    make_the_map_of_buffered_writes();
     let mut hoard = Vec::new();
     while let file = File::open("/dev/null").unwrap()
         && (file.as_raw_fd() as u64) < LOWEST_LIMIT
@@ -106,6 +108,20 @@ fn few_descriptors(setup: &Setup) {
         }
     }
     assert_ne!(shortages, 0, "the limit never bit");
+}
+
+/// Before Linux 6.4, a pipe that cannot be opened again is written as a file is. The process's map
+/// of such writes keeps its first node, which would seem to leak.
+#[cfg(feature = "futures-io")]
+fn make_the_map_of_buffered_writes() {
+    use futures_lite::AsyncWriteExt;
+    let ctx = tevring::Context::builder().backend(tevring::Backend::Poll).build().unwrap();
+    let write = async {
+        let mut file = tevring::fs::File::from_std(tempfile::tempfile()?)?;
+        AsyncWriteExt::write_all(&mut file, b"x").await?;
+        AsyncWriteExt::flush(&mut file).await
+    };
+    ctx.block_on(write).unwrap().unwrap();
 }
 
 /// Only a program that insists on io_uring may notice.
