@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write, pipe};
-use std::net::Shutdown;
+use std::net::{Shutdown, UdpSocket};
 use std::rc::Rc;
 
 use libc::{ECONNRESET, EINVAL, EOPNOTSUPP, ESPIPE};
@@ -36,6 +36,10 @@ fn send_each(far: &File, messages: &[&[u8]]) {
     for message in messages {
         net::send(far, message, SendFlags::empty()).unwrap();
     }
+    // Linux 6.1 may leave loopback packets to a kernel thread. Once a later one is in, so are they.
+    let marker = UdpSocket::bind("127.0.0.1:0").unwrap();
+    marker.send_to(b"x", marker.local_addr().unwrap()).unwrap();
+    marker.recv(&mut [0]).unwrap();
 }
 
 fn shut_input(ctx: &Context, near: &Descriptor) {
