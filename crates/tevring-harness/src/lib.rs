@@ -9,4 +9,4 @@ mod stats;
 mod table;
 
 pub use stats::Summary;
-pub use table::{Table, amount, short_amount};
+pub use table::{Table, amount, decimals_for_three_digits, short_amount};

@@ -14,6 +14,11 @@ pub fn amount(value: f64) -> String {
     if value < 0.0 { format!("-{digits}") } else { digits }
 }
 
+/// How many decimals show `value` in three digits, once it is rounded.
+pub fn decimals_for_three_digits(value: f64) -> usize {
+    usize::from(value < 99.95) + usize::from(value < 9.995)
+}
+
 /// Three significant digits and a metric prefix.
 pub fn short_amount(value: f64) -> String {
     let (scale, prefix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
@@ -21,7 +26,7 @@ pub fn short_amount(value: f64) -> String {
         .find(|(scale, _)| value >= scale * 0.9995)
         .unwrap_or((1.0, ""));
     let scaled = value / scale;
-    let decimals = usize::from(scaled < 99.95) + usize::from(scaled < 9.995);
+    let decimals = decimals_for_three_digits(scaled);
     format!("{scaled:.decimals$}{prefix}")
 }
 

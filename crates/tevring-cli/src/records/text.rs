@@ -46,7 +46,7 @@ impl Display for Span {
         let mut amounts = units.iter().map(|&(size, unit)| (self.0 as f64 / size, unit));
         let days = (self.0 as f64 / 8.64e13, "d");
         let (amount, unit) = amounts.find(|&(amount, _)| amount < 999.5).unwrap_or(days);
-        let decimals = usize::from(amount < 99.95) + usize::from(amount < 9.995);
+        let decimals = tevring_harness::decimals_for_three_digits(amount);
         write!(out, "{amount:.decimals$} {unit}")
     }
 }

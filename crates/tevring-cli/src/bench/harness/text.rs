@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tevring_harness::{Summary, Table, short_amount};
+use tevring_harness::{Summary, Table, decimals_for_three_digits, short_amount};
 
 use super::report::{Report, RowReport, Status, WorkloadReport};
 use super::timing::Clock;
@@ -141,8 +141,7 @@ fn excuse(row: &RowReport, above: &[RowReport]) -> String {
 
 /// A large ratio has fewer decimals, so that it does not widen its column.
 fn short_ratio(ratio: Summary) -> String {
-    let decimals =
-        usize::from(ratio.upper_quartile < 99.95) + usize::from(ratio.upper_quartile < 9.995);
+    let decimals = decimals_for_three_digits(ratio.upper_quartile);
     format!("{ratio:.decimals$}")
 }
 
