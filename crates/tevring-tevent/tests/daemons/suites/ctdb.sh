@@ -44,13 +44,15 @@ a_record_migrates_to_its_reader() {
 
 # The generation cannot show a recovery: nodes that start together may draw the same random one.
 two_nodes_recover_from_a_killed_leader() {
+    local elected
     lost=$(leader node0)
     survivor=$(next_node "$lost")
     on "$survivor" ctdb writekey volatile.tdb key kept
     kill -KILL "$(main_pid "$lost" ctdbd)"
     eventually stopped "$lost" "${ctdb_programs[@]}"
     eventually sees_healthy "$survivor" 2
-    [[ $(leader "$survivor") != "$lost" ]] || fail "there was no election"
+    elected=$(leader "$survivor")
+    [[ $elected == node[0-9] && $elected != "$lost" ]] || fail "there was no election"
     mentions "[kept]" on "$(next_node "$survivor")" ctdb readkey volatile.tdb key
     prints value10 on "$survivor" ctdb pfetch persistent.tdb "$lost.10"
 }
