@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use futures_lite::future::poll_once;
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
-use tevring::task::{with_context, yield_now};
+use tevring::task::{spawn, with_context, yield_now};
 use tevring::time::sleep;
 use tevring::{Backend, Context, Pass, Readiness};
 use tevring_testkit::{Setup, SetupTest, SingleTest, skip};
@@ -89,15 +89,21 @@ pub async fn abandon(future: impl Future) {
     pause(ms(1)).await;
 }
 
-/// Sleeps, and makes sure that the loop has started what was submitted: on a busy machine a sleep
-/// may be over before any wait.
+/// Sleeps, and makes sure that the loop has started what was submitted and taken in what has
+/// arrived: on a busy machine a sleep may be over before any wait.
 pub async fn pause(span: Duration) {
-    let waits = || with_context(|ctx| ctx.counters().waits);
-    let before = waits();
+    /// Without a kernel feature, one operation takes several: to start, to be ready, and to run.
+    const WAITS: u64 = 6;
+    let waits = || with_context(|ctx| ctx.counters().waits).expect("a task should be running");
+    let enough = waits() + WAITS;
     sleep(span).await;
-    while waits() == before {
-        yield_now().await;
-    }
+    // Beside tokio, only a task of ours keeps the loop turning.
+    let turns = spawn(async move {
+        while waits() < enough {
+            yield_now().await;
+        }
+    });
+    turns.await.expect("the context should outlast the pause");
 }
 
 /// Blocks of an odd size, each of which has its number and then the same noise.
