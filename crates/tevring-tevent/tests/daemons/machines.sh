@@ -88,7 +88,9 @@ boot() {
     done
     init_of[$name]=$(pgrep --parent "${parent_of[$name]}")
 
-    ip link add name "$name" type veth peer name eth0 netns "${init_of[$name]}"
+    # It keeps its hardware address across a reboot, since its peers' ARP caches still hold that.
+    ip link add name "$name" type veth \
+        peer name eth0 address "$(printf '02:00:00:00:00:%02x' "$2")" netns "${init_of[$name]}"
     ip link set dev "$name" master switch up
     on "$name" ip address add "$network.$2/24" dev eth0
     on "$name" ip link set dev eth0 up
