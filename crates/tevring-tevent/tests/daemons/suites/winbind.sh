@@ -27,6 +27,9 @@ logged() {
 start_controller() {
     start dc samba --foreground --no-process-group
     eventually mentions "LDAP server name: dc.example.test" on member net ads info
+    # That answer comes over UDP, before the LDAP server has made its keys and listens.
+    eventually mentions "sAMAccountName: user1" \
+        on member net ads search -U "user1%$password" "(sAMAccountName=user1)" sAMAccountName
     eventually on member smbclient //dc.example.test/netlogon -U "user1%$password" -c ls
 }
 
