@@ -42,13 +42,12 @@ a_domain_controller_starts() {
     boot_in_domain dc 1
     boot_in_domain member 2
     # xattr_tdb, because not every kernel's tmpfs keeps attributes.
+    # No forwarder, because the default is resolv.conf's server: the controller itself.
     logged dc samba-tool domain provision --realm=EXAMPLE.TEST --domain=EXAMPLE --server-role=dc \
-        --host-ip="$network.1" --adminpass="$password" \
+        --host-ip="$network.1" --adminpass="$password" --option="dns forwarder =" \
         --option="vfs objects = dfs_samba4 acl_xattr xattr_tdb" \
         --option="server services = -dnsupdate -kcc -drepl -nbt -ntp_signd" \
         --option="prefork children = 1" --option="tls enabled = no" --option="max log size = 0"
-    # It takes its forwarder from resolv.conf, which names itself, so unknown names would go round for ever.
-    on dc sed -i '/dns forwarder/d' /etc/samba/smb.conf
     logged dc samba-tool user create user1 "$password"
     logged dc samba-tool group add group1
     logged dc samba-tool group addmembers group1 user1
